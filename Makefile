@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PACKAGES := assets clients codec server
+
+.PHONY: demo test lint bench bench-peer mini clean
+
+demo: .venv/.base
+	$(BIN)/tonewire demo --force
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+# mypy needs the folders as they are installed, under one `tonewire` package.
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typecheck/tonewire && mkdir -p build/typecheck/tonewire
+	cp -R $(PACKAGES) build/typecheck/tonewire && touch build/typecheck/tonewire/__init__.py
+	cd build/typecheck && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml tonewire
+
+bench: .venv/.base build/nano/config.json
+	$(BIN)/tonewire bench --model mini
+	$(BIN)/tonewire bench --model build/nano
+
+bench-peer: .venv/.dev build/nano/config.json
+	$(INSTALL) transformers
+	$(INSTALL) --no-deps vllm-omni
+	$(BIN)/tonewire bench --model build/nano --peer
+
+clean:
+	rm -rf .venv build *.egg-info tonewire-demo.wav
+
+# Nano's shape with formula weights, which cost the same to run as trained ones.
+build/nano/config.json: | .venv/.base
+	$(BIN)/python tests/conformance/make_weights.py nano build/nano
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	touch $@ .venv/.base

@@ -1,0 +1,1 @@
+"""What `tonewire bench` measures: the model alone, and streams through a server."""

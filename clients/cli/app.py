@@ -1,0 +1,54 @@
+"""The table of commands, and the one place where errors become a line and an exit status."""
+
+from typing import Annotated
+
+import typer
+
+from ...codec import TonewireError
+from . import bench, evaluate, files, live, mic, serve, train
+from .console import say
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    *(live.demo, files.encode, files.decode, files.info, serve.serve, live.stream, mic.mic),
+    bench.bench,
+):
+    app.command()(command)
+app.command("eval")(evaluate.evaluate)
+app.add_typer(train.app, name="train")
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """A streaming neural audio codec at 2 kbit/s. Start with: tonewire demo"""
+    if version:
+        from importlib import metadata
+
+        print(f"tonewire {metadata.version('tonewire')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        status = typer.main.get_command(app).main(arguments, "tonewire", standalone_mode=False)
+    except TonewireError as error:
+        say(f"tonewire: {error}")
+        return 1
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        # Typer's usage errors have moved between packages, so they are known by their shape.
+        if not hasattr(error, "format_message"):
+            raise
+        say(f"tonewire: {' '.join(error.format_message().split())} (see --help)")
+        return 2
+    return int(status or 0)

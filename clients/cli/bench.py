@@ -1,0 +1,146 @@
+"""`bench`."""
+
+import json
+import os
+import platform
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ...codec import InputError, Model
+from ...codec.cores import usable_cores
+from ...codec.loading import MODEL_VARIABLE, locate
+from . import options
+from .console import print_table, printable, say
+from .plots import Plot, check_plot, save_plot
+
+
+def bench(
+    streams: Annotated[int | None, Option(min=1, help="Paced streams through a server.")] = None,
+    ramp: Annotated[bool, Option("--ramp", help="Add streams until it falls behind.")] = False,
+    soak: Annotated[
+        float | None, Option(min=0, max=1e4, help="Minutes of short calls, watching memory.")
+    ] = None,
+    seconds: Annotated[float, Option(min=0.2, max=1e5, help="The length of each stream.")] = 10,
+    url: Annotated[str | None, Option(help="A server to load. Default: one of its own.")] = None,
+    peer: Annotated[bool, Option("--peer", help="Also time vLLM-Omni's copy of Nano.")] = False,
+    as_json: options.Json = False,
+    plot: Plot = None,
+    force: options.Force = False,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
+    model: options.ModelName = None,
+    backend: options.Backend = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="Default: 1 for the model alone, and all for a server.")
+    ] = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Measure the model's speed or, with --streams, --ramp, --soak or --url, a server's."""
+    from ..bench.load import Load, own_server
+
+    loads_server = bool(streams or ramp or soak or url or plot)
+    if peer and loads_server:
+        raise InputError("--peer times the model alone; leave out the server's options")
+    if plot and soak and not (streams or ramp):
+        raise InputError("--plot draws --streams or --ramp")
+    check_plot(plot, force)
+    report: dict[str, Any] = {"machine": f"{_processor()}, {usable_cores()} cores"}
+    with ExitStack() as stack:
+        if url is None:
+            chosen = options.choose_model(model, backend, threads or 1, device, or_mini=True)
+            report |= {"model": chosen.name, "backend": chosen.backend.name, "device": device}
+            spec = model or os.environ.get(MODEL_VARIABLE) or chosen.name
+            if loads_server:
+                arguments = [
+                    f"--model={spec}",
+                    f"--backend={chosen.backend.name}",
+                    f"--device={device}",
+                ]
+                arguments += [f"--threads={threads}"] if threads else []
+                url = stack.enter_context(own_server(arguments))
+            else:
+                report |= {
+                    "threads": threads or 1,
+                    "speed": _speed(chosen, spec, threads or 1, peer),
+                }
+        if url is not None:
+            load = Load(url, token, ca_file)
+            if ramp:
+                report["load"] = load.ramp(
+                    seconds, lambda r: say(f"{r['streams']} streams: p99 {r['reply']['p99']} ms")
+                )
+                report["capacity"] = max(
+                    (r["streams"] for r in report["load"] if r["keeps_up"]), default=0
+                )
+            elif streams or not soak:
+                report["load"] = [load.streams(streams or 1, seconds)]
+            if soak:
+                report["soak"] = load.soak(soak)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print_bench(report)
+    if plot:
+        from ..bench.picture import draw
+
+        save_plot(draw(report["load"]), plot)
+
+
+def _speed(model: Model, spec: str, threads: int, with_peer: bool) -> dict[str, dict[str, float]]:
+    from ..bench.local import engine_for, time_engines
+
+    engines = {"tonewire": engine_for(model)}
+    with ExitStack() as stack:
+        if with_peer:
+            from ..bench.peer import peer_engine
+
+            engines["peer"] = stack.enter_context(peer_engine(locate(spec)[1], threads))
+        return time_engines(model, engines)
+
+
+def _print_bench(report: dict[str, Any]) -> None:
+    from ..bench.load import LIMIT_MS, PARTS
+
+    ran = f"{report['model']} on {report['backend']}; " if "model" in report else ""
+    print(printable(f"{ran}{report['machine']}"))
+    if speed := report.get("speed"):
+        print(f"Encode plus decode on {report['threads']} thread(s), windows full:")
+        titles = ["", "frame p50 ms", "p95", "p99", "14 s file, x real time"]
+        print_table([titles, *([name, *row.values()] for name, row in speed.items())])
+        if "peer" in speed:
+            print(
+                f"A frame is {speed['peer']['p50'] / speed['tonewire']['p50']:.2f}x as fast as the peer's."
+            )
+    if load := report.get("load"):
+        print(
+            "Milliseconds at p50/p95/p99. reply = queue + compute + transport, after the framing."
+        )
+        rows = [
+            [
+                r["streams"],
+                *("/".join(f"{ms:.1f}" for ms in r[p].values()) for p in PARTS),
+                r["refused"],
+            ]
+            for r in load
+        ]
+        print_table([["streams", *PARTS, "refused"], *rows])
+    if "capacity" in report:
+        print(f"Capacity: {report['capacity']} streams with p99 under {LIMIT_MS} ms.")
+    if soak := report.get("soak"):
+        print(
+            "Soak: {connections} connections, {cut} cut mid-frame, {refused} refused.".format(
+                **soak
+            )
+        )
+        print("Server memory after each tenth, MB:", *soak["server_mb"])
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

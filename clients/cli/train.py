@@ -1,0 +1,76 @@
+"""`train codec` and `train corpus`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from ...codec.errors import require_extra
+from . import options
+from .console import Bar, say
+
+app = Typer(help="Train a model on your own audio.", rich_markup_mode=None)
+
+
+@app.command()
+def codec(
+    audio_dir: Annotated[Path, Argument(readable=False, help="A folder of recordings.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model's folder. A rerun resumes.")],
+    start: Annotated[str | None, Option("--from", help="Fine-tune this: mini or a folder.")] = None,
+    minutes: Annotated[float, Option(help="The budget, over all resumptions.")] = 60,
+    decoder_only: Annotated[
+        bool,
+        Option("--decoder-only", help="Keep what codes mean; train the decoder against a critic."),
+    ] = False,
+    batch: Annotated[int, Option(min=1, help="Crops of 1.1 s in a step.")] = 32,
+    compile: Annotated[
+        bool, Option("--compile", help="Faster steps after minutes of torch.compile.")
+    ] = False,
+    seed: Annotated[int, Option(min=0, max=2**32)] = 0,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+) -> None:
+    """Train or fine-tune a speech codec of mini's kind."""
+    require_extra("train", "training", "torch")
+    import torch
+
+    from ...codec.checkpoint import read_checkpoint
+    from ...codec.loading import locate
+    from ...codec.training.corpus import read_corpus
+    from ...codec.training.run import Progress, Run, Settings
+
+    if threads:
+        torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    settings = Settings(minutes, batch, decoder_only, device, compile, seed)
+    run = Run(output, settings, read_checkpoint(locate(start)[1]) if start else None)
+    corpus = read_corpus(audio_dir, run.config.sample_rate, say)
+    resuming = f"; resuming at step {run.progress.steps}" if run.progress.steps else ""
+    say(f"{corpus.minutes:.1f} minutes of audio{resuming}")
+    told = run.progress.validation_loss
+
+    def report(progress: Progress) -> None:
+        nonlocal told
+        state = f"step {progress.steps}, loss {progress.loss:.3f}"
+        bar.show(state, progress.seconds, 60 * minutes)
+        if progress.validation_loss != told:
+            told = progress.validation_loss
+            say(f"{progress.seconds / 60:.1f} min: {state}, validation {told:.3f}; saved")
+
+    with Bar() as bar:
+        try:
+            run.train(corpus, report)
+        except KeyboardInterrupt:
+            if run.progress.steps:
+                run.save()
+                say(f"stopped at step {run.progress.steps}; the same command resumes")
+            raise
+    say(f"done after {run.progress.steps} steps; use it with --model {output}")
+
+
+@app.command()
+def corpus(folder: Annotated[Path, Argument(help="Gets train/ and test/.")]) -> None:
+    """Download mini's training corpus and test clips from Debian's packages."""
+    from ...codec.training.debian import build_corpus
+
+    build_corpus(folder, lambda package: say(f"fetching {package}"))

@@ -1,0 +1,111 @@
+"""Sends a recording through a server while its replies are read."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from ..codec.arrays import Codes, Floats
+from ..codec.bitstream.packets import Packet
+from ..codec.bitstream.twr import Header
+from ..codec.files.audio_out import write_audio
+from ..codec.files.encode import CODE_FORMATS, code_format, write_codes
+from .client import Client
+from .conversation import Audio, Done, Event, Ready
+from .latency import Stopwatch
+
+LIVE_CHUNK_SECONDS = 0.02
+
+
+def paced(blocks: Iterable[Floats], sample_rate: int) -> Iterator[Floats]:
+    """Yield 20 ms chunks, each when a microphone would have it."""
+    size, due = math.ceil(LIVE_CHUNK_SECONDS * sample_rate), time.perf_counter()
+    for block in blocks:
+        for at in range(0, len(block), size):
+            chunk = block[at : at + size]
+            due += len(chunk) / sample_rate
+            time.sleep(max(due - time.perf_counter(), 0))
+            yield chunk
+
+
+def exchange(client: Client, send: Callable[[], object]) -> Iterator[Event]:
+    """Yield the server's events while a thread runs `send` and then ends the stream."""
+    failures: list[Exception] = []
+
+    def sender() -> None:
+        try:
+            send()
+        except Exception as error:
+            failures.append(error)
+        client.end()
+
+    threading.Thread(target=sender, daemon=True).start()
+    for event in client:
+        if failures:
+            raise failures[0]
+        yield event
+
+
+class Relay:
+    """One stream of audio blocks through `client`, with its totals and latency."""
+
+    def __init__(self, client: Client, blocks: Iterable[Floats]) -> None:
+        self._client, self._blocks, self.ready = client, blocks, client.ready
+        self.stopwatch = Stopwatch(client.ready, keep=10_000)
+        self.frames = self.code_bytes = self.samples = 0
+
+    def __iter__(self) -> Iterator[Event]:
+        for event in exchange(self._client, self._send):
+            self.stopwatch.heard(event)
+            if isinstance(event, Packet):
+                self.frames += len(event.codes)
+                self.code_bytes += len(event.to_bytes())
+                self.samples = self._covered_samples()
+            elif isinstance(event, Done):
+                self.samples = event.samples_in
+            yield event
+
+    @property
+    def wire_bitrate(self) -> float:
+        """Bits a second of code messages, their headers included."""
+        return 8 * self.code_bytes / (max(self.frames, 1) * self.ready.frame_seconds)
+
+    def save(self, target: Path) -> None:
+        """Run the stream, writing its codes or its audio, as the name asks."""
+        if holds_codes(target):
+            self.save_codes(target, (event.codes for event in self if isinstance(event, Packet)))
+        else:
+            write_audio(target, audio_of(self), self.ready.sample_rate, self.ready.channels)
+
+    def save_codes(self, target: Path, pieces: Iterable[Codes]) -> None:
+        format, header = code_format(target, None), _header(self.ready)
+        write_codes(target, format, header, pieces, lambda: self.samples, Path("-"))
+
+    def _covered_samples(self) -> int:
+        """The length that the frames so far stand for, should the stream break off here."""
+        r = self.ready
+        return (
+            (self.frames * r.frame_samples - r.delay_samples) * r.sample_rate // r.model_sample_rate
+        )
+
+    def _send(self) -> None:
+        for block in self._blocks:
+            self.stopwatch.sending(len(block))
+            if not self._client.send_audio(block):
+                return
+
+
+def holds_codes(path: Path) -> bool:
+    return path.suffix[1:].lower() in CODE_FORMATS
+
+
+def audio_of(events: Iterable[Event]) -> Iterator[Floats]:
+    return (event.samples for event in events if isinstance(event, Audio))
+
+
+def _header(r: Ready) -> Header:
+    return Header(
+        *(r.model, r.fingerprint, r.codebooks, r.sample_rate, r.channels),
+        *(r.model_sample_rate, r.frame_samples, r.delay_samples),
+    )

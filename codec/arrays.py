@@ -1,0 +1,83 @@
+"""Array types, and the checks that callers' data passes before it touches any state."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .errors import InputError
+
+Floats = NDArray[np.float32]
+Codes = NDArray[np.int64]
+
+CODE_BITS = 10
+CODEBOOK_SIZE = 1 << CODE_BITS
+MAX_CODEBOOKS = 16
+MAX_CHANNELS = 1024
+MAX_SAMPLE = 1e6  # far above any overshoot, and far below where a power overflows float32
+
+
+def check_range(name: str, value: object, low: int, high: int) -> int:
+    """Return `value` if it is an integer in `low..high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be an integer from {low} to {high}, not {value!r:.40}")
+    return int(value)
+
+
+def _as_array(data: Any, name: str) -> NDArray[Any]:
+    if hasattr(data, "detach"):  # a torch tensor, recognised without importing torch
+        data = data.detach().cpu()
+        data = (data.float() if data.is_floating_point() else data).numpy()
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise InputError(f"{name} must be a rectangular array") from error
+
+
+def as_audio(data: ArrayLike, channels: int) -> Floats:
+    """Return `data` as float32 [samples, channels]. Mono may also come as [samples]."""
+    audio = _as_array(data, "audio")
+    if audio.dtype.kind != "f":
+        raise InputError(f"audio must be floating point in [-1, 1], not {audio.dtype}")
+    if audio.ndim == 1 and channels == 1:
+        audio = audio[:, None]
+    if audio.ndim != 2 or audio.shape[1] != channels:
+        transposed = audio.ndim == 2 and audio.shape[0] == channels
+        hint = "it looks transposed" if transposed else "pass channels= for another count"
+        raise InputError(
+            f"audio must have shape [samples, {channels}], not {list(audio.shape)}; {hint}"
+        )
+    peak = float(np.abs(audio).max(initial=0))
+    if not np.isfinite(peak):
+        raise InputError("audio holds NaN or infinite samples")
+    if peak > MAX_SAMPLE:
+        raise InputError(f"audio holds a sample of {peak:.3g}; samples belong in [-1, 1]")
+    return audio.astype(np.float32, copy=False)
+
+
+def as_codes(data: ArrayLike, max_codebooks: int = MAX_CODEBOOKS) -> Codes:
+    """Return `data` as int64 [frames, codebooks]."""
+    codes = _as_array(data, "codes")
+    if codes.dtype.kind not in "iu":
+        raise InputError(f"codes must be integers, not {codes.dtype}")
+    if codes.ndim != 2:
+        raise InputError(f"codes must have shape [frames, codebooks], not {list(codes.shape)}")
+    frames, codebooks = codes.shape
+    if not 1 <= codebooks <= max_codebooks:
+        transposed = codebooks > max_codebooks >= frames > 0
+        raise InputError(
+            f"codes must have 1 to {max_codebooks} codebooks, not {codebooks}"
+            + ("; the array looks transposed (expected [frames, codebooks])" if transposed else "")
+        )
+    outside = codes[(codes < 0) | (codes >= CODEBOOK_SIZE)]
+    if outside.size:
+        raise InputError(f"codes must be in 0..{CODEBOOK_SIZE - 1}, found {outside[0]}")
+    return codes.astype(np.int64, copy=False)
+
+
+def remix(audio: Floats, channels: int) -> Floats:
+    """Change the channel count of [samples, any]: average to mono, then repeat."""
+    if audio.shape[1] == channels:
+        return audio
+    return np.repeat(audio.mean(axis=1, keepdims=True), channels, axis=1)

@@ -1,0 +1,53 @@
+"""What a backend does: make a state, and step some streams by some frames."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Codes, Floats
+from ..config import ModelConfig, StageConfig, TowerConfig
+
+OMITTED = -1
+"""In place of a code: this codebook was not sent."""
+
+Cache = TypeVar("Cache")
+
+
+@dataclass
+class State(Generic[Cache]):
+    """One stream's place in one direction. Its size never changes."""
+
+    caches: list[Cache]
+    """One for each stage, in the backend's own layout."""
+    frames: int = 0
+
+
+class Backend(Protocol):
+    """Immutable: any threads may step at once, so long as no state is in two calls."""
+
+    name: str
+    batch_streams: int
+    """The most streams that it pays to step together."""
+
+    def new_state(self, tower: TowerConfig) -> State[Any]: ...
+
+    def encode(self, states: Sequence[State[Any]], steps: Floats) -> tuple[Floats, Codes]:
+        """[streams, steps, width] from the front end -> latent and codes, [streams, frames, _]."""
+
+    def decode(self, states: Sequence[State[Any]], codes: Codes) -> Floats:
+        """[streams, frames, all codebooks] -> [streams, steps, width] for the back end."""
+
+
+def first_tokens(states: Sequence[State[Any]], stage: StageConfig) -> NDArray[np.int64]:
+    """The position in `stage` of each stream's next token."""
+    return np.array([state.frames * stage.tokens_per_frame for state in states], np.int64)
+
+
+def cpu_batch_streams(config: ModelConfig) -> int:
+    """A batch reads the weights once but copies its caches, so only small caches gain."""
+    stages = config.encoder.stages + config.decoder.stages
+    cache_bytes = sum(8 * stage.layers * stage.window_tokens * stage.width for stage in stages)
+    return 16 if cache_bytes < 1 << 20 else 1

@@ -1,0 +1,113 @@
+"""The default backend: ONNX Runtime on the CPU, reading each stream's caches in place."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime
+
+from ..arrays import Codes, Floats
+from ..checkpoint import Checkpoint
+from ..config import StageConfig, TowerConfig
+from ..cores import usable_cores
+from . import positions
+from .interface import State, cpu_batch_streams, first_tokens
+from .onnx_graph import decoder_graph, encoder_graph
+
+
+class Ring(NamedTuple):
+    keys: Floats
+    """[layers, streams, heads, head_width, slots]: transposed, as the product wants them."""
+    values: Floats
+    """[layers, streams, heads, slots, head_width]"""
+
+
+States = Sequence[State[Ring]]
+
+
+class OnnxBackend:
+    name = "onnx"
+
+    def __init__(self, checkpoint: Checkpoint, threads: int | None) -> None:
+        self._checkpoint, self._config = checkpoint, checkpoint.config
+        self._threads = threads or min(usable_cores(), 4)  # the steps are too small for more
+        self._sessions: dict[object, onnxruntime.InferenceSession] = {}
+        self._building = threading.Lock()
+        self.batch_streams = cpu_batch_streams(checkpoint.config)
+
+    def new_state(self, tower: TowerConfig) -> State[Ring]:
+        def ring(stage: StageConfig) -> Ring:
+            outer, slots = (stage.layers, 1, stage.heads), positions.ring_slots(stage)
+            return Ring(
+                np.zeros((*outer, stage.head_width, slots), np.float32),
+                np.zeros((*outer, slots, stage.head_width), np.float32),
+            )
+
+        return State([ring(stage) for stage in tower.stages])
+
+    def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
+        tower, frames = self._config.encoder, steps.shape[1] // self._config.steps_per_frame
+        latent, codes = self._step(encoder_graph, tower, states, frames, {"steps": steps})
+        return latent, codes
+
+    def decode(self, states: States, codes: Codes) -> Floats:
+        tower, frames = self._config.decoder, codes.shape[1]
+        steps: Floats = self._step(decoder_graph, tower, states, frames, {"codes": codes})[0]
+        return steps
+
+    def _session(self, build: Callable[[Checkpoint], bytes]) -> onnxruntime.InferenceSession:
+        """Built on first use, since many programs need only one direction."""
+        with self._building:
+            if build not in self._sessions:
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads = self._threads
+                options.log_severity_level = 3
+                # Live streams idle between frames, and a spinning pool would burn that time.
+                options.add_session_config_entry("session.force_spinning_stop", "1")
+                self._sessions[build] = onnxruntime.InferenceSession(
+                    build(self._checkpoint), options, providers=["CPUExecutionProvider"]
+                )
+            return self._sessions[build]
+
+    def _step(
+        self,
+        build: Callable[[Checkpoint], bytes],
+        tower: TowerConfig,
+        states: States,
+        frames: int,
+        feed: dict[str, Any],
+    ) -> list[Any]:
+        for index, stage in enumerate(tower.stages):
+            feed |= _stage_inputs(stage, [state.caches[index] for state in states], states, frames)
+        outputs: list[Any] = self._session(build).run(None, feed)
+
+        results = len(outputs) - 2 * sum(stage.layers for stage in tower.stages)
+        first = results
+        for index, stage in enumerate(tower.stages):
+            news = outputs[first : (first := first + 2 * stage.layers)]
+            keys, values = np.array(news[0::2]), np.array(news[1::2])
+            for row, state in enumerate(states):
+                ring, start = state.caches[index], state.frames * stage.tokens_per_frame
+                for slots, tokens in positions.ring_writes(stage, start, keys.shape[-1]):
+                    ring.keys[:, 0, :, :, slots] = keys[:, row, :, :, tokens]
+                    ring.values[:, 0, :, slots] = values[:, row, :, tokens]
+        for state in states:
+            state.frames += frames
+        return outputs[:results]
+
+
+def _stage_inputs(
+    stage: StageConfig, rings: list[Ring], states: States, frames: int
+) -> dict[str, Floats]:
+    starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
+    cos, sin = positions.rotation(stage, starts, tokens)
+    mask = positions.attention_mask(stage, starts, tokens, positions.ring_slots(stage))
+    inputs = {f"{stage.name}.cos": cos, f"{stage.name}.sin": sin, f"{stage.name}.mask": mask}
+    keys, values = rings[0]
+    if len(rings) > 1:
+        keys, values = (np.concatenate(parts, axis=1) for parts in zip(*rings, strict=True))
+    for layer in range(stage.layers):
+        inputs[f"{stage.name}.{layer}.keys"] = keys[layer]
+        inputs[f"{stage.name}.{layer}.values"] = values[layer]
+    return inputs

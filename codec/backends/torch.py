@@ -1,0 +1,81 @@
+"""The reference backend: the modules, run eagerly on a CPU, CUDA or MPS device."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..arrays import Codes, Floats
+from ..checkpoint import Checkpoint
+from ..config import StageConfig, TowerConfig
+from ..errors import BackendError
+from . import positions
+from .interface import State, cpu_batch_streams, first_tokens
+from .modules import Context, Network, Tower
+
+States = Sequence[State[Tensor]]
+
+
+def find_device(name: str) -> torch.device:
+    kind, _, index = name.partition(":")
+    counts = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": torch.mps.device_count}
+    if kind not in counts or not (index or "0").isdecimal():
+        raise BackendError(f"unknown device {name!r}; choose from cpu, cuda, cuda:N, mps")
+    if int(index or 0) >= counts[kind]():
+        raise BackendError(f"device {name!r} is not available to torch {torch.__version__}")
+    return torch.device(name)
+
+
+class TorchBackend:
+    name = "torch"
+
+    def __init__(self, checkpoint: Checkpoint, threads: int | None, device: str) -> None:
+        self._device = find_device(device)
+        if threads is not None:
+            torch.set_num_threads(threads)  # torch has only this process-wide setting
+        self._network = Network.from_checkpoint(checkpoint).to(self._device).requires_grad_(False)
+        self._steps_per_frame = checkpoint.config.steps_per_frame
+        self.batch_streams = cpu_batch_streams(checkpoint.config) if device == "cpu" else 32
+
+    def new_state(self, tower: TowerConfig) -> State[Tensor]:
+        shapes = [
+            (stage.layers, 2, 1, stage.heads, positions.ring_slots(stage), stage.head_width)
+            for stage in tower.stages
+        ]
+        return State([torch.zeros(shape, device=self._device) for shape in shapes])
+
+    @torch.inference_mode()
+    def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
+        tower, frames = self._network.encoder, steps.shape[1] // self._steps_per_frame
+        latent = self._step(tower, states, torch.tensor(steps, device=self._device), frames)
+        return latent.cpu().numpy(), self._network.quantizer.encode(latent).cpu().numpy()
+
+    @torch.inference_mode()
+    def decode(self, states: States, codes: Codes) -> Floats:
+        latent = self._network.quantizer.decode(torch.tensor(codes, device=self._device))
+        steps = self._step(self._network.decoder, states, latent, codes.shape[1])
+        out: Floats = self._network.head(steps).cpu().numpy()
+        return out
+
+    def _step(self, tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
+        stages = tower.config.stages
+        contexts = [self._context(states, i, stage, frames) for i, stage in enumerate(stages)]
+        x, news = tower(x, contexts)
+        for row, state in enumerate(states):
+            for stage, cache, new in zip(stages, state.caches, news, strict=True):
+                start = state.frames * stage.tokens_per_frame
+                for slots, tokens in positions.ring_writes(stage, start, new.shape[-2]):
+                    cache[:, :, 0, :, slots] = new[:, :, row, :, tokens]
+            state.frames += frames
+        return x
+
+    def _context(self, states: States, index: int, stage: StageConfig, frames: int) -> Context:
+        starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
+        filled = min(int(starts.max()), positions.ring_slots(stage))
+        caches = [state.caches[index][..., :filled, :] for state in states]
+        host = (
+            *positions.rotation(stage, starts, tokens),
+            positions.attention_mask(stage, starts, tokens, filled),
+        )
+        cos, sin, mask = (torch.from_numpy(x).to(self._device) for x in host)
+        return Context(cos, sin, mask, torch.cat(caches, 2) if len(caches) > 1 else caches[0])

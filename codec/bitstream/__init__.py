@@ -1,0 +1,1 @@
+"""Codes and samples as bytes: on the wire (`packets`) and in files (`twr`)."""

@@ -1,0 +1,125 @@
+"""Checkpoint folders: a `config.json` and safetensors. Nothing in one is ever executed."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from .arrays import Floats
+from .atomic import atomic_write
+from .config import Json, ModelConfig, parse_config
+from .errors import ModelError
+
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+
+Weights = Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    raw_config: Json
+    config: ModelConfig
+    weights: Weights
+    """Float32, under the names of `config.tensor_shapes()`."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """16 hex digits for what gives codes their meaning: the framing and the quantizer.
+
+        Stored files hold this, so the recipe must never change. It leaves out the decoder, so
+        that a better one can open old files.
+        """
+        config = self.config
+        framing = (config.sample_rate, config.channels, config.frame_samples, config.delay_samples)
+        digest = hashlib.sha256(np.array(framing + astuple(config.quantizer), "<u4").tobytes())
+        for name, _ in sorted(config.quantizer.tensor_shapes()):
+            digest.update(self.weights[name].astype("<f4").tobytes())
+        return digest.hexdigest()[:16]
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    raw_config = _read_json(folder / CONFIG_FILE)
+    try:
+        config = parse_config(raw_config)
+    except ModelError as error:
+        raise ModelError(f"{folder / CONFIG_FILE}: {error}") from error
+    stored = _read_tensors(folder)
+    try:
+        return Checkpoint(raw_config, config, _checked_weights(config, stored))
+    except ModelError as error:
+        raise ModelError(f"{folder}: {error}") from error
+
+
+def write_checkpoint(folder: Path, raw_config: Json, weights: Weights) -> None:
+    """Store `weights` as float16."""
+    with atomic_write(folder / WEIGHTS_FILE) as file:
+        file.write(save({name: w.astype(np.float16, order="C") for name, w in weights.items()}))
+    with atomic_write(folder / CONFIG_FILE) as file:
+        file.write(json.dumps(raw_config, indent=2).encode() + b"\n")
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror}") from error
+    except ValueError as error:
+        raise ModelError(f"{path}: not valid JSON ({error})") from error
+
+
+def _read_tensors(folder: Path) -> dict[str, Any]:
+    files = {WEIGHTS_FILE}
+    if (folder / INDEX_FILE).exists():
+        try:
+            shards = _read_json(folder / INDEX_FILE)["weight_map"].values()
+            files = {Path(shard).name for shard in shards}
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"{folder / INDEX_FILE}: no usable weight_map") from error
+    tensors: dict[str, Any] = {}
+    for name in sorted(files):
+        try:
+            tensors |= load_file(folder / name)
+        except (OSError, SafetensorError, TypeError) as error:
+            raise ModelError(f"{folder / name}: cannot read the weights ({error})") from error
+    return tensors
+
+
+def _checked_weights(config: ModelConfig, stored: dict[str, Any]) -> Weights:
+    def take(name: str, shape: tuple[int, ...]) -> Floats:
+        if name not in stored:
+            raise ModelError(f"tensor {name} is missing")
+        tensor = stored.pop(name)
+        if tensor.shape != shape:
+            raise ModelError(f"tensor {name} has shape {list(tensor.shape)}, not {list(shape)}")
+        if tensor.dtype.kind != "f":
+            raise ModelError(f"tensor {name} is {tensor.dtype}, not floating point")
+        values: Floats = tensor.astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
+            raise ModelError(f"tensor {name} holds NaN or infinite values")
+        return values
+
+    if config.spectral is None:  # the published layout stores weight-normalised convolutions
+        for name, (rows, columns) in config.quantizer.projections():
+            gain = take(f"{name}.parametrizations.weight.original0", (rows, 1, 1))[..., 0]
+            vector = take(f"{name}.parametrizations.weight.original1", (rows, columns, 1))[..., 0]
+            stored[f"{name}.weight"] = gain * vector / _row_lengths(vector)
+    weights = {name: take(name, shape) for name, shape in config.tensor_shapes().items()}
+    if stored:
+        raise ModelError(f"tensor {min(stored)} has no place in this config")
+    return weights
+
+
+def _row_lengths(matrix: Floats) -> Floats:
+    # The fingerprint hashes the result, so it must be the same bits everywhere. A cumulative
+    # sum adds in one order; `sum` and `norm` choose theirs by CPU and NumPy release.
+    squares = np.cumsum(np.square(matrix, dtype=np.float64), axis=1)[:, -1:]
+    return np.sqrt(squares).astype(np.float32)

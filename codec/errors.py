@@ -1,0 +1,45 @@
+"""Every error that Tonewire raises on purpose."""
+
+import importlib.util
+
+
+class TonewireError(Exception):
+    """Base class. The message is one line that names the cause."""
+
+
+class InputError(TonewireError, ValueError):
+    """Samples, codes or a setting that cannot be used."""
+
+
+class ModelError(TonewireError):
+    """A checkpoint that is missing, damaged or of a kind that is not implemented."""
+
+
+class DownloadError(ModelError):
+    """A model that is not cached and cannot be fetched."""
+
+
+class BackendError(TonewireError):
+    """A runtime or device that is unavailable or has failed."""
+
+
+class FormatError(TonewireError):
+    """A file or packet that is not what it should be."""
+
+
+class FileError(TonewireError):
+    """A file that cannot be read or written."""
+
+
+class MissingExtraError(TonewireError):
+    """A feature whose optional dependencies are not installed."""
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    """Raise, saying what to install, unless all of `modules` can be imported."""
+    missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    if missing:
+        raise MissingExtraError(
+            f"{feature} needs {', '.join(missing)}: install Tonewire's '{extra}' extra "
+            f'(in a checkout: pip install ".[{extra}]")'
+        )

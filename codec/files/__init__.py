@@ -1,0 +1,26 @@
+"""The codec on files: what `tonewire encode`, `decode` and `info` do, as functions."""
+
+from .audio import read_audio
+from .batch import Batch, Outcome
+from .decode import FileInfo, ModelFinder, decode_file, file_info
+from .decode_many import decode_files
+from .encode import codebooks_for_bitrate, encode_file
+from .encode_many import encode_files
+from .observer import Observer
+from .wav_stream import RawFormat
+
+__all__ = [
+    "Batch",
+    "FileInfo",
+    "ModelFinder",
+    "Observer",
+    "Outcome",
+    "RawFormat",
+    "codebooks_for_bitrate",
+    "decode_file",
+    "decode_files",
+    "encode_file",
+    "encode_files",
+    "file_info",
+    "read_audio",
+]

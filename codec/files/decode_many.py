@@ -1,0 +1,117 @@
+"""Files and folders of codes back to audio."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from ..bitstream.twr import Reader
+from ..errors import FileError, InputError, TonewireError
+from ..model import Model
+from .audio import visible_files
+from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
+from .decode import DECODE_FORMATS, ModelFinder, decode_file, sniff, write_decoded
+from .encode import CODE_FORMATS
+from .ledger import digest
+from .observer import Observer
+from .streams import PIPE, PathLike, is_stream, naming, open_input
+from .tokens import AUDIO_FIELD, parse_rows
+
+
+def decode_files(
+    inputs: Sequence[PathLike],
+    output: PathLike | None = None,
+    model: Model | ModelFinder | None = None,
+    *,
+    format: str = "wav",
+    salvage: bool = False,
+    jobs: int = 1,
+    force: bool = False,
+    observer: Observer | None = None,
+) -> Batch:
+    """Plan the decoding of `.twr`, `.npy` and `.jsonl` files and folders of them.
+
+    `output` is as for `encode_files`. `a.twr` becomes `a.decoded.wav`, and a JSONL file of
+    several lines becomes a folder of recordings.
+    """
+    if format not in DECODE_FORMATS:
+        raise InputError(f"the format must be one of {', '.join(DECODE_FORMATS)}, not {format!r}")
+    paths, out = [Path(path) for path in inputs], None if output is None else Path(output)
+    finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
+    single = len(paths) == 1 and not paths[0].is_dir()
+    suffix = f".decoded.{format}"
+
+    def recipe(source: Path, *more: object) -> str:
+        with open_input(source) as file:
+            if format == "npy":
+                return digest(source, salvage)
+            if sniff(file) == "twr":
+                return digest(source, salvage, finder.for_header(Reader(file.read1).header).name)
+            return digest(*(more or [source]), finder.for_tokens().fingerprint)
+
+    def whole(source: Path, target: Path) -> Task:
+        def convert(watcher: Observer) -> None:
+            decode_file(source, target, finder, salvage=salvage, force=True, observer=watcher)
+
+        return Task(source, target, convert, None if is_stream(source) else partial(recipe, source))
+
+    def line(source: Path, target: Path, codes: np.ndarray | TonewireError) -> Task:
+        def convert(watcher: Observer) -> None:
+            with naming(source):
+                if isinstance(codes, TonewireError):
+                    raise codes
+                write_decoded(codes.astype(np.int64), source, target, finder, watcher)
+
+        content = str(codes) if isinstance(codes, TonewireError) else digest(codes.tobytes())
+        return Task(source, target, convert, partial(recipe, source, content))
+
+    tasks = []
+    if paths == [PIPE] or names_one_file(out, DECODE_FORMATS, single):
+        if not single:
+            raise FileError(f"{out}: one file holds one recording; give -o a folder")
+        tasks.append(whole(paths[0], out or PIPE))
+    else:
+        for source, place in gather(paths, _find_codes):
+            base = (out / place if out else source).with_suffix("")
+            if len(lines := _named_lines(source)) > 1:
+                folder = out if out and single else base.with_name(f"{base.name}.decoded")
+                tasks += [line(source, folder / (name + suffix), codes) for name, codes in lines]
+            else:
+                tasks.append(whole(source, base.with_name(base.name + suffix)))
+    check_clashes(tasks)
+    if single and len(tasks) == 1:
+        tasks = [replace(tasks[0], recipe=None)]
+    return Batch(len(tasks), run_tasks(tasks, out, jobs, force, observer or Observer()))
+
+
+def _find_codes(folder: Path) -> list[Path]:
+    return [path for path in visible_files(folder) if path.suffix[1:].lower() in CODE_FORMATS]
+
+
+def _named_lines(source: Path) -> list[tuple[str, np.ndarray | TonewireError]]:
+    """The recordings of a JSONL file, each with a file name of its own. Empty for other files."""
+    lines: list[tuple[str, int, np.ndarray | TonewireError]] = []
+    if is_stream(source):
+        return []
+    try:
+        with open_input(source) as file:
+            for row in parse_rows(file, source.parent) if sniff(file) == "jsonl" else ():
+                # Only the last part of the path is used, so a line cannot aim outside the folder.
+                stem = PureWindowsPath(str(row.fields.get(AUDIO_FIELD) or "")).stem
+                stem = "".join(filter(str.isprintable, stem)).lstrip(".")[:48]
+                try:
+                    lines.append((stem, row.line, row.codes.astype(np.int16)))
+                except TonewireError as error:
+                    lines.append((stem, row.line, error))
+    except TonewireError as error:
+        if lines:
+            raise error
+        return []  # decoding it as a whole will fail, and say why
+    uses = Counter(stem.casefold() for stem, _, _ in lines)
+    return [
+        (stem if stem and uses[stem.casefold()] == 1 else f"{stem}.line{number}".lstrip("."), codes)
+        for stem, number, codes in lines
+    ]

@@ -1,0 +1,84 @@
+"""Fetches pinned files from the Hugging Face hub. Only data is fetched, never code."""
+
+import hashlib
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub as hub
+
+from .errors import DownloadError
+
+_PROBE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Pin:
+    repo: str
+    revision: str
+    sha256: Mapping[str, str]
+    """By file name."""
+
+
+NANO = Pin(
+    "OpenMOSS-Team/MOSS-Audio-Tokenizer-Nano",
+    "6aa02b01e445cc585582cf0ba480bc3ea6c8dd68",
+    {
+        "config.json": "b38892f8ba00efc18af2ad9eca999c7603f871548c2e7f99258cb1cefc70ee06",
+        "model.safetensors.index.json": (
+            "2bf639e2c37c8502b1d0d92bf616b8108cb9975d42f587487a103682575b1d6d"
+        ),
+        "model-00001-of-00001.safetensors": (
+            "34d9880d805eecb21bde975202b1c256dbd0eb98c8680b9d3aeffd2bc6ac2f67"
+        ),
+    },
+)
+
+
+def fetch(pin: Pin) -> Path:
+    """Return the cache folder that holds `pin`, downloading what is missing or damaged."""
+    for name, sha256 in pin.sha256.items():
+        cached = hub.try_to_load_from_cache(pin.repo, name, revision=pin.revision)
+        if isinstance(cached, str) and _sha256(path := Path(cached)) == sha256:
+            continue
+        path = _download(pin, name)
+        if (found := _sha256(path)) != sha256:
+            path.resolve().unlink()
+            path.unlink(missing_ok=True)
+            raise DownloadError(f"{pin.repo}: {name} has SHA-256 {found}, not the pinned {sha256}")
+    return path.parent
+
+
+def _download(pin: Pin, name: str) -> Path:
+    try:
+        _probe(hub.hf_hub_url(pin.repo, name, revision=pin.revision))
+        return Path(hub.hf_hub_download(pin.repo, name, revision=pin.revision, force_download=True))
+    except Exception as error:  # the hub client lets its HTTP library's own errors through
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"the hub answered {status}" if status else str(error).partition("\n")[0]
+        raise DownloadError(f"cannot download {pin.repo}: {cause or repr(error)}") from error
+
+
+def _probe(url: str) -> None:
+    """Fail within seconds if the hub is away. Its client's own timeouts miss DNS and retries."""
+    errors: list[Exception] = []
+
+    def ask() -> None:
+        try:
+            hub.get_hf_file_metadata(url, timeout=_PROBE_SECONDS + 1)
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(_PROBE_SECONDS)
+    if errors:
+        raise errors[0]
+    if thread.is_alive():
+        raise TimeoutError(f"no answer from the hub in {_PROBE_SECONDS} s")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

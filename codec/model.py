@@ -1,0 +1,90 @@
+"""A loaded model: shared weights, from which any number of streams are made."""
+
+from numpy.typing import ArrayLike
+
+from .arrays import CODE_BITS, Codes, Floats, check_range
+from .backends import Backend
+from .checkpoint import Checkpoint
+from .decoder import Decoder
+from .encoder import Encoder, drain_latent
+
+
+class Model:
+    """Made by `load`. Safe to share between threads.
+
+    Audio is float [samples, channels] in [-1, 1], at the model's rate and channel count unless
+    `sample_rate` or `channels` says otherwise. Codes are integers [frames, codebooks].
+    """
+
+    def __init__(self, name: str, checkpoint: Checkpoint, backend: Backend) -> None:
+        self.name = name
+        self.fingerprint = checkpoint.fingerprint
+        self.config = config = checkpoint.config
+        self.backend = backend
+        self.sample_rate = config.sample_rate
+        self.channels = config.channels
+        self.frame_samples = config.frame_samples
+        self.codebooks = config.quantizer.codebooks
+        self.delay_samples = config.delay_samples
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name} ({self.fingerprint}) on {self.backend.name}>"
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frame_samples / self.sample_rate
+
+    def bitrate(self, codebooks: int | None = None) -> float:
+        """Bits a second of the bare codes."""
+        count = self.codebooks if codebooks is None else codebooks
+        check_range("codebooks", count, 1, self.codebooks)
+        return count * CODE_BITS * self.sample_rate / self.frame_samples
+
+    def encoder(
+        self,
+        codebooks: int | None = None,
+        *,
+        sample_rate: int | None = None,
+        channels: int | None = None,
+    ) -> Encoder:
+        """Start a stream. With no `codebooks`, it uses all of them."""
+        count = self.codebooks if codebooks is None else codebooks
+        return Encoder(self.config, self.backend, count, *self._format(sample_rate, channels))
+
+    def decoder(self, *, sample_rate: int | None = None, channels: int | None = None) -> Decoder:
+        return Decoder(self.config, self.backend, *self._format(sample_rate, channels))
+
+    def encode(
+        self,
+        audio: ArrayLike,
+        codebooks: int | None = None,
+        *,
+        sample_rate: int | None = None,
+        channels: int | None = None,
+    ) -> Codes:
+        encoder = self.encoder(codebooks, sample_rate=sample_rate, channels=channels)
+        encoder.feed(audio)
+        return encoder.flush()
+
+    def decode(
+        self, codes: ArrayLike, *, sample_rate: int | None = None, channels: int | None = None
+    ) -> Floats:
+        """Return whole frames, aligned with the audio that was encoded."""
+        decoder = self.decoder(sample_rate=sample_rate, channels=channels)
+        decoder.feed(codes)
+        return decoder.flush()
+
+    def latent(
+        self, audio: ArrayLike, *, sample_rate: int | None = None, channels: int | None = None
+    ) -> Floats:
+        """Return [frames, width]: the encoder's output before the quantizer."""
+        encoder = self.encoder(sample_rate=sample_rate, channels=channels)
+        encoder.feed(audio)
+        encoder.feed_end()
+        return drain_latent(encoder)
+
+    def _format(self, sample_rate: int | None, channels: int | None) -> tuple[int, int]:
+        return (
+            self.sample_rate if sample_rate is None else sample_rate,
+            self.channels if channels is None else channels,
+        )

@@ -1,0 +1,131 @@
+"""Turns log magnitudes back into sound, a frame at a time, by finding phases that fit them.
+
+The search is chaotic: a change of 1e-6 gives another waveform that sounds the same. So compare
+two runs by their magnitudes, never sample by sample.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+from scipy import fft
+
+from .arrays import Floats
+from .config import SpectralConfig
+from .spectral import hann
+
+Spectra = NDArray[np.complex64]
+
+_ITERATIONS = 8
+_MOMENTUM = 0.9
+_SEAM_SAMPLES = 64
+_LOG_RANGE = (-16.0, 5.6)  # the top is a full-scale tone; the bottom keeps phases defined
+
+
+@dataclass
+class PhaseState:
+    signal: Floats
+    """The span of the `recent` hops: samples already given out, then a draft of the next ones."""
+    recent: Spectra
+    """[hops, bins]: the last hops, whose windows reach past what was given out."""
+
+
+class Synthesis:
+    """Griffin-Lim with momentum, from a phase-vocoder start, with past output held fixed."""
+
+    def __init__(self, config: SpectralConfig, frame_samples: int) -> None:
+        self._config, self._frame_samples = config, frame_samples
+        self._size, self._hop = config.fft_samples, config.hop_samples
+        self._window = hann(self._size)
+        self._recent_hops = config.overlap_samples // self._hop
+        self._fixed = self._recent_hops * self._hop
+        hops = self._recent_hops + frame_samples // self._hop
+        coverage = self._overlap_add(np.tile(self._window**2, (1, hops, 1)))[0]
+        # New output takes over from the last frame's draft gradually, or the seam would click.
+        fade = hann(2 * _SEAM_SAMPLES)[_SEAM_SAMPLES:]
+        self._keep = np.concatenate([np.ones(self._fixed, np.float32), fade])
+        self._normalise = 1 / np.maximum(coverage, np.float32(0.02))
+        self._normalise[: len(self._keep)] *= 1 - self._keep
+        self._bins = np.arange(config.bins)
+
+    def new_state(self) -> PhaseState:
+        signal = np.zeros(self._fixed + self._config.overlap_samples, np.float32)
+        return PhaseState(signal, np.zeros((self._recent_hops, self._config.bins), np.complex64))
+
+    def step(self, states: Sequence[PhaseState], log_magnitude: Floats) -> Floats:
+        """One frame for each stream: [streams, hops, bins] -> [streams, frame_samples]."""
+        log_magnitude = log_magnitude.clip(*_LOG_RANGE)
+        recent = np.array([state.recent for state in states])
+        past = np.array([state.signal[: len(self._keep)] for state in states]) * self._keep
+        angles = self._first_guess(np.angle(recent[:, -1]), log_magnitude)
+        magnitude = np.concatenate([np.abs(recent), np.exp(log_magnitude)], axis=1)
+        spectra = magnitude.astype(np.complex64)
+        spectra[:, : self._recent_hops] = recent
+        spectra[:, self._recent_hops :] *= np.cos(angles) + 1j * np.sin(angles)
+
+        previous = None
+        for _ in range(_ITERATIONS):
+            fitted = self._analyse(self._synthesise(spectra, past))
+            spectra = fitted if previous is None else fitted + _MOMENTUM * (fitted - previous)
+            spectra, previous = spectra * (magnitude / (np.abs(spectra) + 1e-20)), fitted
+
+        signal = self._synthesise(spectra, past).clip(-1, 1)
+        for row, state in enumerate(states):
+            state.signal[:] = signal[row, self._frame_samples :]
+            state.recent[:] = spectra[row, -self._recent_hops :]
+        return signal[:, self._fixed : self._fixed + self._frame_samples]
+
+    def tail(self, state: PhaseState) -> Floats:
+        """The draft of the samples that no further frame will complete."""
+        return state.signal[self._fixed :].copy()
+
+    def _first_guess(self, angle: Floats, log_magnitude: Floats) -> Floats:
+        """Advance each spectral peak at its own frequency, and lock its slopes to it."""
+        bins, last = self._bins, len(self._bins) - 1
+        edged = np.concatenate(
+            [log_magnitude[..., 1:2], log_magnitude, log_magnitude[..., -2:-1]], 2
+        )
+        below, above = edged[..., :-2], edged[..., 2:]
+        is_peak = (log_magnitude >= below) & (log_magnitude >= above)
+        left = np.maximum.accumulate(np.where(is_peak, bins, 0), axis=2)
+        right = np.minimum.accumulate(np.where(is_peak, bins, last)[..., ::-1], axis=2)[..., ::-1]
+        owner = np.where(is_peak | (above < below), left, right)
+
+        curvature = np.minimum(below + above - 2 * log_magnitude, -1e-6)
+        offset = (0.5 * (below - above) / curvature).clip(-0.5, 0.5)  # of a parabola's top
+        advance = (bins + offset) * (2 * np.pi * self._hop / self._size)
+        # Across a peak the phase is flat at the window's centre, so it alternates at its start.
+        turns = np.take_along_axis(advance, owner, 2) + np.pi * (bins - owner)
+        angles = (turns % (2 * np.pi)).astype(np.float32)
+        streams = np.arange(len(angle))[:, None]
+        for hop in range(angles.shape[1]):
+            angles[:, hop] += angle[streams, owner[:, hop]]
+            angle = angles[:, hop]
+        return angles
+
+    def _synthesise(self, spectra: Spectra, past: Floats) -> Floats:
+        signal = self._overlap_add(fft.irfft(spectra) * self._window)
+        signal *= self._normalise
+        signal[:, : past.shape[1]] += past
+        return signal
+
+    def _analyse(self, signal: Floats) -> Spectra:
+        hops = (signal.shape[1] - self._size) // self._hop + 1
+        row, item = signal.strides
+        windows = as_strided(signal, (len(signal), hops, self._size), (row, item * self._hop, item))
+        spectra: Spectra = fft.rfft(windows * self._window)
+        return spectra
+
+    def _overlap_add(self, pieces: Floats) -> Floats:
+        streams, hops, _ = pieces.shape
+        rows = np.zeros((streams, hops + self._size // self._hop, self._hop), np.float32)
+        for shift, start in enumerate(range(0, self._size, self._hop)):
+            part = pieces[..., start : start + self._hop]
+            rows[:, shift : shift + hops, : part.shape[2]] += part
+        return rows.reshape(streams, -1)[:, : (hops - 1) * self._hop + self._size]
+
+
+shared_synthesis = cache(Synthesis)

@@ -1,0 +1,1 @@
+"""Automatic quality scores, for our models and their rivals."""

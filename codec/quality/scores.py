@@ -1,0 +1,33 @@
+"""PESQ-WB, STOI and DNSMOS, each from its own library. All take mono at 16 kHz."""
+
+import warnings
+from typing import NamedTuple
+
+from pesq import PesqError, pesq
+from pystoi import stoi
+from speechmos import dnsmos
+
+from ..arrays import Floats
+from ..errors import InputError
+
+RATE = 16_000
+
+
+class Scores(NamedTuple):
+    pesq: float
+    stoi: float
+    dnsmos: float
+
+
+def score(reference: Floats, decoded: Floats) -> Scores:
+    """Both are [samples], aligned and equally long."""
+    if not reference.any():
+        raise InputError("cannot be scored: it is silent")
+    try:
+        with warnings.catch_warnings(action="error", category=RuntimeWarning):
+            intelligibility = stoi(reference, decoded, RATE)
+        quality = pesq(RATE, reference, decoded, "wb")
+    except (PesqError, RuntimeWarning, ValueError) as error:
+        raise InputError("cannot be scored: it holds too little speech") from error
+    opinion = dnsmos.run(decoded.clip(-1, 1), RATE)["p808_mos"]
+    return Scores(float(quality), float(intelligibility), float(opinion))

@@ -1,0 +1,1 @@
+"""Training of spectral models such as `mini`. Nothing else in the package imports it."""

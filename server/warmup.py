@@ -1,0 +1,29 @@
+"""Runs the model before any client does, and learns from that how many it can carry."""
+
+import statistics
+import time
+
+from ..codec import Model
+from ..codec.bitstream.packets import PCM_TAG
+from ..codec.cores import usable_cores
+from .protocol import Settings
+from .session import Session, advance
+
+_RATE = 48_000
+_BUSY_SHARE = 0.8  # queues grow quickly past this
+_PYTHON_SECONDS = 0.0012  # a frame's sockets and glue, which hold the GIL and so share one core
+
+
+def warm_up(model: Model, workers: int) -> int:
+    """Return the number of live 48 kHz `roundtrip` streams that `workers` threads keep up with."""
+    settings = Settings("roundtrip", _RATE, 1, "s16le", model.codebooks, timing=False)
+    sessions = [Session(model, settings) for _ in range(min(model.backend.batch_streams, 8))]
+    for session in sessions:
+        session.receive(PCM_TAG + bytes(2 * _RATE))
+    times = []
+    while sessions[0].due:
+        began = time.perf_counter()
+        advance(sessions)
+        times.append((time.perf_counter() - began) / len(sessions))
+    per_frame = statistics.median(times) / min(workers, usable_cores()) + _PYTHON_SECONDS
+    return max(int(_BUSY_SHARE * model.frame_seconds / per_frame), 1)

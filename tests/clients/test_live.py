@@ -1,0 +1,153 @@
+"""The Python clients, and the commands that talk to a server."""
+
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+
+import numpy as np
+import pytest
+import soundfile
+
+from helpers import assert_same_codes, failure, intelligibility, need, run, server_process
+from tonewire.assets import SPEECH_CLIP
+from tonewire.clients import (
+    AsyncClient,
+    Audio,
+    Client,
+    ConnectError,
+    Done,
+    Packet,
+    ProtocolError,
+    StreamConfig,
+    Timing,
+)
+from tonewire.codec import InputError, files
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def of_kind(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def test_the_async_client(server, mini, speech):
+    async def call():
+        async with AsyncClient(server.url, StreamConfig(codebooks=8, timing=True)) as client:
+            with pytest.raises(InputError, match="NaN"):
+                await client.send_audio([np.nan])
+            await client.send_audio(speech[:25600])
+            await client.set_codebooks(2)
+            await client.end()
+            return [event async for event in client]
+
+    events = asyncio.run(call())
+    *packets, last = of_kind(Packet, events)
+    assert_same_codes(np.concatenate([p.codes for p in packets]), mini.encode(speech, 8)[:20])
+    assert (last.frame, last.codes.shape) == (20, (1, 2))
+    assert [timing.frame for timing in of_kind(Timing, events)] == list(range(21))
+    assert events[-1] == Done(21, 0, 25600, 25600)
+
+
+def test_the_sync_client_decodes_across_a_gap(server, mini, speech):
+    codes = mini.encode(speech)
+    with Client(server.url.split("/")[2], StreamConfig(mode="decode")) as client:
+        client.send_codes(codes[:10])
+        client.send_codes(codes[11:], frame=11)
+        client.end()
+        events = list(client)
+    assert events[-1].concealed_frames == 1
+    assert (
+        intelligibility(speech, np.concatenate([e.samples for e in of_kind(Audio, events)])) > 0.88
+    )
+
+
+def test_samples_needed_is_what_the_server_waits_for(server, mini):
+    with Client(server.url, StreamConfig(sample_rate=44100)) as client:
+        assert client.ready.samples_needed(0) == mini.encoder(sample_rate=44100).samples_wanted
+
+
+def test_client_errors(server):
+    with (
+        pytest.raises(ProtocolError, match="runs mini") as refusal,
+        Client(server.url, StreamConfig(fingerprint="0")),
+    ):
+        pass
+    assert refusal.value.code == "wrong_model"
+    with pytest.raises(ConnectError, match="404"), Client(server.url + "/elsewhere"):
+        pass
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"ws://127.0.0.1:{unused.getsockname()[1]}"
+        assert "tonewire serve" in failure("stream", SPEECH_CLIP, "--url", url, "-o", "a.wav")
+
+
+def test_demo_with_no_hub(speech, no_hub):
+    result = run("demo", env=no_hub)
+    assert "using the bundled model mini" in result.stderr
+    assert b"2000 bit/s" in result.stdout
+    assert b"ms to the server and back" in result.stdout
+    audio, rate = soundfile.read("tonewire-demo.wav")
+    assert (len(audio), rate) == (len(speech), 16000)
+    assert intelligibility(speech, audio) > 0.9
+    assert "--force" in failure("demo")
+
+
+def test_stream_to_codes_that_decode(server, speech):
+    run("stream", SPEECH_CLIP, "--url", server.url, "-o", "a.twr")
+    files.decode_file("a.twr", "a.wav")
+    assert soundfile.info("a.wav").frames == len(speech)
+    soundfile.write("nan.wav", [0, np.nan], 16000, "FLOAT")
+    assert "nan.wav: audio holds NaN" in failure("stream", "nan.wav", "--url", server.url)
+
+
+def test_serve_with_tls_and_a_token_drains_on_sigterm(speech, tmp_path):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    command = [need("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, check=True, capture_output=True)
+    with server_process(
+        "--tls-cert", "cert.pem", "--tls-key", "key.pem", "--token", "sesame"
+    ) as server:
+        stream = ["stream", SPEECH_CLIP, "--url", server.url, "-o", "a.flac"]
+        assert "certificate" in failure(*stream)
+        assert "token" in failure(*stream, "--ca-file", "cert.pem")
+        run(*stream, "--ca-file", "cert.pem", env={"TONEWIRE_TOKEN": "sesame"})
+        assert intelligibility(speech, soundfile.read("a.flac")[0]) > 0.9
+
+        with Client(
+            server.url, StreamConfig(token="sesame"), ca_file=tmp_path / "cert.pem"
+        ) as client:
+            server.send_signal(signal.SIGTERM)
+            assert any("draining 1" in line for line in server.stderr)
+            client.send_audio(speech[:3000])
+            client.end()
+            assert list(client)[-1].samples_out == 3000
+        assert server.wait(30) == 0
+
+
+def test_bench_of_the_model():
+    speed = json.loads(run("bench", "--model", "mini", "--json").stdout)["speed"]["tonewire"]
+    assert 0 < speed["p50"] <= speed["p95"] <= speed["p99"]
+    assert speed["file_times_real_time"] > 0
+
+
+def test_bench_of_its_own_server(tmp_path):
+    arguments = "bench --model mini --streams 2 --seconds 1 --soak 0.03 --json --plot a.png"
+    report = json.loads(run(*arguments.split()).stdout)
+    (load,) = report["load"]
+    assert load["frames"] == 2 * 12
+    assert load["reply"]["p99"] > load["compute"]["p99"] > 0
+    assert load["framing"]["p50"] == 80 + 20 + 22 + 4
+    assert (report["soak"]["connections"], report["soak"]["cut"]) == (3, 1)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_ramp_stops_where_the_server_refuses():
+    with server_process("--max-streams", "1") as server:
+        table = run("bench", "--url", server.url, "--ramp", "--seconds", "0.5").stdout.decode()
+    assert "transport" in table
+    assert "Capacity: 1 " in table or "Capacity: 0 " in table  # 0 on a machine that is too busy

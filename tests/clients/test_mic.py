@@ -1,0 +1,138 @@
+"""`mic` through real PortAudio, on a private PulseAudio whose devices are null sinks."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+from scipy.signal import correlate
+
+from helpers import (
+    failure,
+    intelligibility,
+    level_db,
+    metric,
+    need,
+    run,
+    server_process,
+    started,
+    wait_until,
+)
+from tonewire.assets import SPEECH_CLIP
+from tonewire.clients.jitter import JitterBuffer
+from tonewire.codec import files
+from tonewire.codec.resample import resample
+
+
+@pytest.fixture(scope="module")
+def pulse():
+    """What is played into the sink `mouth` reaches the microphone; the speaker is `ears`."""
+    with tempfile.TemporaryDirectory() as home:  # short enough for a socket's path
+        Path(home, "alsa.conf").write_text(
+            "pcm.default { type pulse }\nctl.default { type pulse }\n"
+        )
+        env = {
+            "HOME": home,
+            "XDG_RUNTIME_DIR": home,
+            "ALSA_CONFIG_PATH": f"{home}/alsa.conf",
+            "PULSE_SERVER": f"unix:{home}/socket",
+            "PULSE_SOURCE": "mouth.monitor",
+            "PULSE_SINK": "ears",
+        }
+        command = [
+            need("pulseaudio"),
+            "-n",
+            "--exit-idle-time=-1",
+            "--disable-shm",
+            "--realtime=no",
+        ]
+        command += [f"-Lmodule-native-protocol-unix socket={home}/socket auth-anonymous=1"]
+        command += [
+            f"-Lmodule-null-sink sink_name={name} norewinds=1" for name in ("mouth", "ears")
+        ]
+        with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL) as daemon:
+            try:
+                wait_until(Path(home, "socket").exists)
+                yield env
+            finally:
+                daemon.terminate()
+
+
+def test_speech_goes_in_comes_out_and_is_saved_on_ctrl_c(pulse, server, speech, tmp_path):
+    saved, codes, played = tmp_path / "a.wav", tmp_path / "a.twr", tmp_path / "played.raw"
+    arguments = ["mic", "--url", server.url, "--save-audio", saved, "--save-codes", codes]
+    record = ["parec", "-d", "ears.monitor", "--rate=16000", "--channels=1", "--latency-msec=50"]
+    with started(*arguments, env=pulse, text=True) as mic, played.open("wb") as file:
+        assert any("headphones" in line for line in mic.stderr)
+        with subprocess.Popen(record, env=os.environ | pulse, stdout=file) as recorder:
+            subprocess.run(
+                ["paplay", "-d", "mouth", SPEECH_CLIP], env=os.environ | pulse, check=True
+            )
+            recorder.terminate()
+        mic.send_signal(signal.SIGINT)
+        assert mic.wait(30) == 0
+        assert "underruns" in mic.stderr.read()
+
+    audio, rate = files.read_audio(saved)
+    assert files.file_info(codes).samples == len(audio)
+    heard, part = resample(audio, rate, 16000)[:, 0], speech[16000:64000, 0]
+    smooth = [np.convolve(np.abs(x), np.hanning(160), "same") for x in (heard, part)]
+    lag = correlate(smooth[0], smooth[1] - smooth[1].mean(), "valid").argmax()
+    assert intelligibility(part, heard[lag:]) > 0.8
+    assert level_db(np.fromfile(played, "<i2") / 32768) > level_db(speech) - 6
+
+
+def test_a_lost_server_fails_but_keeps_the_recording(pulse, tmp_path):
+    saved, codes = tmp_path / "a.wav", tmp_path / "a.twr"
+    with server_process() as server:
+        arguments = [
+            "--url",
+            server.url,
+            "--no-playback",
+            "--save-audio",
+            saved,
+            "--save-codes",
+            codes,
+        ]
+        with started("mic", *arguments, env=pulse) as mic:
+            wait_until(lambda: metric(server, 'tonewire_frames_total{mode="roundtrip"}') > 5)
+            server.kill()
+            assert mic.wait(30) == 1
+            assert b"connection lost" in mic.stderr.read()
+    assert soundfile.info(saved).duration > 0.3
+    assert files.file_info(codes).losses == []
+
+
+def test_devices(pulse, server):
+    assert b"default" in run("mic", "--list-devices", env=pulse).stdout
+    assert "'tuba'" in failure("mic", "--url", server.url, "--input-device", "tuba", env=pulse)
+    assert "0.50 s" in run("mic", "--url", server.url, "--seconds", "0.5", env=pulse).stderr
+
+
+def test_without_portaudio(tmp_path):
+    (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
+    assert "libportaudio2" in failure("mic", env={"PYTHONPATH": str(tmp_path)})
+
+
+def test_the_jitter_buffer_cushions_counts_underruns_and_skips_a_backlog():
+    buffer = JitterBuffer(1, cushion_samples=2, limit_samples=8)
+
+    def put(*values):
+        buffer.put(np.array(values, np.float32)[:, None])
+
+    def take(count):
+        buffer.fill(out := np.full((count, 1), np.nan, np.float32))
+        return out[:, 0].tolist()
+
+    assert (take(2), buffer.underruns) == ([0, 0], 0)
+    put(1, 2, 3)
+    assert take(4) == [0, 0, 1, 2]
+    put(4)
+    assert (take(3), take(3), buffer.underruns) == ([3, 4, 0], [0, 0, 0], 1)
+    put(5, 5, 5, 5)
+    put(6, 7, 8)
+    assert take(5) == [0, 0, 6, 7, 8]

@@ -1,0 +1,134 @@
+"""The real hub client against a stand-in hub on loopback."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+
+from helpers import CONFORMANCE, failure, intelligibility, run
+from tonewire import codec
+from tonewire.assets import SPEECH_CLIP
+from tonewire.codec.hub import NANO
+
+# Formula weights have another hash than the trained ones, and that alone is replaced.
+LOAD = """
+import sys
+from tonewire import codec
+from tonewire.codec.hub import NANO
+if sys.argv[1]:
+    NANO.sha256["model-00001-of-00001.safetensors"] = sys.argv[1]
+try:
+    print(codec.load())
+except codec.DownloadError as error:
+    print(error)
+"""
+
+
+@pytest.fixture
+def hub(nano_folder, tmp_path):
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            stand_in.requests.append(self.path)
+            stand_in.awake.wait()
+            prefix, _, name = self.path.rpartition("/")
+            if stand_in.status != 200 or prefix != f"/{NANO.repo}/resolve/{NANO.revision}":
+                return self.send_error(404 if stand_in.status == 200 else stand_in.status)
+            data = (nano_folder / name).read_bytes()
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", NANO.revision)
+            self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            return self.wfile.write(data if self.command == "GET" else b"")
+
+        do_GET = do_HEAD
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as stand_in:
+        stand_in.requests, stand_in.status, stand_in.awake = [], 200, threading.Event()
+        stand_in.awake.set()
+        stand_in.env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{stand_in.server_port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_CACHE": str(tmp_path / "cache"),
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "TQDM_POSITION": "-1",  # draws the bar even with no terminal
+        }
+        threading.Thread(target=stand_in.serve_forever, daemon=True).start()
+        yield stand_in
+        stand_in.awake.set()
+        stand_in.shutdown()
+
+
+def load(hub, sha256=""):
+    command = [sys.executable, "-c", LOAD, sha256]
+    return subprocess.run(
+        command, env=os.environ | hub.env, capture_output=True, text=True, check=True
+    )
+
+
+def test_the_pin_is_the_published_one():
+    published = json.loads((CONFORMANCE / "nano-tensors.json").read_text())
+    assert (NANO.repo, NANO.revision) == (published["repo"], published["revision"])
+    assert NANO.sha256 == {name: file["sha256"] for name, file in published["files"].items()}
+
+
+def test_download_then_cache_then_repair(hub, nano_folder, nano, tmp_path):
+    name = "model-00001-of-00001.safetensors"
+    sha256 = hashlib.sha256((nano_folder / name).read_bytes()).hexdigest()
+    first = load(hub, sha256)
+    assert f"nano ({nano.fingerprint})" in first.stdout
+    assert "100%" in first.stderr
+
+    hub.requests.clear()
+    assert load(hub, sha256).stdout == first.stdout
+    assert hub.requests == []
+
+    next((tmp_path / "cache").rglob(name)).write_bytes(b"damaged")
+    assert load(hub, sha256).stdout == first.stdout
+
+
+def test_weights_with_another_hash_are_refused_and_not_kept(hub, tmp_path):
+    assert "not the pinned 34d9880d" in load(hub).stdout
+    assert all(file.stat().st_size < 1e6 for file in (tmp_path / "cache").rglob("*"))
+
+
+@pytest.mark.parametrize(("status", "cause"), [(403, "answered 403"), (None, "no answer")])
+def test_with_no_hub_a_twr_falls_back_to_mini_and_says_why(hub, tmp_path, status, cause):
+    hub.status = status or 500
+    if status is None:
+        hub.awake.clear()
+    (note,) = run("encode", SPEECH_CLIP, "-o", tmp_path / "a.twr", env=hub.env).stderr.splitlines()
+    assert "mini" in note
+    assert cause in note
+    assert codec.files.file_info(tmp_path / "a.twr").header.model == "mini"
+
+
+def test_nothing_else_falls_back(tmp_path, no_hub):
+    np.save(tmp_path / "codes.npy", np.zeros((2, 16), np.int16))
+    for arguments, env in [
+        (["encode", SPEECH_CLIP, "-o", "a.twr", "--model", "nano"], {}),
+        (["encode", SPEECH_CLIP, "-o", "a.twr"], {"TONEWIRE_MODEL": "nano"}),
+        (["encode", SPEECH_CLIP, "-o", "a.npy"], {}),
+        (["decode", "codes.npy"], {}),
+        (["serve", "--host", "0.0.0.0", "--token", "t"], {}),
+    ]:
+        assert "cannot download" in failure(*arguments, env=no_hub | env, cwd=tmp_path)
+
+
+def test_trained_nano_is_intelligible(speech):
+    try:
+        model = codec.load("nano")
+    except codec.DownloadError:
+        pytest.skip("Nano's trained weights are not cached; `tonewire demo -m nano` fetches them")
+    layout = {"sample_rate": 16000, "channels": 1}
+    assert intelligibility(speech, model.decode(model.encode(speech, **layout), **layout)) > 0.88

@@ -1,0 +1,122 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import edited_checkpoint
+from tonewire import codec
+from tonewire.assets import MINI_FOLDER
+
+NAME = "decoder.0.transformer.layers.1.ffn.0.weight"
+
+
+def test_what_the_models_say_of_themselves(mini, nano):
+    def facts(m):
+        return m.sample_rate, m.channels, m.frame_samples, m.codebooks, m.delay_samples, m.bitrate()
+
+    assert facts(nano) == (48000, 2, 3840, 16, 0, 2000)
+    assert facts(mini) == (16000, 1, 1280, 16, 352, 2000)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda t: t.pop(NAME), f"{NAME} is missing"),
+        (
+            lambda t: t.update({NAME: t[NAME][:5]}),
+            rf"{NAME} has shape \[5, 256\], not \[768, 256\]",
+        ),
+        (lambda t: t.update({NAME: t[NAME] * np.float16("nan")}), "NaN"),
+        (lambda t: t.update({NAME: t[NAME].astype(np.int8)}), "int8"),
+        (lambda t: t.update(extra=t[NAME]), "extra has no place"),
+    ],
+)
+def test_bad_tensors(tmp_path, edit, cause):
+    with pytest.raises(codec.ModelError, match=cause):
+        codec.load(edited_checkpoint(MINI_FOLDER, tmp_path / "m", tensors=edit))
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (
+            lambda c: c["encoder_kwargs"][1].update(gating="silu"),
+            "gating = 'silu' is not implemented",
+        ),
+        (lambda c: c["encoder_kwargs"][1].update(causal=False), "causal = False"),
+        (lambda c: c["encoder_kwargs"][1].update(weights_per_step=4), "'weights_per_step' is not"),
+        (lambda c: c["encoder_kwargs"][1].update(num_heads=0), "num_heads must be a positive"),
+        (lambda c: c["encoder_kwargs"][1].update(context_duration=float("nan")), "wrong type"),
+        (lambda c: c["encoder_kwargs"][0].update(patch_size=3), "does not fit"),
+        (lambda c: c["decoder_kwargs"].pop(), "the decoder turns a frame into"),
+        (lambda c: c.update(quantizer_type="rvq"), "quantizer_type"),
+        (lambda c: c.update(spectral=None), "wrong type"),
+        (lambda c: c.pop("sample_rate"), "'sample_rate' is missing"),
+    ],
+)
+def test_bad_configs(tmp_path, edit, cause):
+    with pytest.raises(codec.ModelError, match=f"config.json: .*{cause}"):
+        codec.load(edited_checkpoint(MINI_FOLDER, tmp_path / "m", config=edit))
+
+
+def test_bad_folders(tmp_path):
+    with pytest.raises(codec.ModelError, match="not a model"):
+        codec.load("mimi")
+    with pytest.raises(codec.ModelError, match=r"config\.json: No such file"):
+        codec.load(tmp_path)
+    folder = edited_checkpoint(MINI_FOLDER, tmp_path / "m")
+    (folder / "model.safetensors").write_bytes(b"\x80\x04 a pickle")
+    with pytest.raises(codec.ModelError, match="cannot read the weights"):
+        codec.load(folder)
+
+
+def test_a_bare_name_is_the_model_and_a_path_is_a_folder(tmp_path, monkeypatch, mini, other_folder):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mini").symlink_to(other_folder)
+    assert codec.load("mini").fingerprint == mini.fingerprint
+    assert codec.load("./mini").fingerprint != mini.fingerprint
+    monkeypatch.setenv("TONEWIRE_MODEL", "./mini")
+    assert codec.load().name == "other"
+
+
+def test_the_fingerprint_survives_a_new_decoder(tmp_path, mini):
+    folder = edited_checkpoint(MINI_FOLDER, tmp_path / "m", tensors=lambda t: t[NAME].fill(0))
+    assert codec.load(folder).fingerprint == mini.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"backend": "jax"}, "unknown backend 'jax'"),
+        ({"backend": "onnx", "device": "cuda"}, "use torch"),
+        ({"device": "tpu"}, "unknown device"),
+        ({"device": "cuda:99"}, "not available"),
+        ({"threads": 0}, "threads"),
+    ],
+)
+def test_bad_backends(options, cause):
+    with pytest.raises(codec.TonewireError, match=cause):
+        codec.load("mini", **options)
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(codec.TonewireError, match=r"pip install .*\[torch\]"):
+        codec.load("mini", backend="torch")
+
+
+@pytest.mark.parametrize(
+    ("program", "unwanted"),
+    [
+        (
+            "import tonewire.server.session, tonewire.codec.bitstream.twr",
+            "torch asyncio websockets",
+        ),
+        ("from tonewire import codec; codec.load('mini').encode([0.0])", "torch huggingface_hub"),
+        ("import tonewire.clients.cli.app", "torch onnxruntime websockets sounddevice matplotlib"),
+    ],
+)
+def test_only_what_is_used_is_imported(program, unwanted):
+    check = f"{program}; import sys; print(sorted(set({unwanted.split()}) & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "[]"
