@@ -48,7 +48,7 @@ class Scheduler:
             thread.start()
 
     def step(self, session: Session, deadline: float) -> asyncio.Future[Step]:
-        """Advance `session` once. A session has one step under way at most, which bounds the queue."""
+        """Advance `session` once. Each has one step under way at most, which bounds the queue."""
         job = _Job(
             deadline, next(self._arrivals), session, time.monotonic(), self._loop.create_future()
         )

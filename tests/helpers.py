@@ -74,9 +74,9 @@ def metric(server, name):
 
 
 def need(program):
-    if path := shutil.which(program):
-        return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    if (path := shutil.which(program)) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
 
 
 def wait_until(condition, seconds=30):

@@ -23,7 +23,7 @@ _ALIAS = "_tonewire_peer"
 
 
 def _import_peer() -> Any:
-    """Its two files need no vLLM, but their parent packages do, so they get a package of their own."""
+    """Its two files need no vLLM, but their parent packages do, so we give them another."""
     found = importlib.util.find_spec("vllm_omni")
     if not (
         found and found.origin and all(map(importlib.util.find_spec, ("transformers", "torch")))

@@ -38,17 +38,20 @@ def _top(
 
 
 def run(arguments: list[str]) -> int:
+    """Typer's own `main` would turn Ctrl-C and a closed pipe into failures of its own."""
+    command = typer.main.get_command(app)
     try:
-        status = typer.main.get_command(app).main(arguments, "tonewire", standalone_mode=False)
+        with command.make_context("tonewire", arguments) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
     except TonewireError as error:
         say(f"tonewire: {error}")
         return 1
-    except typer.Abort:
-        raise KeyboardInterrupt from None
     except Exception as error:
         # Typer's usage errors have moved between packages, so they are known by their shape.
         if not hasattr(error, "format_message"):
             raise
         say(f"tonewire: {' '.join(error.format_message().split())} (see --help)")
         return 2
-    return int(status or 0)
+    return 0

@@ -111,9 +111,10 @@ def _print_bench(report: dict[str, Any]) -> None:
         titles = ["", "frame p50 ms", "p95", "p99", "14 s file, x real time"]
         print_table([titles, *([name, *row.values()] for name, row in speed.items())])
         if "peer" in speed:
-            print(
-                f"A frame is {speed['peer']['p50'] / speed['tonewire']['p50']:.2f}x as fast as the peer's."
-            )
+            ours, peer = speed["tonewire"], speed["peer"]
+            frame = peer["p50"] / ours["p50"]
+            file = ours["file_times_real_time"] / peer["file_times_real_time"]
+            print(f"Against the peer: {frame:.2f}x as fast on a frame, {file:.2f}x on the file.")
     if load := report.get("load"):
         print(
             "Milliseconds at p50/p95/p99. reply = queue + compute + transport, after the framing."

@@ -93,9 +93,8 @@ def _open(
         seen, raw, size = read_wav_header(file)
         if not seen:
             raise FormatError("the file is empty")
-        # libsndfile takes a WAV's lengths at their word, and knows RF64's longer ones.
-        stated = size is not None or seen.startswith(b"RF64")
-        if raw is None or (stated and file.seekable()):
+        # libsndfile takes a WAV's lengths at their word, so we read those that have none.
+        if raw is None or (size is not None and file.seekable()):
             if path == PIPE or not file.seekable():  # these formats need to seek
                 spool = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
                 spool.write(seen)

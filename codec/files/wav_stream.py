@@ -60,7 +60,7 @@ def read_wav_header(file: io.BufferedReader) -> tuple[bytes, RawFormat | None, i
     seen = bytearray(file.read(12))
     if seen[:4] not in (b"RIFF", b"RF64") or seen[8:] != b"WAVE":
         return bytes(seen), None, None
-    raw = None
+    raw, long_size = None, 0
     while len(head := file.read(8)) == 8:
         seen += head
         name, size = struct.unpack("<4sI", head)
@@ -68,10 +68,12 @@ def read_wav_header(file: io.BufferedReader) -> tuple[bytes, RawFormat | None, i
             # A size of 0 is true only if the file's own size says that more chunks follow.
             finished = len(seen) - 8 < int.from_bytes(seen[4:8], "little") < _PLACEHOLDERS_FROM
             known = size < _PLACEHOLDERS_FROM and (size > 0 or (finished and _at_chunk(file)))
-            return bytes(seen), raw, size if known else None
+            return bytes(seen), raw, long_size or (size if known else None)
         if len(seen) + size > _MAX_HEADER_BYTES:
             return bytes(seen), None, None
         seen += (body := file.read(size + size % 2))
+        if name == b"ds64":  # RF64's true sizes, or zeros from a pipe
+            long_size = int.from_bytes(body[8:16], "little")
         if name == b"fmt " and len(body) >= 16:
             tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", body)
             if tag == _EXTENSIBLE:

@@ -78,7 +78,7 @@ class Reconstruction(nn.Module):
         self._coarse = torch.tensor(mel_filters(28, bins, rate), device=device)
         even = triangles(np.linspace(0, bins - 1, 49, dtype=np.float32), bins)
         self._even = torch.tensor(even.T / even.sum(axis=1), device=device)
-        self._formant_weight = torch.tensor(14.0)
+        self._formant_weight = torch.tensor(30.0)
         emphasis = 1 / (1 + torch.linspace(0, rate / 2000, bins, device=device))
         self._emphasis = emphasis / emphasis.mean()
 

@@ -92,8 +92,6 @@ class Run:
     def train(self, corpus: Corpus, report: Callable[[Progress], None]) -> None:
         """Use up the budget. The folder holds a usable model from the first save on."""
         training, held_out = corpus.split()
-        fixed = np.random.default_rng(0)
-        validation = [self._draw(held_out, fixed) for _ in range(4)]
         progress, budget = self.progress, self._settings.minutes * 60
         rng = np.random.default_rng([self._settings.seed, progress.steps + 1])
         saved_at = progress.seconds
@@ -107,10 +105,14 @@ class Run:
             # Compiling, or a suspended process, must not eat the schedule.
             progress.seconds += min(time.monotonic() - began, 10)
             if progress.seconds >= min(saved_at + _SAVE_SECONDS, budget):
-                losses = [self._forward(batch)[0].item() for batch in validation]
-                progress.validation_loss, saved_at = float(np.mean(losses)), progress.seconds
+                progress.validation_loss, saved_at = self.validate(held_out), progress.seconds
                 self.save()
             report(progress)
+
+    def validate(self, corpus: Corpus) -> float:
+        """The loss on the same four batches each time."""
+        rng = np.random.default_rng(0)
+        return float(np.mean([self._forward(self._draw(corpus, rng))[0].item() for _ in range(4)]))
 
     def _draw(self, corpus: Corpus, rng: np.random.Generator) -> Batch:
         return draw_batch(corpus, self.config, rng, self._settings.batch_crops, self._device)

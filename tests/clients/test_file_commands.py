@@ -52,7 +52,7 @@ def test_there_and_back_with_default_names(speech):
         ("encode missing\x1b[2J.wav", "missing\\x1b[2J.wav: No such file"),
         ("encode a.wav --codebooks 17", "codebooks must be an integer from 1 to 16"),
         ("encode a.wav --codebooks 8 --bitrate 1k", "not both"),
-        ("encode a.wav --codebooks many", "'many'"),
+        ("encode a.wav --codebooks many", "Invalid value for '--codebooks'"),
         ("encode a.wav --raw", "--rate and --channels"),
         ("encode a.wav -o a.wav --force", "a.wav: codes are written as"),
         ("encode a.wav -o a.wav/b.twr", "a.wav/b.twr: cannot write"),

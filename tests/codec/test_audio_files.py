@@ -18,7 +18,7 @@ from tonewire.codec.files.audio_out import AUDIO_FORMATS, write_audio
 
 @pytest.fixture
 def stereo(speech):
-    return np.hstack([speech[:24001], -speech[:24001]])
+    return np.hstack([speech[:24001], speech[50000:74001]])
 
 
 def encoded(audio, **options):

@@ -20,8 +20,10 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-class Notes(files.Observer, list):
-    note = list.append
+def noting(notes):
+    observer = files.Observer()
+    observer.note = notes.append
+    return observer
 
 
 def record(path, audio, rate=16000):
@@ -94,14 +96,14 @@ def test_salvage_conceals_the_damage_keeps_the_rest_and_says_so(mini, speech):
         files.decode_file("a.twr", "b.wav", mini)
     assert not Path("b.wav").exists()
 
-    files.decode_file("a.twr", "b.wav", mini, salvage=True, observer=(notes := Notes()))
+    files.decode_file("a.twr", "b.wav", mini, salvage=True, observer=noting(notes := []))
     audio, _ = files.read_audio("b.wav")
     assert len(audio) == len(source)
     assert intelligibility(source[20 * 16000 :], audio[20 * 16000 :]) > 0.85
     assert [note[:34] for note in notes] == ["a.twr: 10.00 to 20.00 s is lost (d"]
 
     Path("a.twr").write_bytes(data[:2900])
-    files.decode_file("a.twr", "c.wav", mini, salvage=True, observer=notes)
+    files.decode_file("a.twr", "c.wav", mini, salvage=True, observer=noting(notes))
     assert soundfile.info("c.wav").frames == 160_000
     assert "anything after 10.00 s is lost" in notes[1]
 

@@ -31,8 +31,12 @@ LISTEN = """{
     const connect = AudioNode.prototype.connect;
     AudioNode.prototype.connect = function (target) {
         if (target instanceof AudioDestinationNode) {
-            const tap = connect.call(this, new AnalyserNode(this.context)), data = new Float32Array(2048);
-            setInterval(() => { tap.getFloatTimeDomainData(data); peak = Math.max(peak, ...data); }, 30);
+            const tap = connect.call(this, new AnalyserNode(this.context));
+            const data = new Float32Array(2048);
+            setInterval(() => {
+                tap.getFloatTimeDomainData(data);
+                peak = Math.max(peak, ...data);
+            }, 30);
         }
         return connect.call(this, target);
     };
