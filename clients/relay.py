@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..codec.arrays import Codes, Floats
@@ -29,24 +29,6 @@ def paced(blocks: Iterable[Floats], sample_rate: int) -> Iterator[Floats]:
             yield chunk
 
 
-def exchange(client: Client, send: Callable[[], object]) -> Iterator[Event]:
-    """Yield the server's events while a thread runs `send` and then ends the stream."""
-    failures: list[Exception] = []
-
-    def sender() -> None:
-        try:
-            send()
-        except Exception as error:
-            failures.append(error)
-        client.end()
-
-    threading.Thread(target=sender, daemon=True).start()
-    for event in client:
-        if failures:
-            raise failures[0]
-        yield event
-
-
 class Relay:
     """One stream of audio blocks through `client`, with its totals and latency."""
 
@@ -56,7 +38,7 @@ class Relay:
         self.frames = self.code_bytes = self.samples = 0
 
     def __iter__(self) -> Iterator[Event]:
-        for event in exchange(self._client, self._send):
+        for event in self._exchange():
             self.stopwatch.heard(event)
             if isinstance(event, Packet):
                 self.frames += len(event.codes)
@@ -89,11 +71,31 @@ class Relay:
             (self.frames * r.frame_samples - r.delay_samples) * r.sample_rate // r.model_sample_rate
         )
 
-    def _send(self) -> None:
-        for block in self._blocks:
-            self.stopwatch.sending(len(block))
-            if not self._client.send_audio(block):
-                return
+    def _exchange(self) -> Iterator[Event]:
+        """Yield the server's events while a thread sends."""
+        failures: list[Exception] = []
+        stop = threading.Event()
+
+        def send() -> None:
+            try:
+                for block in self._blocks:
+                    self.stopwatch.sending(len(block))
+                    if not self._client.send_audio(block) or stop.is_set():
+                        return
+            except Exception as error:
+                failures.append(error)
+            self._client.end()
+
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        try:
+            for event in self._client:
+                if failures:
+                    raise failures[0]
+                yield event
+        finally:
+            stop.set()
+            sender.join(1)  # the caller is about to close the source that it reads
 
 
 def holds_codes(path: Path) -> bool:

@@ -122,4 +122,4 @@ def _row_lengths(matrix: Floats) -> Floats:
     # The fingerprint hashes the result, so it must be the same bits everywhere. A cumulative
     # sum adds in one order; `sum` and `norm` choose theirs by CPU and NumPy release.
     squares = np.cumsum(np.square(matrix, dtype=np.float64), axis=1)[:, -1:]
-    return np.sqrt(squares).astype(np.float32)
+    return np.asarray(np.sqrt(squares), np.float32)

@@ -109,6 +109,8 @@ class SpectralConfig:
     pitch_width: int
     """Smooth functions of pitch, by which the stages read and choose a pitch."""
     voicing_bands: int
+    formant_bands: int
+    """Evenly spaced bands, whose contrast with their neighbours shows the formants."""
 
     @property
     def bins(self) -> int:
@@ -120,7 +122,7 @@ class SpectralConfig:
 
     @property
     def feature_width(self) -> int:
-        return 2 * self.mel_bands + self.fine_bins + self.pitch_width
+        return 2 * self.mel_bands + self.fine_bins + self.pitch_width + self.formant_bands
 
     @property
     def head_widths(self) -> tuple[int, int, int]:

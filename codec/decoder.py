@@ -31,10 +31,10 @@ class Decoder:
         self.channels = check_range("channels", channels, 1, MAX_CHANNELS)
         self._resampler = Resampler(config.sample_rate, sample_rate, config.channels)
         self._state = backend.new_state(config.decoder)
-        self._synthesis = config.spectral and shared_synthesis(
-            config.spectral, config.frame_samples
+        self._synthesis = (
+            shared_synthesis(config.spectral, config.frame_samples) if config.spectral else None
         )
-        self._phase = self._synthesis and self._synthesis.new_state()
+        self._phase = self._synthesis.new_state() if self._synthesis else None
 
         self._pending = np.empty((0, config.quantizer.codebooks), np.int64)
         self._pending_gains: list[float] = []  # the level at the end of each pending frame

@@ -34,12 +34,13 @@ def load(
     backend: str | None = None,
     threads: int | None = None,
     device: str = "cpu",
+    precision: str = "fp32",
 ) -> Model:
     """Load `nano`, `mini` or a checkpoint folder. It never substitutes another model.
 
     The defaults are $TONEWIRE_MODEL or else `nano`; `onnx` on the CPU and `torch` on `cuda` or
-    `mps`; and up to four threads.
+    `mps`; up to four threads; and `fp32`. `int8` is faster and changes some codes.
     """
     name, folder = locate((os.environ.get(MODEL_VARIABLE) or "nano") if model is None else model)
     checkpoint = read_checkpoint(folder)
-    return Model(name, checkpoint, create_backend(checkpoint, backend, threads, device))
+    return Model(name, checkpoint, create_backend(checkpoint, backend, threads, device, precision))

@@ -99,7 +99,7 @@ class Synthesis:
         advance = (bins + offset) * (2 * np.pi * self._hop / self._size)
         # Across a peak the phase is flat at the window's centre, so it alternates at its start.
         turns = np.take_along_axis(advance, owner, 2) + np.pi * (bins - owner)
-        angles = (turns % (2 * np.pi)).astype(np.float32)
+        angles = np.asarray(turns % (2 * np.pi), np.float32)
         streams = np.arange(len(angle))[:, None]
         for hop in range(angles.shape[1]):
             angles[:, hop] += angle[streams, owner[:, hop]]

@@ -33,15 +33,28 @@ def mel_centres(bands: int, bins: int, sample_rate: int) -> Floats:
     return np.asarray(np.maximum(centres, np.arange(bands)), np.float32)
 
 
-def mel_filters(bands: int, bins: int, sample_rate: int) -> Floats:
+def _band_means(centres: Floats, bins: int) -> Floats:
     """[bins, bands]: each column averages one band."""
-    weights = triangles(mel_centres(bands, bins, sample_rate), bins)
+    weights = triangles(centres, bins)
     return np.ascontiguousarray((weights / weights.sum(axis=1, keepdims=True)).T)
 
 
-def local_mean(bins: int) -> Floats:
-    """[bins, bins]: each column averages the 13 bins around its own."""
-    near = np.abs(np.arange(bins)[:, None] - np.arange(bins)) <= _LOCAL_BINS // 2
+def mel_filters(bands: int, bins: int, sample_rate: int) -> Floats:
+    return _band_means(mel_centres(bands, bins, sample_rate), bins)
+
+
+def even_filters(bands: int, bins: int) -> Floats:
+    return _band_means(np.linspace(0, bins - 1, bands, dtype=np.float32), bins)
+
+
+def contrast(bands: int) -> Floats:
+    """[bands, bands]: each column is a band less the mean of the nine around it."""
+    return np.eye(bands, dtype=np.float32) - local_mean(bands, 9)
+
+
+def local_mean(bins: int, span: int) -> Floats:
+    """[bins, bins]: each column averages the `span` bins around its own."""
+    near = np.abs(np.arange(bins)[:, None] - np.arange(bins)) <= span // 2
     return np.asarray(near / near.sum(axis=0), np.float32)
 
 
@@ -72,7 +85,9 @@ class Analysis:
         self._config = config
         self._window = hann(config.fft_samples)
         self._mel = mel_filters(config.mel_bands, config.bins, sample_rate)
-        self._local = local_mean(config.bins)[:, : config.fine_bins].copy()
+        self._local = local_mean(config.bins, _LOCAL_BINS)[:, : config.fine_bins].copy()
+        self._even = even_filters(config.formant_bands, config.bins)
+        self._contrast = contrast(config.formant_bands)
         # Low harmonics are the reliable ones, so the match leans on them.
         emphasis = 1 / (1 + np.arange(config.fine_bins, dtype=np.float32) / 24)
         combs = harmonic_combs(config, sample_rate)[:, : config.fine_bins]
@@ -90,15 +105,17 @@ class Analysis:
         return np.asarray(spectrum.real**2 + spectrum.imag**2, np.float32)
 
     def features(self, power: Floats) -> Floats:
-        """[..., bins] -> [..., feature_width]: envelope twice over, fine structure, pitch."""
+        """[..., bins] -> [..., feature_width]: mels twice over, fine structure, pitch, formants."""
         rows = power.reshape(-1, power.shape[-1]) + np.float32(POWER_FLOOR)
         mel = rows @ self._mel
         fine = 3 * ((rows[:, : self._config.fine_bins] / (rows @ self._local)) ** 0.3 - 0.85)
         match = 2 * (fine @ self._combs)
         belief = np.exp(match - match.max(axis=1, keepdims=True))
         pitch = 2 * (belief @ self._basis) / belief.sum(axis=1, keepdims=True)
-        parts = [(np.log(mel) + 6) / 4, 2 * mel**0.15 - 1, fine, pitch]
-        return np.concatenate(parts, axis=1).reshape(*power.shape[:-1], -1)
+        # The mels hold this too, but so faintly beside the level that training never finds it.
+        formants = 1.5 * (np.log(rows @ self._even) @ self._contrast)
+        parts = [(np.log(mel) + 6) / 4, 2 * mel**0.15 - 1, fine, pitch, formants]
+        return np.concatenate(parts, axis=1, dtype=np.float32).reshape(*power.shape[:-1], -1)
 
 
 shared_analysis = cache(Analysis)

@@ -36,6 +36,13 @@ class Socket(ServerConnection):
         self.fault: str | None = None
         self._fail, self.protocol.fail = self.protocol.fail, self._explain_and_fail  # type: ignore[method-assign]
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # All of one read is parsed at once, and asyncio's 256 KiB of tiny messages would hold
+        # the event loop for longer than a frame.
+        if hasattr(transport, "max_size"):
+            transport.max_size = 1 << 14
+
     def _explain_and_fail(self, code: CloseCode | int, reason: str = "") -> None:
         if code in _LIBRARY_FAILURES and self.protocol.state is State.OPEN:
             error = ProtocolError(*_LIBRARY_FAILURES[code])

@@ -72,7 +72,7 @@ class Server:
                 logger=_socket_log,
             )
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise TonewireError(f"cannot listen on {config.host}:{config.port}: {cause}") from error
         workers = config.workers or min(usable_cores(), 4)
         try:

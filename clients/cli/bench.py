@@ -37,6 +37,7 @@ def bench(
         int | None, Option(min=1, help="Default: 1 for the model alone, and all for a server.")
     ] = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Measure the model's speed or, with --streams, --ramp, --soak or --url, a server's."""
     from ..bench.load import Load, own_server
@@ -50,14 +51,22 @@ def bench(
     report: dict[str, Any] = {"machine": f"{_processor()}, {usable_cores()} cores"}
     with ExitStack() as stack:
         if url is None:
-            chosen = options.choose_model(model, backend, threads or 1, device, or_mini=True)
-            report |= {"model": chosen.name, "backend": chosen.backend.name, "device": device}
+            chosen = options.choose_model(
+                model, backend, threads or 1, device, precision, or_mini=True
+            )
+            report |= {
+                "model": chosen.name,
+                "backend": chosen.backend.name,
+                "device": device,
+                "precision": precision,
+            }
             spec = model or os.environ.get(MODEL_VARIABLE) or chosen.name
             if loads_server:
                 arguments = [
                     f"--model={spec}",
                     f"--backend={chosen.backend.name}",
                     f"--device={device}",
+                    f"--precision={precision}",
                 ]
                 arguments += [f"--threads={threads}"] if threads else []
                 url = stack.enter_context(own_server(arguments))
@@ -104,7 +113,11 @@ def _speed(model: Model, spec: str, threads: int, with_peer: bool) -> dict[str, 
 def _print_bench(report: dict[str, Any]) -> None:
     from ..bench.load import LIMIT_MS, PARTS
 
-    ran = f"{report['model']} on {report['backend']}; " if "model" in report else ""
+    ran = (
+        f"{report['model']} on {report['backend']}, {report['precision']}; "
+        if "model" in report
+        else ""
+    )
     print(printable(f"{ran}{report['machine']}"))
     if speed := report.get("speed"):
         print(f"Encode plus decode on {report['threads']} thread(s), windows full:")

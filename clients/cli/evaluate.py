@@ -30,6 +30,7 @@ def evaluate(
     backend: options.Backend = None,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Score a model's speech quality: bitrate, PESQ-WB, STOI and DNSMOS."""
     require_extra("eval", "eval", "pesq", "pystoi", "speechmos", "librosa")
@@ -38,7 +39,7 @@ def evaluate(
 
     check_plot(plot, force)
     clips = report.read_clips([path for path, _ in gather(files, find_audio)])
-    chosen = options.choose_model(model, backend, threads, device, or_mini=True)
+    chosen = options.choose_model(model, backend, threads, device, precision, or_mini=True)
     counts = {*range(4, chosen.codebooks, 4), chosen.codebooks}
     if codebooks is not None:
         if not all(count.strip().isdecimal() for count in codebooks.split(",")):

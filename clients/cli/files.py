@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ...codec import InputError, files
-from ...codec.files.decode import describe_loss
 from ...codec.files.encode_many import output_format
+from ...codec.files.info import describe_loss
 from . import options
 from .console import FileProgress, printable, say
 
@@ -37,6 +37,7 @@ def encode(
     backend: options.Backend = None,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Encode audio to .twr, or to .npy or .jsonl tokens."""
     if bitrate is not None and codebooks is not None:
@@ -48,7 +49,7 @@ def encode(
         raise InputError("raw PCM takes all of --raw, --rate and --channels")
     names_model = output_format(inputs, output, format) == "twr"
     chosen = options.choose_model(
-        model, backend, _threads(threads, jobs), device, or_mini=names_model
+        model, backend, _threads(threads, jobs), device, precision, or_mini=names_model
     )
     if bitrate is not None:
         codebooks = files.codebooks_for_bitrate(chosen, bitrate)
@@ -82,9 +83,13 @@ def decode(
     backend: options.Backend = None,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Decode back to audio, at the source's rate, channel count and length."""
-    finder, bar = files.ModelFinder(model, backend, _threads(threads, jobs), device), FileProgress()
+    finder = files.ModelFinder(
+        model, backend=backend, threads=_threads(threads, jobs), device=device, precision=precision
+    )
+    bar = FileProgress()
     batch = files.decode_files(
         inputs, output, finder, format=format, salvage=salvage, jobs=jobs, force=force, observer=bar
     )

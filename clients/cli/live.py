@@ -28,6 +28,7 @@ def demo(
     backend: options.Backend = None,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Start a server, stream the bundled speech through it, and print bitrate and latency."""
     from ...server import serve_in_background
@@ -36,7 +37,7 @@ def demo(
 
     audio_format(output)
     check_target(output, SPEECH_CLIP, force)
-    chosen = options.choose_model(model, backend, threads or 1, device, or_mini=True)
+    chosen = options.choose_model(model, backend, threads or 1, device, precision, or_mini=True)
     with serve_in_background(chosen) as server, open_audio(SPEECH_CLIP) as clip:
         say(f"streaming speech in real time through {server.url}")
         config = StreamConfig(sample_rate=clip.sample_rate, channels=clip.channels)

@@ -17,6 +17,7 @@ ModelName = Annotated[
 Backend = Annotated[str | None, Option(help="onnx (the default on a CPU) or torch.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads for the model.")]
 Device = Annotated[str, Option(help="cpu, cuda or mps. The last two use torch.")]
+Precision = Annotated[str, Option(help="fp32, or int8: faster, and changes some codes.")]
 Codebooks = Annotated[int | None, Option(help="Codes a frame, 1 to 16, at 125 bit/s each.")]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -26,15 +27,21 @@ CaFile = Annotated[Path | None, Option(help="Trust this certificate for wss:// a
 
 
 def choose_model(
-    name: str | None, backend: str | None, threads: int | None, device: str, *, or_mini: bool
+    name: str | None,
+    backend: str | None,
+    threads: int | None,
+    device: str,
+    precision: str,
+    *,
+    or_mini: bool,
 ) -> Model:
     """`or_mini` is for commands whose output names its model, and only when none is named."""
     try:
-        return load(name, backend, threads, device)
+        return load(name, backend, threads, device, precision)
     except DownloadError as error:
         if name or os.environ.get(MODEL_VARIABLE):
             raise
         if not or_mini:
             raise DownloadError(f"{error}; to use the bundled model, pass --model mini") from error
         say(f"note: using the bundled model mini ({error})")
-        return load("mini", backend, threads, device)
+        return load("mini", backend, threads, device, precision)

@@ -42,6 +42,7 @@ def serve(
         int | None, Option(min=1, help="Threads that run the model. Default: the cores, up to 4.")
     ] = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Run the websocket server and its web page."""
     import asyncio
@@ -59,7 +60,7 @@ def serve(
         idle_seconds=idle_timeout,
         drain_seconds=drain_timeout,
     )
-    chosen = options.choose_model(model, backend, 1, device, or_mini=is_loopback(host))
+    chosen = options.choose_model(model, backend, 1, device, precision, or_mini=is_loopback(host))
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("tonewire").setLevel(logging.INFO)
     asyncio.run(_run(chosen, config))

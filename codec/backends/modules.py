@@ -28,11 +28,11 @@ class Context(NamedTuple):
 
 def patch(x: Tensor, size: int) -> Tensor:
     """[batch, tokens, width] -> [batch, tokens / size, width * size], time varying fastest."""
-    return x.unflatten(1, (-1, size)).transpose(2, 3).flatten(2)
+    return torch.unflatten(x, 1, (-1, size)).transpose(2, 3).flatten(2)
 
 
 def unpatch(x: Tensor, size: int) -> Tensor:
-    return x.unflatten(2, (-1, size)).transpose(2, 3).flatten(1, 2)
+    return torch.unflatten(x, 2, (-1, size)).transpose(2, 3).flatten(1, 2)
 
 
 def rotate(x: Tensor, context: Context) -> Tensor:

@@ -29,8 +29,9 @@ States = Sequence[State[Ring]]
 class OnnxBackend:
     name = "onnx"
 
-    def __init__(self, checkpoint: Checkpoint, threads: int | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, threads: int | None, *, int8: bool) -> None:
         self._checkpoint, self._config = checkpoint, checkpoint.config
+        self._int8 = int8
         self._threads = threads or min(usable_cores(), 4)  # the steps are too small for more
         self._sessions: dict[object, onnxruntime.InferenceSession] = {}
         self._building = threading.Lock()
@@ -56,7 +57,7 @@ class OnnxBackend:
         steps: Floats = self._step(decoder_graph, tower, states, frames, {"codes": codes})[0]
         return steps
 
-    def _session(self, build: Callable[[Checkpoint], bytes]) -> onnxruntime.InferenceSession:
+    def _session(self, build: Callable[[Checkpoint, bool], bytes]) -> onnxruntime.InferenceSession:
         """Built on first use, since many programs need only one direction."""
         with self._building:
             if build not in self._sessions:
@@ -66,13 +67,13 @@ class OnnxBackend:
                 # Live streams idle between frames, and a spinning pool would burn that time.
                 options.add_session_config_entry("session.force_spinning_stop", "1")
                 self._sessions[build] = onnxruntime.InferenceSession(
-                    build(self._checkpoint), options, providers=["CPUExecutionProvider"]
+                    build(self._checkpoint, self._int8), options, providers=["CPUExecutionProvider"]
                 )
             return self._sessions[build]
 
     def _step(
         self,
-        build: Callable[[Checkpoint], bytes],
+        build: Callable[[Checkpoint, bool], bytes],
         tower: TowerConfig,
         states: States,
         frames: int,

@@ -20,15 +20,18 @@ from .positions import ring_slots
 
 _OPSET = 23  # the first with RotaryEmbedding
 _IR_VERSION = 11
+_RUNTIME_OPS = "com.microsoft"
+_INT8_BLOCK = 128
 
 Operand = str | NDArray[Any] | list[int] | int
 """The name of a value in the graph, or a constant. Python integers become int64."""
 
 
 class _Graph:
-    def __init__(self, checkpoint: Checkpoint, name: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, name: str, int8: bool) -> None:
         self.weights, self.config = checkpoint.weights, checkpoint.config
-        opsets = [helper.make_opsetid("", _OPSET)]
+        self._int8 = int8
+        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_RUNTIME_OPS, 1)]
         self._model = helper.make_model(
             helper.make_graph([], name, [], []), opset_imports=opsets, ir_version=_IR_VERSION
         )
@@ -61,13 +64,36 @@ class _Graph:
 
     def _constant(self, value: Operand) -> str:
         array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
+        if array.dtype != np.uint8:
+            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
         name = f"constant_{len(self._graph.initializer)}"
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def linear(self, x: str, weight: NDArray[Any]) -> str:
         return self.op("MatMul", x, weight.T)
+
+    def layer_linear(self, x: str, weight: NDArray[Any]) -> str:
+        """With `int8`, weights and activations are rounded in blocks along each row.
+
+        Each token has scales of its own, so its result depends on neither chunk nor batch.
+        """
+        rows, columns = weight.shape
+        if not self._int8 or columns % _INT8_BLOCK:
+            return self.linear(x, weight)
+        blocks = weight.reshape(rows, -1, _INT8_BLOCK)
+        scales = np.abs(blocks).max(axis=2, keepdims=True).clip(1e-30) / 127
+        rounded = (np.rint(blocks / scales) + 128).astype(np.uint8)
+        sizes = {"K": columns, "N": rows, "bits": 8, "block_size": _INT8_BLOCK}
+        return self.op(
+            "MatMulNBits",
+            x,
+            rounded,
+            scales[..., 0],
+            domain=_RUNTIME_OPS,
+            accuracy_level=4,
+            **sizes,
+        )
 
     def regroup(self, x: str, split: list[int], width: int) -> str:
         """Patch or unpatch: view as `split`, swap its last two axes, and flatten to `width`."""
@@ -107,11 +133,13 @@ class _Graph:
 
         in_proj = weight("self_attn.in_proj.weight").copy()
         in_proj[: stage.width] *= stage.head_width**-0.5
-        qkv = self.linear(norm(x, "norm1"), in_proj)
+        qkv = self.layer_linear(norm(x, "norm1"), in_proj)
         attended = self._attend(qkv, stage, index, ring_and_chunk)
-        x = self.op("Add", x, self.linear(attended, scaled("self_attn.out_proj", "layer_scale_1")))
-        hidden = self.op("Gelu", self.linear(norm(x, "norm2"), weight("ffn.0.weight")))
-        return self.op("Add", x, self.linear(hidden, scaled("ffn.2", "layer_scale_2")))
+        x = self.op(
+            "Add", x, self.layer_linear(attended, scaled("self_attn.out_proj", "layer_scale_1"))
+        )
+        hidden = self.op("Gelu", self.layer_linear(norm(x, "norm2"), weight("ffn.0.weight")))
+        return self.op("Add", x, self.layer_linear(hidden, scaled("ffn.2", "layer_scale_2")))
 
     def _attend(self, qkv: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
         op, name = self.op, stage.name
@@ -181,9 +209,9 @@ class _Graph:
         return op("Add", op("Add", envelope, weights["head.bias"]), ripple)
 
 
-def encoder_graph(checkpoint: Checkpoint) -> bytes:
+def encoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     """`steps` -> latent, codes."""
-    graph, config = _Graph(checkpoint, "encoder"), checkpoint.config
+    graph, config = _Graph(checkpoint, "encoder", int8), checkpoint.config
     x = graph.input("steps", ["steps", config.step_widths[0]])
     for stage in config.encoder.stages:
         x = graph.stage(graph.patch(x, stage.patch, stage.in_width), stage)
@@ -191,9 +219,9 @@ def encoder_graph(checkpoint: Checkpoint) -> bytes:
     return graph.finish((latent, TensorProto.FLOAT), (graph.quantize(latent), TensorProto.INT64))
 
 
-def decoder_graph(checkpoint: Checkpoint) -> bytes:
+def decoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     """`codes` -> steps."""
-    graph, config = _Graph(checkpoint, "decoder"), checkpoint.config
+    graph, config = _Graph(checkpoint, "decoder", int8), checkpoint.config
     codes = graph.input("codes", ["frames", config.quantizer.codebooks], TensorProto.INT64)
     x = graph.dequantize(codes)
     for stage in config.decoder.stages:

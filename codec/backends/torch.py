@@ -60,7 +60,7 @@ class TorchBackend:
     def _step(self, tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
         stages = tower.config.stages
         contexts = [self._context(states, i, stage, frames) for i, stage in enumerate(stages)]
-        x, news = tower(x, contexts)
+        x, news = tower.forward(x, contexts)
         for row, state in enumerate(states):
             for stage, cache, new in zip(stages, state.caches, news, strict=True):
                 start = state.frames * stage.tokens_per_frame

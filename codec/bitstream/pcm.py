@@ -18,6 +18,7 @@ def pack_pcm(audio: Floats, format: PcmFormat) -> bytes:
 
 
 def unpack_pcm(data: bytes | bytearray, format: PcmFormat, channels: int) -> Floats:
-    if format == "f32le":
-        return np.frombuffer(data, "<f4").astype(np.float32).reshape(-1, channels)
-    return (np.frombuffer(data, "<i2") / np.float32(32768)).reshape(-1, channels)
+    audio = np.frombuffer(data, "<f4" if format == "f32le" else "<i2").astype(np.float32)
+    if format == "s16le":
+        audio /= 32768
+    return audio.reshape(-1, channels)

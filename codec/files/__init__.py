@@ -2,10 +2,12 @@
 
 from .audio import read_audio
 from .batch import Batch, Outcome
-from .decode import FileInfo, ModelFinder, decode_file, file_info
+from .decode import decode_file
 from .decode_many import decode_files
 from .encode import codebooks_for_bitrate, encode_file
 from .encode_many import encode_files
+from .finder import ModelFinder
+from .info import FileInfo, file_info
 from .observer import Observer
 from .wav_stream import RawFormat
 

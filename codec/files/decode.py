@@ -1,123 +1,27 @@
-"""One file of codes back to audio, and what a `.twr` file says of itself."""
+"""One file of codes back to audio."""
 
 import codecs
 import io
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..arrays import Codes, Floats, as_codes
-from ..bitstream.twr import VERSION, Header, Loss, Reader
-from ..errors import FormatError, ModelError
-from ..loading import MODEL_VARIABLE, NAMED_MODELS, ModelSpec, load
+from ..bitstream.twr import Loss, Reader
+from ..errors import FormatError
 from ..model import Model
 from .audio_out import AUDIO_FORMATS, audio_format, write_audio
+from .finder import ModelFinder
+from .info import describe_loss
 from .observer import Observer
-from .streams import PathLike, check_target, is_stream, naming, open_input, open_output
+from .streams import PathLike, check_target, is_stream, open_input, open_output
 from .tokens import NPY_MAGIC, parse_rows, read_npy, write_npy
 
 DECODE_FORMATS = (*AUDIO_FORMATS, "npy")
 
 _PIECE_FRAMES = 32
-
-
-class ModelFinder:
-    """Loads, once each, the models that files ask for. A given `model` is the only one used."""
-
-    def __init__(
-        self,
-        model: Model | ModelSpec | None = None,
-        backend: str | None = None,
-        threads: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self._given = model
-        self._load = partial(load, backend=backend, threads=threads, device=device)
-        self._models: dict[ModelSpec | None, Model | ModelError] = {}
-        self._lock = threading.Lock()
-
-    def for_tokens(self) -> Model:
-        """Token files name no model, so this is the given or the default one."""
-        if isinstance(self._given, Model):
-            return self._given
-        return self._get(self._given)
-
-    def for_header(self, header: Header) -> Model:
-        wanted = f"{header.model!r} ({header.fingerprint})"
-        found = None
-        for found in self._candidates(header):
-            if found.fingerprint == header.fingerprint:
-                framing = (header.model_sample_rate, header.frame_samples, header.delay_samples)
-                if framing != (found.sample_rate, found.frame_samples, found.delay_samples):
-                    raise FormatError("damaged: the header's framing is not its model's")
-                return found
-        other = f", not {found.name!r} ({found.fingerprint})" if found else ""
-        raise ModelError(f"encoded with the model {wanted}{other}; give its folder with --model")
-
-    def _candidates(self, header: Header) -> Iterator[Model]:
-        if self._given is not None or os.environ.get(MODEL_VARIABLE):
-            yield self.for_tokens()
-        # A header may choose among our own models, but it never supplies a path.
-        if self._given is None and header.model in NAMED_MODELS:
-            yield self._get(header.model)
-
-    def _get(self, spec: ModelSpec | None) -> Model:
-        with self._lock:
-            if spec not in self._models:
-                try:
-                    self._models[spec] = self._load(spec)
-                except ModelError as error:  # remembered, or each file would wait for the hub
-                    self._models[spec] = error
-        if isinstance(found := self._models[spec], ModelError):
-            raise type(found)(str(found))
-        return found
-
-
-@dataclass(frozen=True)
-class FileInfo:
-    version: int
-    header: Header
-    frames: int
-    samples: int | None
-    """None if the end is lost."""
-    size_bytes: int
-    losses: list[Loss]
-    """Empty if the file is whole."""
-
-    @property
-    def seconds(self) -> float:
-        if self.samples is None:
-            return self.header.seconds(self.frames)
-        return self.samples / self.header.sample_rate
-
-    @property
-    def bitrate(self) -> float | None:
-        """Bits a second, container included."""
-        return 8 * self.size_bytes / self.seconds if self.seconds else None
-
-
-def file_info(source: PathLike) -> FileInfo:
-    """Read and verify a whole `.twr` file. This needs no model."""
-    with open_input(Path(source)) as file:
-        reader = Reader(file.read1, salvage=True)
-        losses = [item for item in reader if isinstance(item, Loss)]
-    return FileInfo(
-        VERSION, reader.header, reader.frames, reader.samples, reader.bytes_read, losses
-    )
-
-
-def describe_loss(header: Header, loss: Loss) -> str:
-    start = header.seconds(loss.first_frame)
-    if loss.frames is None:
-        return f"anything after {start:.2f} s is lost ({loss.cause})"
-    if loss.frames == 0:
-        return f"no audio is lost at {start:.2f} s ({loss.cause})"
-    return f"{start:.2f} to {start + header.seconds(loss.frames):.2f} s is lost ({loss.cause})"
 
 
 def sniff(file: io.BufferedReader) -> str:
@@ -168,7 +72,7 @@ def decode_file(
             return
         found, rate, channels = finder.for_header(header), header.sample_rate, header.channels
         tell = partial(observer.progress, source, total_seconds=seconds)
-        blocks = trimmed(_sound(found, items, rate, channels, tell), reader)
+        blocks = _trimmed(_sound(found, items, rate, channels, tell), reader)
         write_audio(target, blocks, rate, channels)
 
 
@@ -180,8 +84,7 @@ def write_decoded(
         with open_output(target) as file:
             write_npy(file, codes)
         return
-    with naming("tokens do not record their model, so name it with --model"):
-        model = finder.for_tokens()
+    model = finder.for_tokens()
     as_codes(codes, model.codebooks)
     tell = partial(observer.progress, source, total_seconds=len(codes) * model.frame_seconds)
     rate, channels = model.sample_rate, model.channels
@@ -198,7 +101,7 @@ def _wants_codes(target: Path) -> bool:
 def _only_row(file: io.BufferedReader) -> Codes:
     rows = parse_rows(file, Path())
     first = next(rows, None)
-    if first is None or next(rows, None):
+    if first is None or [row.line for row in rows]:  # read on, for a broken line's own error
         raise FormatError("does not hold exactly one recording; decode it into a folder")
     return first.codes
 
@@ -233,7 +136,7 @@ def _sound(
     yield decoder.flush()
 
 
-def trimmed(blocks: Iterator[Floats], reader: Reader) -> Iterator[Floats]:
+def _trimmed(blocks: Iterator[Floats], reader: Reader) -> Iterator[Floats]:
     """Cut the padding. The length comes last, so the newest frame, which may be padding, waits."""
     header, sent = reader.header, 0
     held = np.empty((0, header.channels), np.float32)

@@ -13,8 +13,9 @@ from ..errors import FileError, InputError, TonewireError
 from ..model import Model
 from .audio import visible_files
 from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
-from .decode import DECODE_FORMATS, ModelFinder, decode_file, sniff, write_decoded
+from .decode import DECODE_FORMATS, decode_file, sniff, write_decoded
 from .encode import CODE_FORMATS
+from .finder import ModelFinder
 from .ledger import digest
 from .observer import Observer
 from .streams import PIPE, PathLike, is_stream, naming, open_input
@@ -106,9 +107,7 @@ def _named_lines(source: Path) -> list[tuple[str, np.ndarray | TonewireError]]:
                     lines.append((stem, row.line, row.codes.astype(np.int16)))
                 except TonewireError as error:
                     lines.append((stem, row.line, error))
-    except TonewireError as error:
-        if lines:
-            raise error
+    except TonewireError:
         return []  # decoding it as a whole will fail, and say why
     uses = Counter(stem.casefold() for stem, _, _ in lines)
     return [

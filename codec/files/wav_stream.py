@@ -58,7 +58,7 @@ class RawFormat:
 def read_wav_header(file: io.BufferedReader) -> tuple[bytes, RawFormat | None, int | None]:
     """Read up to the samples: (the bytes read, the format if it is plain WAV, its data's size)."""
     seen = bytearray(file.read(12))
-    if seen[:4] not in (b"RIFF", b"RF64") or seen[8:] != b"WAVE":
+    if not seen.startswith((b"RIFF", b"RF64")) or seen[8:] != b"WAVE":
         return bytes(seen), None, None
     raw, long_size = None, 0
     while len(head := file.read(8)) == 8:

@@ -17,7 +17,7 @@ def _at_level(audio: np.ndarray, rms: float) -> Floats:
 
 def quiet(speech: Floats) -> Floats:
     """An RMS level of -40 dBFS, in 16 bits."""
-    return np.rint(_at_level(speech, 0.01) * 32768) / np.float32(32768)
+    return np.asarray(np.rint(_at_level(speech, 0.01) * 32768) / 32768, np.float32)
 
 
 def noisy(speech: Floats) -> Floats:

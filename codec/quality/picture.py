@@ -14,7 +14,7 @@ _SHOWN_SECONDS = 4
 
 def draw(results: Sequence[Result], before: Floats, after: Floats, label: str) -> Figure:
     figure = Figure(figsize=(11, 6.5), layout="constrained")
-    top, bottom = figure.subfigures(2)
+    top, bottom = figure.subfigures(2, squeeze=False)[:, 0]
     clean = [result for result in results if result.condition == "clean"]
     for axes, (measure, title) in zip(top.subplots(1, 3), _TITLES.items(), strict=True):
         for codec in dict.fromkeys(result.codec for result in clean):

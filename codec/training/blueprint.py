@@ -40,6 +40,7 @@ def mini_config() -> Json:
         "pitches": 256,
         "pitch_width": 32,
         "voicing_bands": 15,
+        "formant_bands": 49,
     }
     hop = SpectralConfig(**spectral)
     return {

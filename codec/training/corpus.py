@@ -42,7 +42,7 @@ class Corpus:
         odds = np.sqrt([len(group) for group in self.groups])
         group = self.groups[rng.choice(len(odds), p=odds / odds.sum())]
         start = rng.integers(max(len(group) - samples, 0) + 1)
-        return np.resize(group[start : start + samples], samples).astype(np.float32) / 32768
+        return np.asarray(np.resize(group[start : start + samples], samples) / 32768, np.float32)
 
     def split(self) -> tuple["Corpus", "Corpus"]:
         """Training and validation parts. The second is the last 2% of each group."""

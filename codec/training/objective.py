@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from ..backends import positions
 from ..backends.modules import Context, Network, Quantizer
 from ..config import ModelConfig, TowerConfig
-from ..spectral import POWER_FLOOR, mel_filters, shared_analysis, triangles
+from ..spectral import POWER_FLOOR, contrast, even_filters, mel_filters, shared_analysis
 from .augment import draw_crop
 from .corpus import Corpus
 
@@ -76,9 +76,9 @@ class Reconstruction(nn.Module):
         bins, rate = config.spectral.bins, config.sample_rate
         self._mel = torch.tensor(mel_filters(80, bins, rate), device=device)
         self._coarse = torch.tensor(mel_filters(28, bins, rate), device=device)
-        even = triangles(np.linspace(0, bins - 1, 49, dtype=np.float32), bins)
-        self._even = torch.tensor(even.T / even.sum(axis=1), device=device)
-        self._formant_weight = torch.tensor(30.0)
+        self._even = torch.tensor(even_filters(config.spectral.formant_bands, bins), device=device)
+        self._contrast = torch.tensor(contrast(config.spectral.formant_bands), device=device)
+        self._formant_weights = torch.tensor([14.0, 40.0], device=device)
         emphasis = 1 / (1 + torch.linspace(0, rate / 2000, bins, device=device))
         self._emphasis = emphasis / emphasis.mean()
 
@@ -108,5 +108,6 @@ class Reconstruction(nn.Module):
         fine = (self._emphasis * (loudness(ours) - loudness(true)).square()).mean()
         mel = (loudness(ours @ self._mel) - loudness(true @ self._mel)).abs().mean()
         coarse = ((ours @ self._coarse + 1e-6) / (true @ self._coarse + 1e-6)).log().abs().mean()
-        envelope = (formants(ours) - formants(true)).abs().mean()
-        return 10 * fine + 2 * mel + 0.3 * coarse + self._formant_weight * envelope
+        error = formants(ours) - formants(true)
+        envelope = torch.stack([error.abs().mean(), (error @ self._contrast).abs().mean()])
+        return 10 * fine + 2 * mel + 0.3 * coarse + (self._formant_weights * envelope).sum()

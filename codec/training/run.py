@@ -174,5 +174,5 @@ class Run:
 def _has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware computes in it. Emulated, it is far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

@@ -282,6 +282,15 @@ def test_lines_cannot_aim_outside_the_folder_and_a_bad_one_stops_only_itself(min
     assert tree("t.decoded") == ["line3.decoded.wav", "x.decoded.wav"]
 
 
+def test_a_broken_table_in_a_folder_stops_only_itself(mini):
+    Path("in").mkdir()
+    Path("in/a.jsonl").write_text('{"audio_codes": [[1]]}\n' * 2 + "{oops")
+    np.save("in/b.npy", [[1]])
+    broken, fine = files.decode_files(["in"], "out", mini)
+    assert "a.jsonl: line 3" in str(broken.error)
+    assert fine.target.exists()
+
+
 def test_bitrates(mini):
     spelt = ["2000", "2k", "1.5kbps", "1 kbit/s", "125", 250]
     assert [files.codebooks_for_bitrate(mini, text) for text in spelt] == [16, 16, 12, 8, 1, 2]

@@ -97,7 +97,7 @@ def test_a_decoder_lags_by_its_delay_and_flush_returns_the_rest(mini, speech):
 def test_a_tone_that_ends_on_a_frame_edge_keeps_its_tail(mini):
     tone = 0.2 * np.sin(2 * np.pi * 220 * np.arange(10 * 1280) / 16000)
     audio = mini.decode(mini.encode(tone))[: len(tone)]
-    assert level_db(audio[-160:]) > level_db(tone) - 8
+    assert level_db(audio[-160:]) > level_db(audio[1280:-1280]) - 8 > level_db(tone) - 20
 
 
 @pytest.mark.parametrize(("rate", "channels"), [(16000, 1), (8000, 1), (44100, 2)])

@@ -1,0 +1,65 @@
+"""Which model decodes a file."""
+
+import os
+import threading
+from typing import Any
+
+from ..bitstream.twr import Header
+from ..errors import FormatError, ModelError
+from ..loading import MODEL_VARIABLE, NAMED_MODELS, ModelSpec, load
+from ..model import Model
+
+
+class ModelFinder:
+    """Loads, once each, the models that files ask for. A given `model` is the only one used.
+
+    `options` are those of `load`.
+    """
+
+    def __init__(self, model: Model | ModelSpec | None = None, **options: Any) -> None:
+        self._given, self._options = model, options
+        self._loaded: dict[ModelSpec | None, Model | ModelError] = {}
+        self._lock = threading.Lock()
+
+    def for_tokens(self) -> Model:
+        """Token files name no model, so this is the given or the default one."""
+        if isinstance(found := self._get(self._given), ModelError):
+            raise type(found)(f"{found}; tokens do not record their model, so name it with --model")
+        return found
+
+    def for_header(self, header: Header) -> Model:
+        specs = [self._given]
+        if self._given is None:
+            # A header may choose among our own models, but it never supplies a path.
+            named = header.model if header.model in NAMED_MODELS else None
+            specs = [os.environ.get(MODEL_VARIABLE), named]
+        problem = "; give its folder with --model"
+        for found in map(self._get, filter(None, specs)):
+            if isinstance(found, ModelError):
+                problem = f": {found}"
+            elif found.fingerprint != header.fingerprint:
+                problem = f", not {found.name!r} ({found.fingerprint})"
+            elif _framing(found) != (
+                header.model_sample_rate,
+                header.frame_samples,
+                header.delay_samples,
+            ):
+                raise FormatError("damaged: the header's framing is not its model's")
+            else:
+                return found
+        raise ModelError(f"needs the model {header.model!r} ({header.fingerprint}){problem}")
+
+    def _get(self, spec: Model | ModelSpec | None) -> Model | ModelError:
+        if isinstance(spec, Model):
+            return spec
+        with self._lock:
+            if spec not in self._loaded:
+                try:
+                    self._loaded[spec] = load(spec, **self._options)
+                except ModelError as error:  # remembered, or each file would wait for the hub
+                    self._loaded[spec] = error
+            return self._loaded[spec]
+
+
+def _framing(model: Model) -> tuple[int, int, int]:
+    return model.sample_rate, model.frame_samples, model.delay_samples
