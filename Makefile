@@ -19,21 +19,27 @@ lint: .venv/.dev
 	cp -R $(PACKAGES) build/typecheck/tonewire && touch build/typecheck/tonewire/__init__.py
 	cd build/typecheck && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml tonewire
 
-bench: .venv/.base build/nano/config.json
+bench: .venv/.base build/nano-formula/config.json
 	$(BIN)/tonewire bench --model mini
-	$(BIN)/tonewire bench --model build/nano
+	$(BIN)/tonewire bench --model build/nano-formula
 
-bench-peer: .venv/.dev build/nano/config.json
+bench-peer: .venv/.dev build/nano-formula/config.json
 	$(INSTALL) transformers
 	$(INSTALL) --no-deps vllm-omni
-	$(BIN)/tonewire bench --model build/nano --peer
+	$(BIN)/tonewire bench --model build/nano-formula --peer
+
+# Rebuilds the corpus and trains the bundled model afresh, on one core. A rerun resumes.
+mini: .venv/.dev
+	$(BIN)/tonewire train corpus build/corpus
+	$(BIN)/tonewire train codec build/corpus/train -o build/mini --minutes 115 --threads 1 --compile
+	cp build/mini/config.json build/mini/model.safetensors assets/mini
 
 clean:
 	rm -rf .venv build *.egg-info tonewire-demo.wav
 
 # Nano's shape with formula weights, which cost the same to run as trained ones.
-build/nano/config.json: | .venv/.base
-	$(BIN)/python tests/conformance/make_weights.py nano build/nano
+build/nano-formula/config.json: | .venv/.base
+	$(BIN)/python tests/conformance/make_weights.py nano build/nano-formula
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -15,13 +15,17 @@ from scipy import fft
 
 from .arrays import Floats
 from .config import SpectralConfig
+from .postfilter import Postfilter
 from .spectral import hann
 
 Spectra = NDArray[np.complex64]
 
-_ITERATIONS = 8
+_ITERATIONS = 5  # more fit the magnitudes better, but decoded ones are not that exact
 _MOMENTUM = 0.9
 _SEAM_SAMPLES = 64
+_NOISE_HOPS = 499  # a prime, so that the loop does not line up with frames
+_NOISE_RAMP = (0.25, 0.5)  # over this share of the band, the first guess turns into noise
+_NOISE_TEXTURE = 0.8
 _LOG_RANGE = (-16.0, 5.6)  # the top is a full-scale tone; the bottom keeps phases defined
 
 
@@ -31,6 +35,12 @@ class PhaseState:
     """The span of the `recent` hops: samples already given out, then a draft of the next ones."""
     recent: Spectra
     """[hops, bins]: the last hops, whose windows reach past what was given out."""
+    hops: int = 0
+
+
+def _with_magnitude(spectra: Spectra, magnitude: Floats) -> Spectra:
+    scaled: Spectra = spectra * (magnitude / (np.abs(spectra) + np.float32(1e-20)))
+    return scaled
 
 
 class Synthesis:
@@ -49,7 +59,19 @@ class Synthesis:
         self._keep = np.concatenate([np.ones(self._fixed, np.float32), fade])
         self._normalise = 1 / np.maximum(coverage, np.float32(0.02))
         self._normalise[: len(self._keep)] *= 1 - self._keep
+        self._postfilter = Postfilter(config.bins)
         self._bins = np.arange(config.bins)
+
+        # Decoded highs are smooth, with no real peaks to lock to, and would buzz at the hop
+        # rate. So they take their phase and their grain from a loop of noise.
+        loop = np.random.RandomState(0).standard_normal(_NOISE_HOPS * self._hop)
+        noise = self._analyse(
+            np.resize(loop.astype(np.float32), (1, len(loop) + config.overlap_samples))
+        )[0]
+        noise /= np.linalg.norm(self._window)
+        share = np.interp(np.linspace(0, 1, config.bins), _NOISE_RAMP, (0, 1)).astype(np.float32)
+        self._tonal, self._noise = 1 - share, share * noise
+        self._grain = (np.abs(noise) + 0.05) ** (_NOISE_TEXTURE * share)
 
     def new_state(self) -> PhaseState:
         signal = np.zeros(self._fixed + self._config.overlap_samples, np.float32)
@@ -57,25 +79,26 @@ class Synthesis:
 
     def step(self, states: Sequence[PhaseState], log_magnitude: Floats) -> Floats:
         """One frame for each stream: [streams, hops, bins] -> [streams, frame_samples]."""
-        log_magnitude = log_magnitude.clip(*_LOG_RANGE)
+        log_magnitude = self._postfilter(log_magnitude.clip(*_LOG_RANGE))
         recent = np.array([state.recent for state in states])
         past = np.array([state.signal[: len(self._keep)] for state in states]) * self._keep
         angles = self._first_guess(np.angle(recent[:, -1]), log_magnitude)
-        magnitude = np.concatenate([np.abs(recent), np.exp(log_magnitude)], axis=1)
-        spectra = magnitude.astype(np.complex64)
-        spectra[:, : self._recent_hops] = recent
-        spectra[:, self._recent_hops :] *= np.cos(angles) + 1j * np.sin(angles)
+        hops = np.add.outer([state.hops for state in states], range(angles.shape[1])) % _NOISE_HOPS
+        guess = self._tonal * (np.cos(angles) + 1j * np.sin(angles)) + self._noise[hops]
+        magnitude = np.concatenate([np.abs(recent), np.exp(log_magnitude) * self._grain[hops]], 1)
+        spectra = _with_magnitude(np.concatenate([recent, guess], axis=1), magnitude)
 
         previous = None
         for _ in range(_ITERATIONS):
             fitted = self._analyse(self._synthesise(spectra, past))
             spectra = fitted if previous is None else fitted + _MOMENTUM * (fitted - previous)
-            spectra, previous = spectra * (magnitude / (np.abs(spectra) + 1e-20)), fitted
+            spectra, previous = _with_magnitude(spectra, magnitude), fitted
 
         signal = self._synthesise(spectra, past).clip(-1, 1)
         for row, state in enumerate(states):
             state.signal[:] = signal[row, self._frame_samples :]
             state.recent[:] = spectra[row, -self._recent_hops :]
+            state.hops += hops.shape[1]
         return signal[:, self._fixed : self._fixed + self._frame_samples]
 
     def tail(self, state: PhaseState) -> Floats:

@@ -24,7 +24,7 @@ class ServerConfig:
     max_streams: int | None = None
     """None: as many as the warm-up shows that this machine can carry."""
     workers: int | None = None
-    """Threads that run the model. None: one for each core, up to four."""
+    """Threads that run the model. None: 1 if it batches streams, else the cores, up to 4."""
     token: str | None = field(default=None, repr=False)
     allow_no_token: bool = False
     """Needed to listen beyond loopback without a token."""

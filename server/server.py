@@ -5,6 +5,8 @@ import logging
 import os
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Self, cast
 
@@ -14,15 +16,14 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from ..codec import FileError, Model, TonewireError
-from ..codec.cores import usable_cores
 from .config import ServerConfig
 from .connection import CLOSE_SECONDS, Socket, Stream
 from .metrics import Metrics
-from .protocol import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError
+from .protocol import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
 from .routes import origin_allowed, respond, static_file
 from .scheduler import Scheduler
 from .session import Session, read_start
-from .warmup import warm_up
+from .warmup import default_workers, warm_up
 
 log = logging.getLogger("tonewire.server")
 # websockets logs every health check, and at debug level every message, tokens included.
@@ -74,7 +75,7 @@ class Server:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise TonewireError(f"cannot listen on {config.host}:{config.port}: {cause}") from error
-        workers = config.workers or min(usable_cores(), 4)
+        workers = config.workers or default_workers(self.model)
         try:
             capacity = await asyncio.to_thread(warm_up, self.model, workers)
         except BaseException:
@@ -130,8 +131,11 @@ class Server:
             async with asyncio.timeout(None) as cutoff:
                 self._cutoffs.add(cutoff)
                 try:
-                    session = await self._admit(socket)
-                    await self._carry(socket, session)
+                    settings = await self._admit(socket)
+                    with self._slot():
+                        # Off the loop: clearing Nano's caches takes as long as a frame.
+                        session = await asyncio.to_thread(Session, self.model, settings)
+                        await self._carry(socket, session)
                 finally:
                     self._cutoffs.discard(cutoff)
         except ProtocolError as refusal:
@@ -155,7 +159,7 @@ class Server:
         del session  # closing may take seconds, and the slot is free already
         await socket.finish(error)
 
-    async def _admit(self, socket: Socket) -> Session:
+    async def _admit(self, socket: Socket) -> Settings:
         if self._waiting >= _MAX_WAITING:
             raise ProtocolError("busy", "too many connections are waiting; try again later")
         self._waiting += 1
@@ -173,16 +177,20 @@ class Server:
             raise ProtocolError(
                 "busy", f"all {self.max_streams} streams are in use; try again later"
             )
-        return Session(self.model, settings)
+        return settings
 
     async def _carry(self, socket: Socket, session: Session) -> None:
+        times = {
+            "frame_seconds": self.model.frame_seconds,
+            "idle_seconds": self.config.idle_seconds,
+        }
+        await Stream(socket, session, self._scheduler, self._metrics, **times).run()
+
+    @contextmanager
+    def _slot(self) -> Iterator[None]:
         self._count_streams(+1)
         try:
-            await Stream(
-                *(socket, session, self._scheduler, self._metrics),
-                frame_seconds=self.model.frame_seconds,
-                idle_seconds=self.config.idle_seconds,
-            ).run()
+            yield
         finally:
             self._count_streams(-1)
 

@@ -14,6 +14,11 @@ _BUSY_SHARE = 0.8  # queues grow quickly past this
 _PYTHON_SECONDS = 0.0012  # a frame's sockets and glue, which hold the GIL and so share one core
 
 
+def default_workers(model: Model) -> int:
+    """Threads that share a small model only split its batches and fight over the GIL."""
+    return 1 if model.backend.batch_streams > 1 else min(usable_cores(), 4)
+
+
 def warm_up(model: Model, workers: int) -> int:
     """Return the number of live 48 kHz `roundtrip` streams that `workers` threads keep up with."""
     settings = Settings("roundtrip", _RATE, 1, "s16le", model.codebooks, timing=False)

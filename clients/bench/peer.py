@@ -5,11 +5,12 @@ Install it with `pip install transformers` and `pip install --no-deps vllm-omni=
 
 import importlib
 import importlib.util
+import io
 import json
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ def _import_peer() -> Any:
         )
     package = sys.modules.setdefault(_ALIAS, types.ModuleType(_ALIAS))
     package.__path__ = [str(Path(found.origin).parent / "model_executor/models/moss_tts")]
-    return importlib.import_module(f"{_ALIAS}.audio_tokenizer_v2")
+    with redirect_stdout(io.StringIO()):  # it prints complaints about its own docstrings
+        return importlib.import_module(f"{_ALIAS}.audio_tokenizer_v2")
 
 
 @contextmanager

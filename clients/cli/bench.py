@@ -34,7 +34,7 @@ def bench(
     model: options.ModelName = None,
     backend: options.Backend = None,
     threads: Annotated[
-        int | None, Option(min=1, help="Default: 1 for the model alone, and all for a server.")
+        int | None, Option(min=1, help="Default: 1 for the model alone, or the server's own.")
     ] = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",

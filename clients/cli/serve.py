@@ -39,7 +39,7 @@ def serve(
     model: options.ModelName = None,
     backend: options.Backend = None,
     threads: Annotated[
-        int | None, Option(min=1, help="Threads that run the model. Default: the cores, up to 4.")
+        int | None, Option(min=1, help="Threads that run the model. Default: what suits it.")
     ] = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",

@@ -20,9 +20,12 @@ def codec(
     minutes: Annotated[float, Option(help="The budget, over all resumptions.")] = 60,
     decoder_only: Annotated[
         bool,
-        Option("--decoder-only", help="Keep what codes mean; train the decoder against a critic."),
+        Option("--decoder-only", help="Keep what codes mean, and so the fingerprint."),
     ] = False,
     batch: Annotated[int, Option(min=1, help="Crops of 1.1 s in a step.")] = 32,
+    learning_rate: Annotated[
+        float | None, Option(min=0, max=1, help="Default: 2e-3, or 6e-4 with --from.")
+    ] = None,
     compile: Annotated[
         bool, Option("--compile", help="Faster steps after minutes of torch.compile.")
     ] = False,
@@ -42,7 +45,7 @@ def codec(
     if threads:
         torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    settings = Settings(minutes, batch, decoder_only, device, compile, seed)
+    settings = Settings(minutes, batch, decoder_only, device, compile, seed, learning_rate)
     run = Run(output, settings, read_checkpoint(locate(start)[1]) if start else None)
     corpus = read_corpus(audio_dir, run.config.sample_rate, say)
     resuming = f"; resuming at step {run.progress.steps}" if run.progress.steps else ""

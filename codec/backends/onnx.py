@@ -18,9 +18,9 @@ from .onnx_graph import decoder_graph, encoder_graph
 
 class Ring(NamedTuple):
     keys: Floats
-    """[layers, streams, heads, head_width, slots]: transposed, as the product wants them."""
-    values: Floats
     """[layers, streams, heads, slots, head_width]"""
+    values: Floats
+    """[layers, streams, heads, head_width, slots]: transposed, as the product wants them."""
 
 
 States = Sequence[State[Ring]]
@@ -40,9 +40,10 @@ class OnnxBackend:
     def new_state(self, tower: TowerConfig) -> State[Ring]:
         def ring(stage: StageConfig) -> Ring:
             outer, slots = (stage.layers, 1, stage.heads), positions.ring_slots(stage)
+            # Unlike `zeros`, `full` maps the pages now, and not in a live stream's first frames.
             return Ring(
-                np.zeros((*outer, stage.head_width, slots), np.float32),
-                np.zeros((*outer, slots, stage.head_width), np.float32),
+                np.full((*outer, slots, stage.head_width), 0, np.float32),
+                np.full((*outer, stage.head_width, slots), 0, np.float32),
             )
 
         return State([ring(stage) for stage in tower.stages])
@@ -67,7 +68,9 @@ class OnnxBackend:
                 # Live streams idle between frames, and a spinning pool would burn that time.
                 options.add_session_config_entry("session.force_spinning_stop", "1")
                 self._sessions[build] = onnxruntime.InferenceSession(
-                    build(self._checkpoint, self._int8), options, providers=["CPUExecutionProvider"]
+                    build(self._checkpoint, self._int8),
+                    options,
+                    providers=["CPUExecutionProvider"],
                 )
             return self._sessions[build]
 
@@ -90,9 +93,9 @@ class OnnxBackend:
             keys, values = np.array(news[0::2]), np.array(news[1::2])
             for row, state in enumerate(states):
                 ring, start = state.caches[index], state.frames * stage.tokens_per_frame
-                for slots, tokens in positions.ring_writes(stage, start, keys.shape[-1]):
-                    ring.keys[:, 0, :, :, slots] = keys[:, row, :, :, tokens]
-                    ring.values[:, 0, :, slots] = values[:, row, :, tokens]
+                for slots, tokens in positions.ring_writes(stage, start, keys.shape[-2]):
+                    ring.keys[:, 0, :, slots] = keys[:, row, :, tokens]
+                    ring.values[:, 0, :, :, slots] = values[:, row, :, :, tokens]
         for state in states:
             state.frames += frames
         return outputs[:results]

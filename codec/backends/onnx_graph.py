@@ -2,7 +2,7 @@
 
 The arithmetic is that of `modules`, with everything constant folded. For each stage `S` a graph
 takes `S.cos`, `S.sin` and `S.mask`; for each layer `L` of it, the read-only rings `S.L.keys`
-[streams, heads, head_width, slots] and `S.L.values` [streams, heads, slots, head_width]. After
+[streams, heads, slots, head_width] and `S.L.values` [streams, heads, head_width, slots]. After
 its results it returns the chunk's own keys and values, layer by layer, for the host to store.
 """
 
@@ -144,21 +144,26 @@ class _Graph:
     def _attend(self, qkv: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
         op, name = self.op, stage.name
         heads, width, slots = stage.heads, stage.head_width, ring_slots(stage)
-        keys = self.input(f"{name}.{index}.keys", [heads, width, slots])
-        values = self.input(f"{name}.{index}.values", [heads, slots, width])
+        keys = self.input(f"{name}.{index}.keys", [heads, slots, width])
+        values = self.input(f"{name}.{index}.values", [heads, width, slots])
+
+        def turned(x: str) -> str:
+            return op("Transpose", x, perm=[0, 1, 3, 2])
 
         qkv = op("Transpose", op("Reshape", qkv, [0, 0, 3 * heads, width]), perm=[0, 2, 1, 3])
         qk, v = self.split(qkv, 1, [2 * heads, heads])
         qk = op("RotaryEmbedding", qk, f"{name}.cos", f"{name}.sin", interleaved=1)
         q, k = self.split(qk, 1, [heads, heads])
-        k = op("Transpose", k, perm=[0, 1, 3, 2])
+        q, v = turned(q), turned(v)
         self._news += [k, v]
 
-        scores = op("Concat", op("MatMul", q, keys), op("MatMul", q, k), axis=3)
+        # The rings are the left operands. The runtime repacks a right one on every call, which
+        # for a ring takes as long as the product.
+        scores = turned(op("Concat", op("MatMul", keys, q), op("MatMul", k, q), axis=2))
         weights = op("Softmax", op("Add", scores, f"{name}.mask"), axis=3)
-        on_ring, on_chunk = self.split(weights, 3, ring_and_chunk)
-        mixed = op("Add", op("MatMul", on_ring, values), op("MatMul", on_chunk, v))
-        return op("Reshape", op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, stage.width])
+        on_ring, on_chunk = map(turned, self.split(weights, 3, ring_and_chunk))
+        mixed = op("Add", op("MatMul", values, on_ring), op("MatMul", v, on_chunk))
+        return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, stage.width])
 
     def affine(self, name: str) -> NDArray[np.float64]:
         """A quantizer projection as [out, in + 1], its bias last."""

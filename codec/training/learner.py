@@ -17,30 +17,27 @@ class Learner:
         for name, parameter in self._parameters.items():
             in_stage = name.startswith(("encoder.", "decoder."))
             (matrices if in_stage and parameter.ndim == 2 else others).append(parameter)
-        self._optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(others, betas=(0.8, 0.99), weight_decay=0.01, fused=True)
-        ]
-        if matrices:
-            muon = torch.optim.Muon(
+        self._optimizers = (
+            torch.optim.AdamW(others, betas=(0.8, 0.99), weight_decay=0.01, fused=True),
+            torch.optim.Muon(
                 matrices,
                 momentum=0.9,
                 weight_decay=0.05,
                 ns_steps=3,  # on a CPU the usual five cost as much as the batch itself
                 adjust_lr_fn="match_rms_adamw",
-            )
-            self._optimizers.append(muon)
+            ),
+        )
 
-    def find_gradients(self, loss: Tensor, *, keep_graph: bool) -> None:
-        loss.backward(inputs=list(self._parameters.values()), retain_graph=keep_graph)
-
-    def step(self, pace: float) -> None:
-        """Descend at `pace` times the full rate."""
+    def step(self, loss: Tensor, pace: float) -> float:
+        """Descend at `pace` times the full rate, and return the loss."""
+        loss.backward()
         finite = nn.utils.clip_grad_norm_(self._parameters.values(), 2.0, foreach=True).isfinite()
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = self._rate * pace
             if finite:
                 optimizer.step()
             optimizer.zero_grad()
+        return loss.item()
 
     def state(self) -> dict[str, Tensor]:
         """Weights and optimizer moments, flat enough for safetensors."""

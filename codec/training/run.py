@@ -19,7 +19,6 @@ from ..config import parse_config
 from ..errors import FileError, InputError, ModelError
 from .blueprint import mini_config, new_network
 from .corpus import Corpus
-from .critic import Critic
 from .learner import Learner, under
 from .objective import Batch, Reconstruction, draw_batch
 
@@ -35,10 +34,12 @@ class Settings:
     """The budget of the whole run, however often it is resumed."""
     batch_crops: int = 32
     decoder_only: bool = False
-    """Keep the codes' meaning, and train the decoder against a critic for a crisper voice."""
+    """Leave the encoder and the quantizer alone, so that codes keep their meaning."""
     device: str = "cpu"
     compile: bool = False
     seed: int = 0
+    learning_rate: float | None = None
+    """None: 2e-3 for a new model, and 6e-4 to fine-tune."""
 
 
 @dataclass
@@ -74,13 +75,10 @@ class Run:
         network.to(self._device)
         for book in network.quantizer.books:
             book.codebook.requires_grad_(False)
-        self._critic = Critic().to(self._device) if settings.decoder_only else None
-        self._learners = {}
-        if self._critic:
+        if settings.decoder_only:
             network.encoder.requires_grad_(False)
             network.quantizer.requires_grad_(False)
-            self._learners["critic"] = Learner(self._critic, 2e-3)
-        self._learners["codec"] = Learner(network, 6e-4 if start else 2e-3)
+        self._learner = Learner(network, settings.learning_rate or (6e-4 if start else 2e-3))
         self._reconstruction = Reconstruction(network, self.config, self._device)
         if settings.compile:
             self._reconstruction.compile(dynamic=False)
@@ -99,7 +97,7 @@ class Run:
             began = time.monotonic()
             decay = (1 - progress.seconds / budget) / _DECAY_SHARE
             pace = min((progress.steps + 1) / _WARM_UP_STEPS, 1, decay)
-            loss = self._step(self._draw(training, rng), pace)
+            loss = self._learner.step(self._loss(self._draw(training, rng)), pace)
             progress.loss = loss if progress.loss is None else 0.98 * progress.loss + 0.02 * loss
             progress.steps += 1
             # Compiling, or a suspended process, must not eat the schedule.
@@ -112,45 +110,22 @@ class Run:
     def validate(self, corpus: Corpus) -> float:
         """The loss on the same four batches each time."""
         rng = np.random.default_rng(0)
-        return float(np.mean([self._forward(self._draw(corpus, rng))[0].item() for _ in range(4)]))
+        return float(np.mean([self._loss(self._draw(corpus, rng)).item() for _ in range(4)]))
 
     def _draw(self, corpus: Corpus, rng: np.random.Generator) -> Batch:
         return draw_batch(corpus, self.config, rng, self._settings.batch_crops, self._device)
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self._device.type, torch.bfloat16, _has_bfloat16(self._device))
-
-    def _forward(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        with self._autocast():
-            loss, log_magnitude = self._reconstruction(batch)
-        return loss, log_magnitude
-
-    def _step(self, batch: Batch, pace: float) -> float:
-        loss, log_magnitude = self._forward(batch)
-        losses = {"codec": loss}
-        if self._critic:
-            judged = max(len(log_magnitude) // 2, 1)  # the critic costs as much as the codec
-            with self._autocast():
-                fooling, losses["critic"] = self._critic.losses(
-                    log_magnitude[:judged], batch.power[:judged]
-                )
-            losses["codec"] = loss + fooling
-        for role in reversed(losses):  # both look at one graph, which the codec's pass frees
-            self._learners[role].find_gradients(losses[role], keep_graph=role != "codec")
-        for learner in self._learners.values():
-            learner.step(pace)
-        return loss.item()
+    def _loss(self, batch: Batch) -> torch.Tensor:
+        with torch.autocast(self._device.type, torch.bfloat16, _has_bfloat16(self._device)):
+            loss: torch.Tensor = self._reconstruction(batch)
+        return loss
 
     def save(self) -> None:
-        tensors = {
-            f"{role}/{name}": tensor
-            for role, learner in self._learners.items()
-            for name, tensor in learner.state().items()
-        }
+        tensors = self._learner.state()
         notes = {"identity": self._identity, "progress": asdict(self.progress)}
         with atomic_write(self._folder / STATE_FILE) as file:
             file.write(save(tensors, {"run": json.dumps(notes)}))
-        weights = {name: w.numpy() for name, w in under("codec/weight", tensors).items()}
+        weights = {name: w.numpy() for name, w in under("weight", tensors).items()}
         write_checkpoint(self._folder, self._raw_config, weights)
 
     def _restore(self) -> None:
@@ -166,8 +141,7 @@ class Run:
                 f"{self._folder}: holds a run with another starting model or mode; "
                 "repeat its options or choose another folder"
             )
-        for role, learner in self._learners.items():
-            learner.restore(under(role, tensors))
+        self._learner.restore(tensors)
         self.progress = Progress(**notes["progress"])
 
 

@@ -35,15 +35,15 @@ def test_a_new_model_learns_and_a_killed_run_resumes_where_it_saved(
     corpus, settings = read_corpus(recordings, 16000, print), training.Settings(batch_crops=2)
     first, losses = training.Run(tmp_path / "m", settings, None), []
 
-    def until_step_12(progress):
-        if progress.steps in (1, 12):
+    def until_step_24(progress):
+        if progress.steps in (1, 24):
             losses.append(first.validate(corpus.split()[1]))
             first.save()
-        if progress.steps == 12:
+        if progress.steps == 24:
             raise Killed
 
     with pytest.raises(Killed):
-        first.train(corpus, until_step_12)
+        first.train(corpus, until_step_24)
     assert losses[1] < 0.9 * losses[0]
     assert codec.load(tmp_path / "m").encode(np.zeros(100)).shape == (1, 16)
 
@@ -54,10 +54,10 @@ def test_a_new_model_learns_and_a_killed_run_resumes_where_it_saved(
     assert (tmp_path / "m" / training.STATE_FILE).read_bytes() == saved
 
 
-def test_polishing_keeps_the_meaning_of_codes_and_resumes_after_ctrl_c(
+def test_tuning_the_decoder_keeps_the_meaning_of_codes_and_resumes_after_ctrl_c(
     recordings, tmp_path, mini, speech
 ):
-    out = tmp_path / "polished"
+    out = tmp_path / "tuned"
     command = [
         "train",
         "codec",
@@ -78,10 +78,10 @@ def test_polishing_keeps_the_meaning_of_codes_and_resumes_after_ctrl_c(
         assert process.wait(60) == 130
     assert "another starting model or mode" in failure(*command)
 
-    polished, name = codec.load(out), "decoder.0.input_proj.weight"
-    assert polished.fingerprint == mini.fingerprint
+    tuned, name = codec.load(out), "decoder.0.input_proj.weight"
+    assert tuned.fingerprint == mini.fingerprint
     assert (read_checkpoint(out).weights[name] != read_checkpoint(MINI_FOLDER).weights[name]).any()
-    assert intelligibility(speech, polished.decode(mini.encode(speech))) > 0.9
+    assert intelligibility(speech, tuned.decode(mini.encode(speech))) > 0.9
 
 
 def test_training_refuses_what_cannot_work(recordings, tmp_path, other_folder, nano_folder):

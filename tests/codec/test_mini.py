@@ -47,12 +47,15 @@ def test_silence_stays_silent_from_the_first_sample_and_speech_follows_it(mini, 
     assert level_db(audio[32000:]) > level_db(speech) - 3
 
 
-def test_frame_edges_have_no_seam(mini, speech):
-    """A click shows as high-frequency energy that keeps to one place in the frame."""
+def test_frames_leave_no_seam_and_hops_no_buzz(mini, speech):
+    """A click shows as high-frequency energy that keeps to one place in the frame or the hop."""
     audio = mini.decode(mini.encode(np.tile(speech, (3, 1))))[:, 0]
     frames = np.diff(audio, 4, prepend=[0] * 4).reshape(-1, 40, 32)
     by_place = np.log10(np.square(frames).mean(axis=2) + 1e-12).mean(axis=0)
-    assert 10 * (by_place.max() - np.median(by_place)) < 1
+    by_hop = 10 * by_place.reshape(8, 5)
+    typical = np.median(by_hop, axis=0)
+    assert np.abs(by_hop - typical).max() < 1
+    assert typical.max() - np.median(typical) < 1
 
 
 def test_the_tenth_minute_is_as_good_as_the_first(mini, speech):
