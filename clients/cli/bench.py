@@ -39,7 +39,10 @@ def bench(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
 ) -> None:
-    """Measure the model's speed or, with --streams, --ramp, --soak or --url, a server's."""
+    """Measure a model's speed, or a server's latency and capacity.
+
+    It loads a server when given --streams, --ramp, --soak or --url.
+    """
     from ..bench.load import Load, own_server
 
     loads_server = bool(streams or ramp or soak or url or plot)

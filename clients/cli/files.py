@@ -85,7 +85,7 @@ def decode(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
 ) -> None:
-    """Decode back to audio, at the source's rate, channel count and length."""
+    """Decode to audio, at the source's rate, channels and length."""
     finder = files.ModelFinder(
         model, backend=backend, threads=_threads(threads, jobs), device=device, precision=precision
     )
@@ -100,7 +100,7 @@ def info(
     file: Annotated[Path, Argument(readable=False, help="A .twr file, or -.")],
     as_json: options.Json = False,
 ) -> None:
-    """Show a .twr file's header, duration and bitrate, and check its integrity."""
+    """Describe a .twr file and check its integrity."""
     found = files.file_info(file)
     header, problems = found.header, [describe_loss(found.header, loss) for loss in found.losses]
     if as_json:

@@ -30,7 +30,7 @@ def demo(
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
 ) -> None:
-    """Start a server, stream the bundled speech through it, and print bitrate and latency."""
+    """Stream the bundled speech through a server of its own."""
     from ...server import serve_in_background
     from ..client import Client
     from ..relay import Relay, paced

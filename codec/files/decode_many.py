@@ -19,7 +19,7 @@ from .finder import ModelFinder
 from .ledger import digest
 from .observer import Observer
 from .streams import PIPE, PathLike, is_stream, naming, open_input
-from .tokens import AUDIO_FIELD, parse_rows
+from .tokens import AUDIO_FIELD, as_file_name, parse_rows
 
 
 def decode_files(
@@ -102,7 +102,7 @@ def _named_lines(source: Path) -> list[tuple[str, np.ndarray | TonewireError]]:
             for row in parse_rows(file, source.parent) if sniff(file) == "jsonl" else ():
                 # Only the last part of the path is used, so a line cannot aim outside the folder.
                 stem = PureWindowsPath(str(row.fields.get(AUDIO_FIELD) or "")).stem
-                stem = "".join(filter(str.isprintable, stem)).lstrip(".")[:48]
+                stem = as_file_name("".join(filter(str.isprintable, stem)).lstrip(".")[:48])
                 try:
                     lines.append((stem, row.line, row.codes.astype(np.int16)))
                 except TonewireError as error:

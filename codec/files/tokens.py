@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+from unicodedata import normalize
 
 import numpy as np
 
@@ -72,7 +73,8 @@ class Row:
             if is_path and isinstance(value, str) and self._is_movable(value):
                 path = self._resolve(value)
                 real = Path(os.path.realpath(path.parent), path.name)
-                fields[key] = Path(os.path.relpath(real, folder)).as_posix()
+                moved = os.fsencode(Path(os.path.relpath(real, folder)).as_posix())
+                fields[key] = moved.decode(errors="surrogateescape")
         opening = json.dumps(fields | {CODES_FIELD: []}, ensure_ascii=False).removesuffix("]}")
         file.write(opening.encode(errors="backslashreplace"))
         for at in range(0, len(codes), 1024):  # in pieces: as Python lists, an hour is 30 MB
@@ -86,12 +88,19 @@ class Row:
         )
 
     def _resolve(self, value: str) -> Path:
-        path = self.folder / value
-        if not os.path.exists(path) and os.path.exists(
-            other := self.folder / value.replace("\\", "/")
-        ):
-            return other  # written on Windows
-        return path
+        """The path as written or, if only that exists, as Windows or macOS would have meant it."""
+        forward = value.replace("\\", "/")
+        spellings = (value, forward, normalize("NFC", forward), normalize("NFD", forward))
+        paths = [self.folder / as_file_name(s) for s in spellings]
+        return next(filter(os.path.exists, paths), paths[0])
+
+
+def as_file_name(text: str) -> str:
+    """Text in a file is UTF-8, whatever the locale thinks that file names are."""
+    try:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    except UnicodeError:  # half of a surrogate pair, which names no file
+        return text.encode("ascii", "backslashreplace").decode()
 
 
 def parse_rows(file: io.BufferedReader, folder: Path) -> Iterator[Row]:

@@ -112,6 +112,16 @@ def test_output_is_aligned_with_the_input_at_any_rate(mini, speech, rate, channe
     assert abs(best_ms) <= 1
 
 
+def test_int8_is_close_to_fp32_however_it_is_chunked(mini, speech):
+    int8 = codec.load("mini", precision="int8")
+    error = int8.latent(speech) - mini.latent(speech)
+    assert -80 < level_db(error) - level_db(mini.latent(speech)) < -30
+    encoder = int8.encoder()
+    codes = np.concatenate([*map(encoder.push, chunks(speech, 1280)), encoder.flush()])
+    assert intelligibility(speech, mini.decode(codes)) > 0.91
+    assert intelligibility(speech, int8.decode(codes)) > 0.91
+
+
 def test_fewer_codebooks_are_the_first_of_all(mini, speech):
     np.testing.assert_array_equal(mini.encode(speech, codebooks=5), mini.encode(speech)[:, :5])
 
