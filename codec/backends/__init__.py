@@ -24,7 +24,7 @@ def create_backend(
             raise BackendError(f"the onnx backend runs on the CPU; use torch for {device!r}")
         from .onnx import OnnxBackend
 
-        return OnnxBackend(checkpoint, threads, int8=precision == "int8")
+        return OnnxBackend(checkpoint, threads, precision)
     if name == "torch":
         require_extra("torch", "the torch backend", "torch")
         from .torch import TorchBackend

@@ -29,6 +29,7 @@ class Backend(Protocol):
     """Immutable: any threads may step at once, so long as no state is in two calls."""
 
     name: str
+    precision: str
     batch_streams: int
     """The most streams that it pays to step together."""
 

@@ -29,9 +29,9 @@ States = Sequence[State[Ring]]
 class OnnxBackend:
     name = "onnx"
 
-    def __init__(self, checkpoint: Checkpoint, threads: int | None, *, int8: bool) -> None:
+    def __init__(self, checkpoint: Checkpoint, threads: int | None, precision: str) -> None:
         self._checkpoint, self._config = checkpoint, checkpoint.config
-        self._int8 = int8
+        self.precision = precision
         self._threads = threads or min(usable_cores(), 4)  # the steps are too small for more
         self._sessions: dict[object, onnxruntime.InferenceSession] = {}
         self._building = threading.Lock()
@@ -68,7 +68,7 @@ class OnnxBackend:
                 # Live streams idle between frames, and a spinning pool would burn that time.
                 options.add_session_config_entry("session.force_spinning_stop", "1")
                 self._sessions[build] = onnxruntime.InferenceSession(
-                    build(self._checkpoint, self._int8),
+                    build(self._checkpoint, self.precision == "int8"),
                     options,
                     providers=["CPUExecutionProvider"],
                 )

@@ -28,6 +28,7 @@ def find_device(name: str) -> torch.device:
 
 class TorchBackend:
     name = "torch"
+    precision = "fp32"
 
     def __init__(self, checkpoint: Checkpoint, threads: int | None, device: str) -> None:
         self._device = find_device(device)

@@ -8,7 +8,6 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from ..bitstream.twr import Reader
 from ..errors import FileError, InputError, TonewireError
 from ..model import Model
 from .audio import visible_files
@@ -45,19 +44,22 @@ def decode_files(
     single = len(paths) == 1 and not paths[0].is_dir()
     suffix = f".decoded.{format}"
 
-    def recipe(source: Path, *more: object) -> str:
+    def recipe(content: object, is_tokens: bool) -> str:
+        """A `.twr` file names its model, so its content is all that matters."""
+        uses_model = is_tokens and format != "npy"
+        return digest(content, salvage, uses_model and finder.for_tokens().fingerprint)
+
+    def file_recipe(source: Path) -> str:
         with open_input(source) as file:
-            if format == "npy":
-                return digest(source, salvage)
-            if sniff(file) == "twr":
-                return digest(source, salvage, finder.for_header(Reader(file.read1).header).name)
-            return digest(*(more or [source]), finder.for_tokens().fingerprint)
+            return recipe(source, sniff(file) != "twr")
 
     def whole(source: Path, target: Path) -> Task:
         def convert(watcher: Observer) -> None:
             decode_file(source, target, finder, salvage=salvage, force=True, observer=watcher)
 
-        return Task(source, target, convert, None if is_stream(source) else partial(recipe, source))
+        return Task(
+            source, target, convert, None if is_stream(source) else partial(file_recipe, source)
+        )
 
     def line(source: Path, target: Path, codes: np.ndarray | TonewireError) -> Task:
         def convert(watcher: Observer) -> None:
@@ -67,13 +69,16 @@ def decode_files(
                 write_decoded(codes.astype(np.int64), source, target, finder, watcher)
 
         content = str(codes) if isinstance(codes, TonewireError) else digest(codes.tobytes())
-        return Task(source, target, convert, partial(recipe, source, content))
+        return Task(source, target, convert, partial(recipe, content, True))
 
     tasks = []
     if paths == [PIPE] or names_one_file(out, DECODE_FORMATS, single):
         if not single:
             raise FileError(f"{out}: one file holds one recording; give -o a folder")
-        tasks.append(whole(paths[0], out or PIPE))
+        target = out or PIPE
+        if format not in ("wav", target.suffix[1:].lower()):
+            raise FileError(f"{target}: the format {format} needs a folder, or a name that ends so")
+        tasks.append(whole(paths[0], target))
     else:
         for source, place in gather(paths, _find_codes):
             base = (out / place if out else source).with_suffix("")

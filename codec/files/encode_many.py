@@ -51,7 +51,9 @@ def encode_files(
     if paths == [PIPE] and out is None:
         out = PIPE
     format, observer = output_format(paths, out, format), observer or Observer()
-    recipe = partial(digest, model.fingerprint, model.bitrate(codebooks), raw)
+    recipe = partial(
+        digest, model.fingerprint, model.backend.precision, model.bitrate(codebooks), raw
+    )
     encode = partial(encode_file, model, codebooks=codebooks, raw=raw, force=True)
     sources = gather(paths, _find_raw if raw else find_audio)
     single = len(paths) == 1 and not paths[0].is_dir()

@@ -59,6 +59,7 @@ def test_there_and_back_with_default_names(speech):
         ("encode a.wav --model nowhere", "'nowhere' is not a model"),
         ("decode a.wav", "a.wav: not a Tonewire file"),
         ("decode a.wav -o b.xyz", "b.xyz: audio is written as"),
+        ("decode a.wav -o - --format flac", "the format flac needs a folder"),
         ("info .", "Is a directory"),
         ("frobnicate", "No such command"),
     ],

@@ -76,6 +76,12 @@ def test_extra_chunks_are_not_audio(read, stereo, samples):
     )
 
 
+def test_a_flac_that_is_cut_short_is_an_error(read, speech):
+    flac = encoded(speech, format="FLAC")
+    with pytest.raises(codec.FormatError, match="damaged audio"):
+        read(flac[: len(flac) // 2])
+
+
 def test_raw_pcm(read, stereo):
     audio, rate = read(stereo.astype("<f4").tobytes(), RawFormat(22050, 2, "f32le"))
     np.testing.assert_array_equal(audio, stereo)
