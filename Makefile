@@ -9,7 +9,7 @@ demo: .venv/.base
 	$(BIN)/tonewire demo --force
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n auto --maxprocesses 4
 
 # mypy needs the folders as they are installed, under one `tonewire` package.
 lint: .venv/.dev

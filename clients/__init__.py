@@ -7,7 +7,18 @@ if TYPE_CHECKING:
     from ..codec.bitstream.packets import Packet
     from ..server.protocol import ProtocolError
     from .client import AsyncClient, Client
-    from .conversation import Audio, ConnectError, Done, Event, Ready, StreamConfig, Timing
+    from .conversation import StreamConfig
+    from .events import (
+        Audio,
+        ConnectError,
+        Done,
+        Event,
+        Publisher,
+        Ready,
+        Reconnected,
+        SpeechEnd,
+        Timing,
+    )
 
 __all__ = [
     "AsyncClient",
@@ -18,7 +29,10 @@ __all__ = [
     "Event",
     "Packet",
     "ProtocolError",
+    "Publisher",
     "Ready",
+    "Reconnected",
+    "SpeechEnd",
     "StreamConfig",
     "Timing",
 ]
@@ -28,6 +42,5 @@ def __getattr__(name: str) -> object:
     """Imported on first use: the command line lives here too, and most of it needs no sockets."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        import_module(".client" if name.endswith("Client") else ".conversation", __name__), name
-    )
+    in_events = name not in ("AsyncClient", "Client", "ProtocolError", "StreamConfig")
+    return getattr(import_module(".events" if in_events else ".client", __name__), name)

@@ -6,25 +6,40 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from numpy.typing import ArrayLike
 
-from ..codec import FileError, InputError, TonewireError
-from ..codec.arrays import Floats, as_audio, as_codes, check_range
-from ..codec.bitstream.packets import FRAME_NUMBERS, PCM_TAG, Packet
+from ..codec import EntropyCoder, FileError, InputError, ModelError, Prior
+from ..codec.arrays import as_audio, as_codes, check_range
+from ..codec.bitstream.packets import FRAME_NUMBERS, PCM_TAG, Packet, parse_packet
 from ..codec.bitstream.pcm import PcmFormat, pack_pcm, unpack_pcm
+from ..codec.prior.loading import bundled_prior
 from ..server.config import is_loopback
-from ..server.protocol import DEFAULT_PORT, STREAM_PATH, Mode, ProtocolError, text_message
+from ..server.protocol import (
+    DEFAULT_PORT,
+    ROOM_PATH,
+    STREAM_PATH,
+    Media,
+    Mode,
+    ProtocolError,
+    check_room,
+    text_message,
+)
+from .events import Audio, ConnectError, Done, Event, Publisher, Ready, SpeechEnd, Timing
 
 DEFAULT_URL = f"ws://127.0.0.1:{DEFAULT_PORT}{STREAM_PATH}"
 
 _MESSAGE_SAMPLES = 1 << 14
 _MESSAGE_FRAMES = 1 << 10
 
-
-class ConnectError(TonewireError):
-    """A server that cannot be reached, or that went away without a word."""
+_Record = TypeVar("_Record", bound=Ready | Event)
+_EVENTS: dict[str, type[Event]] = {
+    "timing": Timing,
+    "speech_end": SpeechEnd,
+    "publisher": Publisher,
+    "done": Done,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +47,10 @@ class StreamConfig:
     """What to ask of a server. None leaves the choice to its model."""
 
     mode: Mode = "roundtrip"
+    room: str | None = None
+    """For the modes `publish` and `listen`."""
+    media: Media = "pcm"
+    """What crosses the network in a room."""
     sample_rate: int | None = None
     channels: int | None = None
     format: PcmFormat = "s16le"
@@ -41,59 +60,13 @@ class StreamConfig:
     """Refuse a server with any other model."""
     timing: bool = False
     """Ask for a `Timing` after each frame."""
-
-
-@dataclass(frozen=True)
-class Ready:
-    """The server's answer to `start`: every setting in force."""
-
-    model: str
-    fingerprint: str
-    mode: Mode
-    sample_rate: int
-    channels: int
-    format: PcmFormat
-    codebooks: int
-    max_codebooks: int
-    model_sample_rate: int
-    model_channels: int
-    frame_samples: int
-    delay_samples: int
-    lookahead_samples: int
-
-    @property
-    def frame_seconds(self) -> float:
-        return self.frame_samples / self.model_sample_rate
-
-    def samples_needed(self, frame: int) -> int:
-        """How many samples must have been sent, in all, for `frame` to be coded."""
-        last = (frame + 1) * self.frame_samples - 1
-        return self.lookahead_samples + last * self.sample_rate // self.model_sample_rate + 1
-
-
-@dataclass(frozen=True)
-class Audio:
-    samples: Floats
-    """[samples, channels]"""
-
-
-@dataclass(frozen=True)
-class Timing:
-    frame: int
-    queue_ms: float
-    compute_ms: float
-
-
-@dataclass(frozen=True)
-class Done:
-    frames: int
-    concealed_frames: int
-    samples_in: int
-    samples_out: int
-
-
-Event = Audio | Packet | Timing | Done
-_Record = TypeVar("_Record", Ready, Timing, Done)
+    entropy: bool = False
+    """Entropy-code the codes on the wire. Sends and events still hold plain ones."""
+    speech_end: bool = False
+    """Ask for a `SpeechEnd` when the talker stops."""
+    loss: float = 0
+    """Have the server lose this share of the frames before its decoder, `burst` at a time."""
+    burst: int = 1
 
 
 def _record(kind: type[_Record], message: dict[str, Any]) -> _Record:
@@ -114,7 +87,7 @@ def _parse(text: str | bytes) -> dict[str, Any]:
     return message
 
 
-def socket_options(url: str, ca_file: Path | None) -> dict[str, Any]:
+def socket_options(url: str, ca_file: Path | None, room: str | None = None) -> dict[str, Any]:
     """Arguments for websockets' `connect`. `url` may be just `HOST:PORT`, or the page's address."""
     try:
         parts = urlsplit(url if "://" in url else f"ws://{url}")
@@ -122,6 +95,8 @@ def socket_options(url: str, ca_file: Path | None) -> dict[str, Any]:
         raise InputError(f"{url!r} is not a server's address ({error})") from error
     scheme = {"http": "ws", "https": "wss"}.get(parts.scheme, parts.scheme)
     path = STREAM_PATH if parts.path in ("", "/") else parts.path
+    if room is not None:
+        path = path.removesuffix(STREAM_PATH).rstrip("/") + ROOM_PATH + quote(check_room(room))
     # No keepalive: under backpressure, our ping would wait behind our own audio.
     options = {"uri": parts._replace(scheme=scheme, path=path).geturl(), "ping_interval": None}
     more: dict[str, Any] = {"compression": None, "close_timeout": 2}
@@ -136,28 +111,50 @@ def socket_options(url: str, ca_file: Path | None) -> dict[str, Any]:
 
 
 def start_message(config: StreamConfig) -> str:
-    return text_message("start", **{k: v for k, v in vars(config).items() if v is not None})
+    """Defaults are left out, so that an older server meets no field that it does not know."""
+    usual = vars(StreamConfig()) | {"mode": None, "room": config.room}
+    return text_message("start", **{k: v for k, v in vars(config).items() if v != usual[k]})
 
 
 class Conversation:
     """Begins with the server's first message."""
 
-    def __init__(self, first: str | bytes) -> None:
-        self.ready = _record(Ready, _parse(first))
+    def __init__(self, first: str | bytes, prior: Prior | None = None) -> None:
+        self.ready = ready = _record(Ready, _parse(first))
         self.done: Done | None = None
+        self.code_bytes = 0
+        self.sent_seconds = self.answered_seconds = 0.0
         self._frame_out = self._frame_in = 0
+        self._coder = None
+        if ready.entropy:
+            prior = prior or bundled_prior()
+            if prior.fingerprint != ready.prior:
+                raise ModelError(f"the server codes with the prior {ready.prior}; pass that one")
+            self._coder = EntropyCoder(prior)
 
     def audio_messages(self, audio: ArrayLike) -> Iterator[bytes]:
         samples = as_audio(audio, self.ready.channels)
+        self.sent_seconds += len(samples) / self.ready.sample_rate
         for at in range(0, len(samples), _MESSAGE_SAMPLES):
             yield PCM_TAG + pack_pcm(samples[at : at + _MESSAGE_SAMPLES], self.ready.format)
 
     def code_messages(self, codes: ArrayLike, frame: int | None) -> Iterator[bytes]:
         checked = as_codes(codes, self.ready.max_codebooks)
         first = self._frame_out if frame is None else frame
+        if self._coder and first != self._frame_out:
+            raise InputError(f"entropy coding needs every frame: {self._frame_out} is next")
         self._frame_out = first + len(checked)
-        for at in range(0, len(checked), _MESSAGE_FRAMES):
-            yield Packet(first + at, checked[at : at + _MESSAGE_FRAMES]).to_bytes()
+        seconds = len(checked) * self.ready.frame_seconds
+        self.sent_seconds += seconds
+        for at in range(0, len(checked), 1 if self._coder else _MESSAGE_FRAMES):
+            plain = Packet(first + at, checked[at : at + _MESSAGE_FRAMES])
+            message = (
+                self._coder.pack(first + at, checked[at]) if self._coder else plain
+            ).to_bytes()
+            self.code_bytes += len(message)
+            yield message
+        if self.ready.mode == "publish":  # a room does not answer codes: leaving must count
+            self.answered_seconds += seconds
 
     def set_message(self, codebooks: int) -> str:
         count = check_range("codebooks", codebooks, 1, self.ready.max_codebooks)
@@ -166,14 +163,24 @@ class Conversation:
     def receive(self, message: str | bytes) -> Event | None:
         """None for a kind of message that a newer server added."""
         if isinstance(message, str):
-            fields = _parse(message)
-            if fields.get("type") == "done":
-                self.done = _record(Done, fields)
-                return self.done
-            return _record(Timing, fields) if fields.get("type") == "timing" else None
+            return self._receive_text(_parse(message))
         if message.startswith(PCM_TAG):
-            return Audio(unpack_pcm(message[1:], self.ready.format, self.ready.channels))
-        packet = Packet.from_bytes(message)
+            samples = unpack_pcm(message[1:], self.ready.format, self.ready.channels)
+            self.answered_seconds += len(samples) / self.ready.sample_rate
+            return Audio(samples)
+        packet = parse_packet(message)
+        codes = self._coder.unpack(packet) if self._coder else Packet.from_bytes(message).codes
         frame = self._frame_in + (packet.frame - self._frame_in) % FRAME_NUMBERS  # unwrapped
-        self._frame_in = frame + len(packet.codes)
-        return Packet(frame, packet.codes)
+        self._frame_in, self.code_bytes = frame + len(codes), self.code_bytes + len(message)
+        if self.ready.mode != "roundtrip":
+            self.answered_seconds += len(codes) * self.ready.frame_seconds
+        return Packet(frame, codes)
+
+    def _receive_text(self, message: dict[str, Any]) -> Event | None:
+        kind = _EVENTS.get(str(message.get("type")))
+        event: Event | None = _record(kind, message) if kind else None
+        if isinstance(event, Done):
+            self.done = event
+        elif isinstance(event, Publisher):
+            self._frame_in = 0
+        return event

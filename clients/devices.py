@@ -95,12 +95,17 @@ class Microphone:
 class Speaker:
     def __init__(self, device: str | None, sample_rate: int, cushion_ms: float) -> None:
         self.stream = _open("output", device, self._fill)
-        self._rate, self._channels = round(self.stream.samplerate), self.stream.channels
+        self._rate: int = round(self.stream.samplerate)
+        self._channels: int = self.stream.channels
         self._resampler = Resampler(sample_rate, self._rate, self._channels)
         cushion = round(cushion_ms / 1000 * self._rate)
         self.buffer = JitterBuffer(
             self._channels, cushion, cushion + int(_LATE_SECONDS * self._rate)
         )
+
+    @property
+    def queued_seconds(self) -> float:
+        return len(self.buffer) / self._rate
 
     def _fill(self, out: Floats, *_: object) -> None:
         self.buffer.fill(out)

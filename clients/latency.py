@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..codec.bitstream.packets import Packet
-from .conversation import Audio, Event, Ready, Timing
+from .events import Audio, Event, Ready, Reconnected, Timing
 
 
 @dataclass
@@ -39,7 +39,9 @@ class Stopwatch:
         self._sends.append((self._samples, time.perf_counter()))
 
     def heard(self, event: Event) -> None:
-        if isinstance(event, Packet):
+        if isinstance(event, Reconnected):  # the new stream counts from 0
+            self._samples, self._open, self._sends = 0, None, deque()
+        elif isinstance(event, Packet):
             self._open = self._begin(event.frame)
         elif isinstance(event, Audio) and self._open:
             frame, sent_at = self._open

@@ -3,17 +3,18 @@
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from ..codec import Model
 from ..codec.arrays import Codes, Floats
 from ..codec.bitstream.packets import Packet
-from ..codec.bitstream.twr import Header
 from ..codec.files.audio_out import write_audio
 from ..codec.files.encode import CODE_FORMATS, code_format, write_codes
 from .client import Client
-from .conversation import Audio, Done, Event, Ready
+from .events import Audio, Done, Event, Reconnected
 from .latency import Stopwatch
+from .local_codec import encode_locally
 
 LIVE_CHUNK_SECONDS = 0.02
 
@@ -30,28 +31,43 @@ def paced(blocks: Iterable[Floats], sample_rate: int) -> Iterator[Floats]:
 
 
 class Relay:
-    """One stream of audio blocks through `client`, with its totals and latency."""
+    """One stream of audio blocks through `client`, with its totals and latency.
 
-    def __init__(self, client: Client, blocks: Iterable[Floats]) -> None:
+    With a `model`, they are encoded here. `watch` sees every event.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        blocks: Iterable[Floats],
+        model: Model | None = None,
+        watch: Callable[[Event], None] = lambda _: None,
+    ) -> None:
         self._client, self._blocks, self.ready = client, blocks, client.ready
+        self._events = encode_locally(client, model, blocks) if model else self._exchange()
+        self._watch = watch
         self.stopwatch = Stopwatch(client.ready, keep=10_000)
-        self.frames = self.code_bytes = self.samples = 0
+        self.frames = self.samples = self.concealed_frames = 0
+        self.lost_seconds: float | None = None
 
     def __iter__(self) -> Iterator[Event]:
-        for event in self._exchange():
+        for event in self._events:
             self.stopwatch.heard(event)
+            self._watch(event)
             if isinstance(event, Packet):
                 self.frames += len(event.codes)
-                self.code_bytes += len(event.to_bytes())
                 self.samples = self._covered_samples()
+            elif isinstance(event, Reconnected):
+                self.lost_seconds = (self.lost_seconds or 0) + event.lost_seconds
             elif isinstance(event, Done):
-                self.samples = event.samples_in
+                self.concealed_frames = event.concealed_frames
+                self.samples = event.samples_in if event.frames == self.frames else self.samples
             yield event
 
     @property
     def wire_bitrate(self) -> float:
         """Bits a second of code messages, their headers included."""
-        return 8 * self.code_bytes / (max(self.frames, 1) * self.ready.frame_seconds)
+        return 8 * self._client.code_bytes / (max(self.frames, 1) * self.ready.frame_seconds)
 
     def save(self, target: Path) -> None:
         """Run the stream, writing its codes or its audio, as the name asks."""
@@ -61,7 +77,7 @@ class Relay:
             write_audio(target, audio_of(self), self.ready.sample_rate, self.ready.channels)
 
     def save_codes(self, target: Path, pieces: Iterable[Codes]) -> None:
-        format, header = code_format(target, None), _header(self.ready)
+        format, header = code_format(target, None), self.ready.header()
         write_codes(target, format, header, pieces, lambda: self.samples, Path("-"))
 
     def _covered_samples(self) -> int:
@@ -104,10 +120,3 @@ def holds_codes(path: Path) -> bool:
 
 def audio_of(events: Iterable[Event]) -> Iterator[Floats]:
     return (event.samples for event in events if isinstance(event, Audio))
-
-
-def _header(r: Ready) -> Header:
-    return Header(
-        *(r.model, r.fingerprint, r.codebooks, r.sample_rate, r.channels),
-        *(r.model_sample_rate, r.frame_samples, r.delay_samples),
-    )

@@ -15,21 +15,29 @@ from .errors import (
 )
 from .loading import load
 from .model import Model
+from .prior.entropy import EntropyCoder
+from .prior.exact import Prior
+from .prior.loading import load_prior
+from .prior.speech_end import SpeechEndDetector
 
 __all__ = [
     "BackendError",
     "Decoder",
     "DownloadError",
     "Encoder",
+    "EntropyCoder",
     "FileError",
     "FormatError",
     "InputError",
     "MissingExtraError",
     "Model",
     "ModelError",
+    "Prior",
+    "SpeechEndDetector",
     "TonewireError",
     "drain_decoders",
     "drain_encoders",
     "files",
     "load",
+    "load_prior",
 ]

@@ -81,3 +81,9 @@ def remix(audio: Floats, channels: int) -> Floats:
     if audio.shape[1] == channels:
         return audio
     return np.repeat(audio.mean(axis=1, keepdims=True), channels, axis=1)
+
+
+def faded_in(audio: Floats, sample_rate: int) -> Floats:
+    """[samples, channels], rising from silence over its first 10 ms."""
+    ramp = np.minimum(np.arange(len(audio), dtype=np.float32) * (100 / sample_rate), 1)
+    return np.asarray(audio * ramp[:, None])

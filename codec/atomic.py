@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,6 +34,30 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder whose entries move into `path` only if the block ends without an error.
+
+    They replace their namesakes there. Anything else in `path` stays.
+    """
+    path = Path(os.path.realpath(path))
+    partial = path.with_name(f".tonewire-{secrets.token_hex(6)}.part")
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        if not path.exists():
+            partial.rename(path)
+            return
+        for entry in sorted(partial.iterdir()):
+            if (path / entry.name).is_dir():
+                (path / entry.name).rename(partial / f"{entry.name}.old")
+            entry.replace(path / entry.name)
+    except OSError as error:
+        raise FileError(f"{path}: cannot write ({error.strerror or error})") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _open_nameless(folder: Path) -> int | None:

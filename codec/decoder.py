@@ -7,16 +7,16 @@ from numpy.typing import ArrayLike
 
 from .arrays import MAX_CHANNELS, Codes, Floats, as_codes, check_range, remix
 from .backends import Backend
-from .backends.interface import OMITTED
+from .backends.interface import with_omitted
 from .batching import plan_steps
 from .config import ModelConfig
 from .errors import InputError
 from .phase import shared_synthesis
+from .prior.conceal import Concealer
 from .resample import Resampler
 
 MAX_GAP_FRAMES = 45_000  # an hour
 
-_FADE_FRAMES = 3  # a repeated frame sounds like a stuck note after that
 _RECOVERY_SHARE = 8  # the level returns within an eighth of a frame
 
 
@@ -24,9 +24,14 @@ class Decoder:
     """Made by `Model.decoder`. Use each from one thread at a time."""
 
     def __init__(
-        self, config: ModelConfig, backend: Backend, sample_rate: int, channels: int
+        self,
+        config: ModelConfig,
+        backend: Backend,
+        sample_rate: int,
+        channels: int,
+        concealer: Concealer,
     ) -> None:
-        self._config, self._backend = config, backend
+        self._config, self._backend, self._concealer = config, backend, concealer
         self.sample_rate = sample_rate
         self.channels = check_range("channels", channels, 1, MAX_CHANNELS)
         self._resampler = Resampler(config.sample_rate, sample_rate, config.channels)
@@ -38,8 +43,6 @@ class Decoder:
 
         self._pending = np.empty((0, config.quantizer.codebooks), np.int64)
         self._pending_gains: list[float] = []  # the level at the end of each pending frame
-        self._last_codes = np.full(config.quantizer.codebooks, OMITTED)
-        self._frames_lost = _FADE_FRAMES  # with nothing to repeat yet, a gap is silence
         self._gain: float | None = None
         self._lead_in = config.delay_samples  # output from before the input began
         self._ended = self._flushed = False
@@ -50,7 +53,7 @@ class Decoder:
         return drain_decoders([self])[0]
 
     def conceal(self, frames: int = 1) -> Floats:
-        """Stand in for frames that never arrived: repeat the last one, fading to silence."""
+        """Stand in for frames that never arrived: a guess at them, fading to silence."""
         self.feed_gap(frames)
         return drain_decoders([self])[0]
 
@@ -61,19 +64,17 @@ class Decoder:
 
     def feed(self, codes: ArrayLike) -> None:
         """The first half of `push`: check and buffer. `drain_decoders` is the second."""
-        given = as_codes(codes, self._config.quantizer.codebooks)
-        rows = np.full((len(given), len(self._last_codes)), OMITTED)
-        rows[:, : given.shape[1]] = given
+        codebooks = self._config.quantizer.codebooks
+        rows = with_omitted(as_codes(codes, codebooks), codebooks)
         self._queue(rows, [1.0] * len(rows))
-        if len(rows):
-            self._last_codes, self._frames_lost = rows[-1].copy(), 0
+        self._concealer.arrived(rows)
 
     def feed_gap(self, frames: int) -> None:
         """The first half of `conceal`."""
-        check_range("frames", frames, 0, MAX_GAP_FRAMES)
-        gains = [max(1 - (self._frames_lost + n + 1) / _FADE_FRAMES, 0) for n in range(frames)]
-        self._queue(np.tile(self._last_codes, (frames, 1)), gains)
-        self._frames_lost += frames
+        count = check_range("frames", frames, 0, MAX_GAP_FRAMES)
+        stand_ins = [self._concealer.stand_in() for _ in range(count)]
+        rows = np.array([codes for codes, _ in stand_ins], np.int64)
+        self._queue(rows.reshape(count, self._pending.shape[1]), [gain for _, gain in stand_ins])
 
     def feed_end(self) -> None:
         """The first half of `flush`."""

@@ -1,5 +1,9 @@
 """A loaded model: shared weights, from which any number of streams are made."""
 
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import CODE_BITS, Codes, Floats, check_range
@@ -7,6 +11,12 @@ from .backends import Backend
 from .checkpoint import Checkpoint
 from .decoder import Decoder
 from .encoder import Encoder, drain_latent
+from .errors import ModelError
+from .prior.conceal import Concealer
+from .prior.entropy import EntropyCoder
+from .prior.exact import Prior
+from .prior.interface import Predictor
+from .prior.speech_end import SpeechEndDetector
 
 
 class Model:
@@ -16,8 +26,14 @@ class Model:
     `sample_rate` or `channels` says otherwise. Codes are integers [frames, codebooks].
     """
 
-    def __init__(self, name: str, checkpoint: Checkpoint, backend: Backend) -> None:
-        self.name = name
+    def __init__(
+        self,
+        name: str,
+        checkpoint: Checkpoint,
+        backend: Backend,
+        find_prior: Callable[[], Prior | None] = lambda: None,
+    ) -> None:
+        self.name, self._find_prior = name, find_prior
         self.fingerprint = checkpoint.fingerprint
         self.config = config = checkpoint.config
         self.backend = backend
@@ -26,6 +42,9 @@ class Model:
         self.frame_samples = config.frame_samples
         self.codebooks = config.quantizer.codebooks
         self.delay_samples = config.delay_samples
+        names = (f"quantizer.quantizers.{k}.codebook.weight" for k in range(self.codebooks))
+        self.codebook_rows: Floats = np.array([checkpoint.weights[name] for name in names])
+        """[codebooks, 1024, code width]: the vector that each code stands for."""
 
     def __repr__(self) -> str:
         return f"<Model {self.name} ({self.fingerprint}) on {self.backend.name}>"
@@ -33,6 +52,24 @@ class Model:
     @property
     def frame_seconds(self) -> float:
         return self.frame_samples / self.sample_rate
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        """Read on first use."""
+        return self._find_prior()
+
+    @cached_property
+    def predictor(self) -> Predictor | None:
+        """The prior in floats on this backend, or else the exact one."""
+        return self.prior and (self.backend.predictor(self.prior.checkpoint) or self.prior)
+
+    def require_prior(self, feature: str) -> Prior:
+        if self.prior is None:
+            raise ModelError(
+                f"{feature} needs a prior, and {self.name!r} has none: make one with "
+                "`tonewire train prior AUDIO_DIR --model MODEL` and pass it with --prior"
+            )
+        return self.prior
 
     def bitrate(self, codebooks: int | None = None) -> float:
         """Bits a second of the bare codes."""
@@ -52,7 +89,15 @@ class Model:
         return Encoder(self.config, self.backend, count, *self._format(sample_rate, channels))
 
     def decoder(self, *, sample_rate: int | None = None, channels: int | None = None) -> Decoder:
-        return Decoder(self.config, self.backend, *self._format(sample_rate, channels))
+        concealer = Concealer(self.codebooks, lambda: self.predictor)
+        return Decoder(self.config, self.backend, *self._format(sample_rate, channels), concealer)
+
+    def entropy_coder(self) -> EntropyCoder:
+        return EntropyCoder(self.require_prior("entropy coding"))
+
+    def speech_end_detector(self) -> SpeechEndDetector:
+        prior = self.require_prior("finding the end of speech")
+        return SpeechEndDetector(self.predictor or prior, self.codebooks)
 
     def encode(
         self,

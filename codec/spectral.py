@@ -95,6 +95,11 @@ class Analysis:
         self._combs = (combs / np.linalg.norm(combs, axis=1, keepdims=True)).T.copy()
         self._basis = pitch_basis(config).T.copy()
 
+    def tables(self) -> dict[str, Floats]:
+        """All that another program needs to compute the same features."""
+        names = ("window", "mel", "local", "combs", "basis", "even", "contrast")
+        return {name: np.ascontiguousarray(getattr(self, f"_{name}")) for name in names}
+
     def power(self, signal: Floats) -> Floats:
         """[..., overlap_samples + hops * hop_samples] -> [..., hops, bins]."""
         windows = sliding_window_view(signal, self._config.fft_samples, axis=-1)

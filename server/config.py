@@ -23,6 +23,8 @@ class ServerConfig:
     """0 picks a free one."""
     max_streams: int | None = None
     """None: as many as the warm-up shows that this machine can carry."""
+    max_listeners: int = 1000
+    """In all rooms together. They take no place among `max_streams`."""
     workers: int | None = None
     """Threads that run the model. None: 1 if it batches streams, else the cores, up to 4."""
     token: str | None = field(default=None, repr=False)
@@ -36,15 +38,18 @@ class ServerConfig:
     """How long a client may take to send `start`."""
     idle_seconds: float = 60
     """How long a client may send nothing, or read nothing."""
+    lag_seconds: float = 5
+    """How far behind its room a listener may fall."""
     drain_seconds: float = 20
     """How long open streams may go on once the server is told to stop."""
 
     def __post_init__(self) -> None:
         check_range("the port", self.port, 0, 65535)
-        for name in ("max_streams", "workers"):
+        for name in ("max_streams", "max_listeners", "workers"):
             if (value := getattr(self, name)) is not None:
                 check_range(name, value, 1, 100_000)
-        if not (self.start_seconds > 0 and self.idle_seconds > 0 and self.drain_seconds >= 0):
+        waits = (self.start_seconds, self.idle_seconds, self.lag_seconds)
+        if not (all(seconds > 0 for seconds in waits) and self.drain_seconds >= 0):
             raise InputError("timeouts must be above 0")
         if self.token == "":
             raise InputError("the token is empty")

@@ -15,12 +15,14 @@ from websockets.frames import CloseCode
 from websockets.protocol import State
 
 from .metrics import Metrics
-from .protocol import CLOSE_CODES, MAX_MESSAGE_BYTES, ProtocolError, text_message
+from .protocol import CLOSE_CODES, MAX_MESSAGE_BYTES, Message, ProtocolError, text_message
+from .rooms import Room
 from .scheduler import Scheduler
-from .session import Message, Session
+from .session import Session
 
 CLOSE_SECONDS = 5
 _MAX_LEAD_SECONDS = 1
+_ROOM_LEAD_SECONDS = 0.32
 
 _LIBRARY_FAILURES: dict[int, tuple[str, str]] = {
     CloseCode.MESSAGE_TOO_BIG: ("too_large", f"a message may hold {MAX_MESSAGE_BYTES} bytes"),
@@ -78,6 +80,7 @@ class Stream:
         session: Session,
         scheduler: Scheduler,
         metrics: Metrics,
+        room: Room | None,
         *,
         frame_seconds: float,
         idle_seconds: float,
@@ -85,13 +88,13 @@ class Stream:
         self._socket, self._session, self._scheduler = socket, session, scheduler
         self._metrics, self._frames = metrics, metrics.frames.labels(session.settings.mode)
         self._frame_seconds, self._idle_seconds = frame_seconds, idle_seconds
-        self._deadline = 0.0
+        self._room, self._deadline = room, 0.0
         self._pong: asyncio.Future[float] | None = None
         self._waited_seconds = 0.0  # for input, since the last ping
 
     async def run(self) -> None:
         session = self._session
-        await self._send([session.ready_message()])
+        await self._send([session.ready_message])
         while not session.finished:
             session.receive(await self._receive())
             while session.due:
@@ -99,6 +102,8 @@ class Stream:
         await self._send([session.done_message()])
 
     async def _step(self) -> None:
+        if self._room and (early := self._deadline - time.monotonic() - _ROOM_LEAD_SECONDS) > 0:
+            await asyncio.sleep(early)  # listeners can take a room only at the pace of speech
         # A live stream's frame is due now. One that runs ahead of the clock is due later, and
         # so gets only the time that the live ones leave.
         now, before = time.monotonic(), self._session.frames
@@ -106,6 +111,9 @@ class Stream:
         self._deadline = deadline + self._frame_seconds
         messages, queued, computed = await self._scheduler.step(self._session, deadline)
 
+        if self._room:
+            self._room.broadcast(self._session.for_room)
+            self._session.for_room.clear()
         self._frames.inc(self._session.frames - before)
         self._metrics.queue_wait.observe(queued)
         self._metrics.step_time.observe(computed)

@@ -11,6 +11,8 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.streams = Gauge("tonewire_streams", "Streams now open", registry=registry)
         self.max_streams = Gauge("tonewire_max_streams", "The most allowed", registry=registry)
+        self.rooms = Gauge("tonewire_rooms", "Rooms that someone is in", registry=registry)
+        self.listeners = Gauge("tonewire_listeners", "Listeners in all rooms", registry=registry)
         self.sessions = Counter(
             "tonewire_sessions", "Streams that have ended", ["outcome"], registry=registry
         )

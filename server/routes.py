@@ -3,13 +3,14 @@
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
 from ..assets import SPEECH_CLIP
 from .config import ServerConfig, is_loopback
+from .protocol import ROOM_PATH
 
 _PAGE = Path(__file__).with_name("page")
 _TYPES = {
@@ -43,6 +44,14 @@ def _static_files() -> dict[str, tuple[bytes, str]]:
     return {
         url: (p.read_bytes(), _TYPES[p.suffix]) for url, p in paths.items() if p.suffix in _TYPES
     }
+
+
+def room_in(path: str) -> str | None:
+    """The name of the room that a request's path leads to. It is yet to be checked."""
+    path = path.partition("?")[0]
+    if not path.startswith(ROOM_PATH):
+        return None
+    return unquote(path.removeprefix(ROOM_PATH), errors="surrogateescape")
 
 
 def static_file(path: str) -> Response:

@@ -9,8 +9,8 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .protocol import ProtocolError
-from .session import Message, Session, advance
+from .protocol import Message, ProtocolError
+from .session import Session, advance
 
 log = logging.getLogger("tonewire.server")
 

@@ -6,7 +6,7 @@ import os
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http import HTTPStatus
 from typing import Self, cast
 
@@ -18,11 +18,14 @@ from websockets.http11 import Request, Response
 from ..codec import FileError, Model, TonewireError
 from .config import ServerConfig
 from .connection import CLOSE_SECONDS, Socket, Stream
+from .handshake import read_start, ready_message
+from .listening import Outlet
 from .metrics import Metrics
 from .protocol import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
-from .routes import origin_allowed, respond, static_file
+from .rooms import Rooms
+from .routes import origin_allowed, respond, room_in, static_file
 from .scheduler import Scheduler
-from .session import Session, read_start
+from .session import Session
 from .warmup import default_workers, warm_up
 
 log = logging.getLogger("tonewire.server")
@@ -43,7 +46,10 @@ class Server:
         self.max_streams = 0
         self._metrics = Metrics()
         self._accepting = False
-        self._streams = self._waiting = 0
+        self._streams = self._waiting = self._listeners = 0
+        self._rooms = Rooms(model)
+        self._metrics.rooms.set_function(lambda: len(self._rooms))
+        self._metrics.listeners.set_function(lambda: self._listeners)
         self._idle = asyncio.Event()
         self._cutoffs: set[asyncio.Timeout] = set()
 
@@ -51,13 +57,13 @@ class Server:
     def url(self) -> str:
         """Where clients connect."""
         host = f"[{self.config.host}]" if ":" in self.config.host else self.config.host
-        port = next(iter(self._listener.sockets)).getsockname()[1]
+        port = next(iter(self._sockets.sockets)).getsockname()[1]
         return f"{'wss' if self.config.tls_cert else 'ws'}://{host}:{port}{STREAM_PATH}"
 
     async def __aenter__(self) -> Self:
         config = self.config
         try:
-            self._listener = await serve(
+            self._sockets = await serve(
                 self._handle,
                 config.host,
                 config.port,
@@ -79,7 +85,7 @@ class Server:
         try:
             capacity = await asyncio.to_thread(warm_up, self.model, workers)
         except BaseException:
-            self._listener.close()
+            self._sockets.close()
             raise
         self.max_streams = config.max_streams or capacity
         self._metrics.max_streams.set(self.max_streams)
@@ -100,21 +106,23 @@ class Server:
         finally:
             for cutoff in self._cutoffs:
                 cutoff.reschedule(0)
-            self._listener.close(close_connections=False)
-            await self._listener.wait_closed()
+            self._sockets.close(close_connections=False)
+            await self._sockets.wait_closed()
             self._scheduler.close()
 
     def _route(self, _: ServerConnection, request: Request) -> Response | None:
         path = request.path.partition("?")[0]
-        if path == "/healthz":
-            if self._accepting:
-                return respond(HTTPStatus.OK, b"ok\n")
+        is_stream = path == STREAM_PATH or room_in(path) is not None
+        if (is_stream or path == "/healthz") and not self._accepting:
+            # Refused before the upgrade, so that a proxy can try another replica.
             return respond(HTTPStatus.SERVICE_UNAVAILABLE, b"starting or stopping\n")
+        if path == "/healthz":
+            return respond(HTTPStatus.OK, b"ok\n")
         if path == "/metrics":
             return respond(
                 HTTPStatus.OK, generate_latest(self._metrics.registry), CONTENT_TYPE_LATEST
             )
-        if path != STREAM_PATH:
+        if not is_stream:
             return static_file(path)
         if not origin_allowed(request, self.config):
             self._metrics.refusals.labels("origin").inc()
@@ -125,17 +133,17 @@ class Server:
     async def _handle(self, connection: ServerConnection) -> None:
         socket, began = cast(Socket, connection), time.monotonic()
         peer = (socket.remote_address or "??")[:2]
-        session = error = None
-        outcome = "done"
+        room = room_in(socket.request.path if socket.request else "")
+        error, outcome, summary = None, "done", list[str]()
         try:
             async with asyncio.timeout(None) as cutoff:
                 self._cutoffs.add(cutoff)
                 try:
-                    settings = await self._admit(socket)
-                    with self._slot():
-                        # Off the loop: clearing Nano's caches takes as long as a frame.
-                        session = await asyncio.to_thread(Session, self.model, settings)
-                        await self._carry(socket, session)
+                    settings = await self._admit(socket, room)
+                    if room is not None and settings.mode == "listen":
+                        await self._carry_listener(socket, settings, room, summary)
+                    else:
+                        await self._carry_stream(socket, settings, room, summary)
                 finally:
                     self._cutoffs.discard(cutoff)
         except ProtocolError as refusal:
@@ -149,17 +157,15 @@ class Server:
             error = ProtocolError("internal", "the server failed on this stream")
 
         outcome = error.code if error else outcome
-        (self._metrics.sessions if session else self._metrics.refusals).labels(outcome).inc()
+        (self._metrics.sessions if summary else self._metrics.refusals).labels(outcome).inc()
         log.info(
             "peer=%s:%s outcome=%s seconds=%.1f%s%s",
-            *(*peer, outcome, time.monotonic() - began),
-            _summary(session) if session else "",
+            *(*peer, outcome, time.monotonic() - began, "".join(summary)),
             f" error={str(error)!a}" if error else "",
         )
-        del session  # closing may take seconds, and the slot is free already
         await socket.finish(error)
 
-    async def _admit(self, socket: Socket) -> Settings:
+    async def _admit(self, socket: Socket, room: str | None) -> Settings:
         if self._waiting >= _MAX_WAITING:
             raise ProtocolError("busy", "too many connections are waiting; try again later")
         self._waiting += 1
@@ -170,21 +176,46 @@ class Server:
             raise ProtocolError("timeout", f"no start in {self.config.start_seconds:g} s") from None
         finally:
             self._waiting -= 1
-        settings = read_start(first, self.model, self.config.token)
+        settings = read_start(first, room, self.model, self.config.token)
         if not self._accepting:
             raise ProtocolError("busy", "the server is starting or stopping; try again later")
+        return settings
+
+    async def _carry_stream(
+        self, socket: Socket, settings: Settings, name: str | None, summary: list[str]
+    ) -> None:
         if self._streams >= self.max_streams:
             raise ProtocolError(
                 "busy", f"all {self.max_streams} streams are in use; try again later"
             )
-        return settings
+        with self._slot(), ExitStack() as stack:
+            room = None if name is None else stack.enter_context(self._rooms.visit(name))
+            if room:
+                stack.enter_context(room.publishing())
+            # Off the loop: clearing Nano's caches takes as long as a frame.
+            session = await asyncio.to_thread(Session, self.model, settings)
+            times = {
+                "frame_seconds": self.model.frame_seconds,
+                "idle_seconds": self.config.idle_seconds,
+            }
+            try:
+                await Stream(socket, session, self._scheduler, self._metrics, room, **times).run()
+            finally:
+                summary.append(_summary(settings, name, session.frames))
 
-    async def _carry(self, socket: Socket, session: Session) -> None:
-        times = {
-            "frame_seconds": self.model.frame_seconds,
-            "idle_seconds": self.config.idle_seconds,
-        }
-        await Stream(socket, session, self._scheduler, self._metrics, **times).run()
+    async def _carry_listener(
+        self, socket: Socket, settings: Settings, name: str, summary: list[str]
+    ) -> None:
+        if self._listeners >= (most := self.config.max_listeners):
+            raise ProtocolError("busy", f"there are {most} listeners already; try again later")
+        outlet = Outlet(socket, settings, self.model.frame_seconds, self.config.lag_seconds)
+        with self._rooms.visit(name) as room, room.listening(outlet.listener):
+            self._listeners += 1
+            try:
+                await outlet.run(ready_message(self.model, settings))
+            finally:
+                self._listeners -= 1
+                summary.append(_summary(settings, name, outlet.listener.frames))
 
     @contextmanager
     def _slot(self) -> Iterator[None]:
@@ -200,9 +231,9 @@ class Server:
         (self._idle.clear if self._streams else self._idle.set)()
 
 
-def _summary(session: Session) -> str:
-    s = session.settings
-    return f" mode={s.mode} audio={s.sample_rate}x{s.channels} frames={session.frames}"
+def _summary(s: Settings, room: str | None, frames: int) -> str:
+    where = "" if room is None else f" room={room!a}"
+    return f" mode={s.mode}{where} audio={s.sample_rate}x{s.channels} frames={frames}"
 
 
 def _tls_context(config: ServerConfig) -> ssl.SSLContext | None:

@@ -4,95 +4,63 @@
 `due`, pass it to `advance`, which does a frame of work. Never call the two at once.
 """
 
-import hmac
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ..codec import FormatError, InputError, Model, drain_decoders, drain_encoders
-from ..codec.arrays import Codes, Floats, as_audio, as_codes
-from ..codec.bitstream.packets import CODES_TAG, FRAME_NUMBERS, PCM_TAG, Packet
+from ..codec.arrays import Codes, Floats, as_audio, check_range
+from ..codec.bitstream.packets import (
+    CODES_TAG,
+    FRAME_NUMBERS,
+    PCM_TAG,
+    CodedPacket,
+    Packet,
+    parse_packet,
+)
 from ..codec.bitstream.pcm import SAMPLE_BYTES, pack_pcm, unpack_pcm
-from ..codec.resample import Resampler
+from ..codec.loss import MAX_LOSS, lost_frames
+from ..codec.prior.entropy import prepare_together
+from .handshake import ready_message
 from .protocol import (
     MAX_GAP_FRAMES,
-    VERSION,
+    Message,
     ProtocolError,
     Settings,
     check_fields,
     integer_field,
-    parse_start,
     parse_text,
+    share_field,
     text_message,
 )
-
-Message = str | bytes
-
-
-def read_start(message: Message, model: Model, token: str | None) -> Settings:
-    """Check a client's first message. Nothing about the model is told before the token is right."""
-    if isinstance(message, bytes):
-        raise ProtocolError("unexpected_message", "the first message must be start, not binary")
-    start = parse_text(message)
-    if start["type"] != "start":
-        raise ProtocolError(
-            "unexpected_message", f"the first message must be start, not {start['type']!r:.40}"
-        )
-    if token is not None:
-        offered = start.get("token")
-        offered = offered.encode(errors="surrogatepass") if isinstance(offered, str) else b""
-        if not hmac.compare_digest(offered, token.encode(errors="surrogatepass")):
-            raise ProtocolError("unauthorized", "the token is missing or wrong")
-    defaults = Settings(
-        "roundtrip", model.sample_rate, model.channels, "s16le", model.codebooks, False
-    )
-    settings = parse_start(start, defaults)
-    if (wanted := start.get("fingerprint", model.fingerprint)) != model.fingerprint:
-        raise ProtocolError(
-            "wrong_model",
-            f"this server runs {model.name} ({model.fingerprint}), not {wanted!r:.40}",
-        )
-    return settings
 
 
 class Session:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.settings, self._model = settings, model
-        rate, channels = settings.sample_rate, settings.channels
-        self._encoder = self._decoder = None
-        if settings.mode != "decode":
-            self._encoder = model.encoder(settings.codebooks, sample_rate=rate, channels=channels)
-        if settings.mode != "encode":
-            self._decoder = model.decoder(sample_rate=rate, channels=channels)
+        self.ready_message = ready_message(model, settings)
+        layout = {"sample_rate": settings.sample_rate, "channels": settings.channels}
+        self._encoder = model.encoder(settings.codebooks, **layout) if settings.takes_pcm else None
+        self._decoder = None
+        if settings.mode != "encode":  # a room converts for each of its listeners' formats
+            self._decoder = model.decoder(**({} if settings.mode == "publish" else layout))
+        self._coder = model.entropy_coder() if settings.entropy else None
+        self._detector = model.speech_end_detector() if settings.speech_end else None
+        self._losses = lost_frames(settings.loss, settings.burst)
 
-        self._stride = SAMPLE_BYTES[settings.format] * channels
+        self._stride = SAMPLE_BYTES[settings.format] * settings.channels
         self._pcm = bytearray()  # not yet fed; it may end inside a sample
         self._codes: Codes = np.empty((0, 1), np.int64)  # not yet fed
-        self._gap_frames = 0  # to conceal before `_codes`
-        self._next_number: int | None = None
+        self._coded: CodedPacket | None = None  # in their place, if entropy-coded
+        self._gap_frames = 0  # to conceal before those
+        self._next_number = 0 if settings.entropy else None
         self._ending = False
+        self._replies: list[Message] = []
+        self.for_room: list[Packet | Floats] = []
+        """What a publisher's steps have made, until the caller takes it away."""
         self.finished = False
         self.frames = self.concealed_frames = self.samples_in = self.samples_out = 0
-
-    def ready_message(self) -> str:
-        model = self._model
-        return text_message(
-            "ready",
-            protocol=VERSION,
-            model=model.name,
-            fingerprint=model.fingerprint,
-            **asdict(self.settings),
-            max_codebooks=model.codebooks,
-            model_sample_rate=model.sample_rate,
-            model_channels=model.channels,
-            frame_samples=model.frame_samples,
-            delay_samples=model.delay_samples,
-            lookahead_samples=Resampler(
-                self.settings.sample_rate, model.sample_rate, 1
-            ).delay_samples,
-        )
 
     @property
     def due(self) -> bool:
@@ -100,7 +68,7 @@ class Session:
             return not self.finished
         if self._encoder:
             return len(self._pcm) >= self._encoder.samples_wanted * self._stride
-        return len(self._codes) > 0
+        return len(self._codes) > 0 or self._coded is not None
 
     def receive(self, message: Message) -> None:
         """Take the client's next message. Call this only while the session is not `due`."""
@@ -116,6 +84,10 @@ class Session:
                 "unknown_message", f"a binary message starts with 1 or 2, but this one {found}"
             )
 
+    def done_message(self) -> str:
+        totals = ("frames", "concealed_frames", "samples_in", "samples_out")
+        return text_message("done", **{name: getattr(self, name) for name in totals})
+
     def _receive_text(self, message: dict[str, Any]) -> None:
         match message["type"]:
             case "end":
@@ -123,23 +95,25 @@ class Session:
                 if len(self._pcm) % self._stride:
                     raise ProtocolError("bad_audio", "the audio ends in the middle of a sample")
                 self._ending = True
-            case "set" if self._encoder:
-                check_fields(message, "codebooks")
-                self._encoder.codebooks = integer_field(
-                    message, "codebooks", 1, self._model.codebooks
-                )
             case "set":
-                raise ProtocolError(
-                    "unexpected_message", "in decode mode the codes give their count"
-                )
+                self._receive_set(message)
             case "start":
                 raise ProtocolError("unexpected_message", "a second start; this stream has begun")
             case other:
                 raise ProtocolError("unknown_message", f"unknown message type {other!r:.40}")
 
+    def _receive_set(self, message: dict[str, Any]) -> None:
+        check_fields(message, "codebooks", *["loss"] * self.settings.may_lose)
+        if "loss" in message:
+            self._losses = lost_frames(share_field(message, "loss", MAX_LOSS), self.settings.burst)
+        if "codebooks" in message or "loss" not in message:
+            if self._encoder is None:
+                raise ProtocolError("unexpected_message", "code messages give their own count")
+            self._encoder.codebooks = integer_field(message, "codebooks", 1, self._model.codebooks)
+
     def _receive_pcm(self, data: bytes) -> None:
         if self._encoder is None:
-            raise ProtocolError("unexpected_message", "decode mode takes codes, not PCM")
+            raise ProtocolError("unexpected_message", "this stream takes codes, not PCM")
         checked = len(self._pcm) - len(self._pcm) % self._stride
         self._pcm += data
         if self.settings.format == "f32le":
@@ -151,23 +125,27 @@ class Session:
 
     def _receive_codes(self, message: bytes) -> None:
         if self._encoder:
-            raise ProtocolError(
-                "unexpected_message", f"{self.settings.mode} mode takes PCM, not codes"
-            )
+            raise ProtocolError("unexpected_message", "this stream takes PCM, not codes")
         try:
-            packet = Packet.from_bytes(message)
-            as_codes(packet.codes, self._model.codebooks)
+            packet = parse_packet(message) if self._coder else Packet.from_bytes(message)
+            frames, codebooks = packet.shape
+            check_range("codebooks", codebooks, 1, self._model.codebooks)
         except (FormatError, InputError) as error:
             raise ProtocolError("bad_codes", str(error)) from error
         expected = packet.frame if self._next_number is None else self._next_number
-        if (gap := (packet.frame - expected) % FRAME_NUMBERS) > MAX_GAP_FRAMES:
+        self._gap_frames = (packet.frame - expected) % FRAME_NUMBERS
+        if self._gap_frames > (0 if self._coder else MAX_GAP_FRAMES):
+            rule = f"frames must come in order, with at most {MAX_GAP_FRAMES} missing"
             raise ProtocolError(
                 "frame_gap",
                 f"frame {packet.frame} came where {expected} was next; "
-                f"frames must come in order, with at most {MAX_GAP_FRAMES} missing",
+                + ("entropy coding needs every frame, from 0" if self._coder else rule),
             )
-        self._codes, self._gap_frames = packet.codes, gap
-        self._next_number = (packet.frame + len(packet.codes)) % FRAME_NUMBERS
+        if isinstance(packet, CodedPacket):
+            self._coded = packet
+        else:
+            self._codes = packet.codes
+        self._next_number = (packet.frame + frames) % FRAME_NUMBERS
 
     def _feed_encoder(self) -> None:
         assert self._encoder
@@ -180,51 +158,68 @@ class Session:
         if self._ending:
             self._encoder.feed_end()
 
-    def _emit_codes(self, codes: Codes) -> list[Message]:
-        first, self.frames = self.frames, self.frames + len(codes)
-        self._codes = codes
-        return [Packet(first + i, frame[None]).to_bytes() for i, frame in enumerate(codes)]
+    def _take_encoded(self, codes: Codes) -> None:
+        for frame in codes:
+            packet = self._coder.pack(self.frames, frame) if self._coder else None
+            self._replies.append((packet or Packet(self.frames, frame[None])).to_bytes())
+            self._pass_on(frame[None])
 
-    def _feed_decoder(self) -> None:
-        assert self._decoder
-        if self._encoder:
-            self._decoder.feed(self._codes)
-        elif self._gap_frames:
-            self._decoder.feed_gap(1)
+    def _take_received(self) -> None:
+        if self._gap_frames:
             self._gap_frames -= 1
-            self.frames, self.concealed_frames = self.frames + 1, self.concealed_frames + 1
+            self._pass_on(None)
+        elif self._coder and self._coded:
+            packet, self._coded = self._coded, None
+            self._pass_on(self._coder.unpack(packet))
         elif len(self._codes):
-            self._decoder.feed(self._codes[:1])
-            self._codes, self.frames = self._codes[1:], self.frames + 1
-        if self._ending:
-            self._decoder.feed_end()
+            frame, self._codes = self._codes[:1], self._codes[1:]
+            if self._coder:
+                self._coder.skip(frame)
+            self._pass_on(frame)
 
-    def _emit_audio(self, audio: Floats) -> list[Message]:
+    def _pass_on(self, frame: Codes | None) -> None:
+        """Give [1, codebooks], or None for a frame that is missing, to all that wants it."""
+        if frame is not None and self._detector and self._detector.push(frame):
+            self._replies.append(text_message("speech_end", frame=self.frames))
+        if frame is not None and self.settings.mode == "publish":
+            self.for_room.append(Packet(self.frames, frame))
+        if self._decoder and (frame is None or next(self._losses)):
+            self._decoder.feed_gap(1)
+            self.concealed_frames += 1
+        elif self._decoder and frame is not None:
+            self._decoder.feed(frame)
+        self.frames += 1
+
+    def _take_decoded(self, audio: Floats) -> None:
+        if self.settings.mode == "publish":
+            self.for_room.append(audio)
+            return
         if self._encoder:
             audio = audio[: self.samples_in - self.samples_out]  # the rest is padding
         self.samples_out += len(audio)
-        return [PCM_TAG + pack_pcm(audio, self.settings.format)] if len(audio) else []
-
-    def done_message(self) -> str:
-        totals = ("frames", "concealed_frames", "samples_in", "samples_out")
-        return text_message("done", **{name: getattr(self, name) for name in totals})
+        if len(audio):
+            self._replies.append(PCM_TAG + pack_pcm(audio, self.settings.format))
 
 
 def advance(sessions: Sequence[Session]) -> list[list[Message]]:
     """Do the next frame of each due session, as one batch. Return what to send to each."""
-    replies: dict[Session, list[Message]] = {session: [] for session in sessions}
+    for session in sessions:
+        session._replies = []
+    prepare_together([session._coder for session in sessions if session._coder])
+
     encoders = {session: session._encoder for session in sessions if session._encoder}
-    for session in encoders:
-        session._feed_encoder()
+    for session in sessions:
+        (session._feed_encoder if session in encoders else session._take_received)()
     for session, codes in zip(encoders, drain_encoders([*encoders.values()]), strict=True):
-        replies[session] += session._emit_codes(codes)
+        session._take_encoded(codes)
 
     decoders = {session: session._decoder for session in sessions if session._decoder}
-    for session in decoders:
-        session._feed_decoder()
+    for session, decoder in decoders.items():
+        if session._ending:
+            decoder.feed_end()
     for session, audio in zip(decoders, drain_decoders([*decoders.values()]), strict=True):
-        replies[session] += session._emit_audio(audio)
+        session._take_decoded(audio)
 
     for session in sessions:
         session.finished = session._ending
-    return list(replies.values())
+    return [session._replies for session in sessions]

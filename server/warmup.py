@@ -21,10 +21,12 @@ def default_workers(model: Model) -> int:
 
 def warm_up(model: Model, workers: int) -> int:
     """Return the number of live 48 kHz `roundtrip` streams that `workers` threads keep up with."""
-    settings = Settings("roundtrip", _RATE, 1, "s16le", model.codebooks, timing=False)
+    settings = Settings("roundtrip", _RATE, 1, "s16le", model.codebooks)
     sessions = [Session(model, settings) for _ in range(min(model.backend.batch_streams, 8))]
     for session in sessions:
         session.receive(PCM_TAG + bytes(2 * _RATE))
+    if model.prior:  # now, and not in some client's first lost frame
+        model.speech_end_detector()
     times = []
     while sessions[0].due:
         began = time.perf_counter()

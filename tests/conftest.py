@@ -6,6 +6,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 for variable in ("TONEWIRE_MODEL", "TONEWIRE_TOKEN"):
     os.environ.pop(variable, None)
 
+import re
+
 import pytest
 from hypothesis import settings
 
@@ -58,10 +60,50 @@ def other_folder(tmp_path_factory):
     )
 
 
-@pytest.fixture(scope="session", params=["onnx", "torch", "torch-cuda", "torch-mps"])
+@pytest.fixture(scope="session")
+def small_nano(nano_folder):
+    """Nano's layout with one layer a stage, and windows that wrap within five frames."""
+
+    def shrink(config):
+        for module in config["encoder_kwargs"] + config["decoder_kwargs"]:
+            if module["module_type"] == "Transformer":
+                module.update(num_layers=1, context_duration=0.38)
+
+    def drop(tensors):
+        for name in [name for name in tensors if re.search(r"layers\.[1-9]", name)]:
+            del tensors[name]
+
+    return edited_checkpoint(nano_folder, nano_folder.with_name("small"), shrink, drop)
+
+
+@pytest.fixture(scope="session")
+def coreml_runtime(tmp_path_factory):
+    """Apple's on macOS, and elsewhere the evaluator in mil.py; either with a cache of its own."""
+    import mil
+
+    cache = tmp_path_factory.mktemp("coreml-cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mil.coreml, "apple_runtime", mil.runtime)
+        patch.setattr(mil.coreml, "cache_folder", lambda: cache)
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker converts for Core ML, and Nano's full size there is left to `-m slow`."""
+    for item in items:
+        if "[coreml" in item.name and "load_on_backend" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("coreml"))
+            if item.path.name == "test_conformance.py":
+                item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", params=["onnx", "torch", "torch-cuda", "torch-mps", "coreml"])
 def load_on_backend(request):
     """Loads a model on each backend and device that this machine has."""
     backend, _, device = request.param.partition("-")
+    if backend == "coreml":
+        request.getfixturevalue("coreml_runtime")
 
     def load(model):
         try:

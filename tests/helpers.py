@@ -16,9 +16,11 @@ from pystoi import stoi
 from safetensors.numpy import load_file, save_file
 
 from tonewire.codec.resample import resample
+from tonewire.server import ServerConfig, serve_in_background
 
 ROOT = Path(__file__).parent.parent
 CONFORMANCE = ROOT / "tests" / "conformance"
+GOLDEN = ROOT / "tests" / "golden"
 TONEWIRE = [sys.executable, "-m", "tonewire.clients.cli"]
 
 
@@ -61,6 +63,10 @@ def server_process(*arguments):
         yield process
 
 
+def serving(model, **settings):
+    return serve_in_background(model, ServerConfig(**{"port": 0, "drain_seconds": 0} | settings))
+
+
 def get(server, path, headers=None):
     with closing(HTTPConnection(server.url.split("/")[2], timeout=30)) as connection:
         connection.request("GET", path, headers=headers or {})
@@ -74,7 +80,7 @@ def metric(server, name):
 
 
 def need(program):
-    if (path := shutil.which(program)) is None:
+    if (path := shutil.which(program) or shutil.which(program, path="/usr/sbin")) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return path
 
@@ -120,7 +126,7 @@ def edited_checkpoint(source, target, config=None, tensors=None):
         config(raw)
         (target / "config.json").write_text(json.dumps(raw))
     if tensors:
-        (path,) = target.glob("*.safetensors")
+        (path,) = target.glob("model*.safetensors")
         stored = load_file(path)
         tensors(stored)
         save_file(stored, path)

@@ -21,7 +21,8 @@ from ...codec import TonewireError
 from ...codec.arrays import Floats
 from ...server import ProtocolError
 from ..client import AsyncClient
-from ..conversation import ConnectError, StreamConfig, socket_options
+from ..conversation import StreamConfig, socket_options
+from ..events import ConnectError
 from ..latency import FrameLatency, Stopwatch, percentiles
 from ..relay import LIVE_CHUNK_SECONDS
 from .local import speech
@@ -37,7 +38,15 @@ Report = dict[str, Any]
 def own_server(arguments: Sequence[str]) -> Iterator[str]:
     """Run `tonewire serve` in another process, so that it shares no GIL with the load."""
     command = [sys.executable, "-m", "tonewire.clients.cli", "serve", "--port", "0"]
-    command += ["--max-streams", "10000", "--drain-timeout", "0", *arguments]
+    command += [
+        "--max-streams",
+        "10000",
+        "--max-listeners",
+        "10000",
+        "--drain-timeout",
+        "0",
+        *arguments,
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
@@ -65,7 +74,7 @@ class Load:
     ca_file: Path | None = None
 
     @cached_property
-    def _chunks(self) -> list[Floats]:
+    def chunks(self) -> list[Floats]:
         audio, size = speech(7, RATE, 1), round(LIVE_CHUNK_SECONDS * RATE)
         return [audio[at : at + size] for at in range(0, len(audio), size)]
 
@@ -131,7 +140,7 @@ class Load:
     ) -> list[FrameLatency] | None:
         """None if the server was busy."""
         config = StreamConfig(sample_rate=RATE, channels=1, token=self.token, timing=True)
-        chunks = self._chunks
+        chunks = self.chunks
 
         async def send(client: AsyncClient, watch: Stopwatch) -> None:
             start = time.perf_counter() + delay

@@ -1,8 +1,10 @@
 """The model's own speed, with no server."""
 
+import mmap
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from ..latency import percentiles
 
 FILE_SECONDS = 14
 _ROUNDS, _ROUND_FRAMES = 8, 25
+_STREAMS = 8
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,33 @@ def time_engines(model: Model, engines: Mapping[str, Engine]) -> dict[str, dict[
         | {"file_times_real_time": round(1000 * FILE_SECONDS / ms, 1)}
         for name, ms in zip(engines, np.median(files, axis=0).tolist(), strict=True)
     }
+
+
+def time_entropy(model: Model) -> dict[str, float]:
+    """A frame at a time, as on the wire, with the prior's window full: the median of each way."""
+    filling = model.require_prior("entropy coding").config.window_frames
+    codes = model.encode(speech(FILE_SECONDS, model.sample_rate, model.channels))
+    sender, receiver, times = model.entropy_coder(), model.entropy_coder(), []
+    for coder in (sender, receiver):
+        coder.skip(np.resize(codes, (filling, model.codebooks)))
+    for number, frame in enumerate(codes):
+        began = time.perf_counter()
+        packet = sender.pack(number, frame)
+        packed = time.perf_counter()
+        receiver.unpack(packet)
+        times.append((packed - began, time.perf_counter() - packed))
+    encode_ms, decode_ms = (1000 * np.median(times, axis=0)).round(2).tolist()
+    return {"encode_ms": encode_ms, "decode_ms": decode_ms}
+
+
+def stream_megabytes(model: Model) -> float | None:
+    """What each further stream, in both directions, adds to the resident memory. Linux only."""
+    statm = Path("/proc/self/statm")
+    if not statm.exists():
+        return None
+    audio, streams, pages = speech(0.2, model.sample_rate, model.channels), [], []
+    for _ in range(2 + _STREAMS):
+        streams.append((encoder := model.encoder(), decoder := model.decoder()))
+        decoder.push(encoder.push(audio))
+        pages.append(int(statm.read_text().split()[1]))
+    return round((pages[-1] - pages[1]) * mmap.PAGESIZE / _STREAMS / 1e6, 1)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ...codec import TonewireError
-from . import bench, evaluate, files, live, mic, serve, train
+from . import bench, check, evaluate, export, files, listen, live, mic, serve, train
 from .console import say
 
 app = typer.Typer(
@@ -15,10 +15,11 @@ app = typer.Typer(
 )
 for command in (
     *(live.demo, files.encode, files.decode, files.info, serve.serve, live.stream, mic.mic),
-    bench.bench,
+    *(listen.listen, bench.bench, check.check),
 ):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)
+app.add_typer(export.app, name="export")
 app.add_typer(train.app, name="train")
 
 

@@ -1,7 +1,6 @@
 """`bench`."""
 
 import json
-import os
 import platform
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +10,7 @@ from typer import Option
 
 from ...codec import InputError, Model
 from ...codec.cores import usable_cores
-from ...codec.loading import MODEL_VARIABLE, locate
+from ...codec.loading import locate
 from . import options
 from .console import print_table, printable, say
 from .plots import Plot, check_plot, save_plot
@@ -23,6 +22,7 @@ def bench(
     soak: Annotated[
         float | None, Option(min=0, max=1e4, help="Minutes of short calls, watching memory.")
     ] = None,
+    listeners: Annotated[int | None, Option(min=1, help="Listeners to one room's speaker.")] = None,
     seconds: Annotated[float, Option(min=0.2, max=1e5, help="The length of each stream.")] = 10,
     url: Annotated[str | None, Option(help="A server to load. Default: one of its own.")] = None,
     peer: Annotated[bool, Option("--peer", help="Also time vLLM-Omni's copy of Nano.")] = False,
@@ -38,24 +38,28 @@ def bench(
     ] = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
+    prior: options.Prior = None,
+    compute_units: options.ComputeUnits = None,
 ) -> None:
     """Measure a model's speed, or a server's latency and capacity.
 
-    It loads a server when given --streams, --ramp, --soak or --url.
+    It loads a server when given --streams, --ramp, --soak, --listeners or --url.
     """
     from ..bench.load import Load, own_server
+    from ..bench.local import stream_megabytes, time_entropy
+    from ..bench.room import fill_room
 
-    loads_server = bool(streams or ramp or soak or url or plot)
+    loads_server = bool(streams or ramp or soak or listeners or url or plot)
     if peer and loads_server:
         raise InputError("--peer times the model alone; leave out the server's options")
-    if plot and soak and not (streams or ramp):
+    if plot and (soak or listeners) and not (streams or ramp):
         raise InputError("--plot draws --streams or --ramp")
     check_plot(plot, force)
     report: dict[str, Any] = {"machine": f"{_processor()}, {usable_cores()} cores"}
     with ExitStack() as stack:
         if url is None:
             chosen = options.choose_model(
-                model, backend, threads or 1, device, precision, or_mini=True
+                model, backend, threads or 1, device, precision, prior, compute_units, or_mini=True
             )
             report |= {
                 "model": chosen.name,
@@ -63,7 +67,7 @@ def bench(
                 "device": device,
                 "precision": precision,
             }
-            spec = model or os.environ.get(MODEL_VARIABLE) or chosen.name
+            spec = options.model_spec(model, chosen)
             if loads_server:
                 arguments = [
                     f"--model={spec}",
@@ -71,12 +75,15 @@ def bench(
                     f"--device={device}",
                     f"--precision={precision}",
                 ]
-                arguments += [f"--threads={threads}"] if threads else []
+                given = {"threads": threads, "prior": prior, "compute-units": compute_units}
+                arguments += [f"--{name}={value}" for name, value in given.items() if value]
                 url = stack.enter_context(own_server(arguments))
             else:
                 report |= {
                     "threads": threads or 1,
+                    "stream_mb": stream_megabytes(chosen),  # first, while no memory lies free
                     "speed": _speed(chosen, spec, threads or 1, peer),
+                    "entropy": chosen.prior and time_entropy(chosen),
                 }
         if url is not None:
             load = Load(url, token, ca_file)
@@ -87,8 +94,10 @@ def bench(
                 report["capacity"] = max(
                     (r["streams"] for r in report["load"] if r["keeps_up"]), default=0
                 )
-            elif streams or not soak:
+            elif streams or not (soak or listeners):
                 report["load"] = [load.streams(streams or 1, seconds)]
+            if listeners:
+                report["room"] = fill_room(load, listeners, seconds)
             if soak:
                 report["soak"] = load.soak(soak)
     if as_json:
@@ -131,6 +140,23 @@ def _print_bench(report: dict[str, Any]) -> None:
             frame = peer["p50"] / ours["p50"]
             file = ours["file_times_real_time"] / peer["file_times_real_time"]
             print(f"Against the peer: {frame:.2f}x as fast on a frame, {file:.2f}x on the file.")
+    if entropy := report.get("entropy"):
+        print(
+            "Entropy coding, a frame: {encode_ms} ms to code, {decode_ms} to read.".format(
+                **entropy
+            )
+        )
+    if report.get("stream_mb") is not None:
+        print(f"Each further stream, both directions: {report['stream_mb']} MB.")
+    if room := report.get("room"):
+        print(
+            "Room: {listeners} listeners got {delivered} frames, {late} of them late.".format(
+                **room
+            )
+        )
+        print(
+            "Speaker to listener, ms: p50 {p50}, p99 {p99}, at most {max}.".format(**room["delay"])
+        )
     if load := report.get("load"):
         print(
             "Milliseconds at p50/p95/p99. reply = queue + compute + transport, after the framing."

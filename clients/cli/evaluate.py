@@ -3,11 +3,12 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ...codec import InputError
+from ...codec import InputError, Model
+from ...codec.arrays import Floats
 from ...codec.errors import require_extra
 from ...codec.files.audio import find_audio
 from ...codec.files.batch import gather
@@ -23,6 +24,12 @@ def evaluate(
     conditions: Annotated[
         bool, Option("--conditions", help="Also score quiet, noisy, echoing and telephone speech.")
     ] = False,
+    loss: Annotated[
+        bool, Option("--loss", help="Score concealment of lost frames, and nothing else.")
+    ] = False,
+    speech_end: Annotated[
+        bool, Option("--speech-end", help="Score the end-of-speech detector, and nothing else.")
+    ] = False,
     as_json: options.Json = False,
     plot: Plot = None,
     force: options.Force = False,
@@ -31,6 +38,8 @@ def evaluate(
     threads: options.Threads = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
+    prior: options.Prior = None,
+    compute_units: options.ComputeUnits = None,
 ) -> None:
     """Score a model's speech quality: bitrate, PESQ-WB, STOI and DNSMOS."""
     require_extra("eval", "eval", "pesq", "pystoi", "speechmos", "librosa")
@@ -39,7 +48,19 @@ def evaluate(
 
     check_plot(plot, force)
     clips = report.read_clips([path for path, _ in gather(files, find_audio)])
-    chosen = options.choose_model(model, backend, threads, device, precision, or_mini=True)
+    chosen = options.choose_model(
+        model, backend, threads, device, precision, prior, compute_units, or_mini=True
+    )
+    about = {"model": chosen.name, "fingerprint": chosen.fingerprint, "clips": len(clips)}
+    if loss or speech_end:
+        if plot or conditions or codebooks:
+            raise InputError("--plot, --conditions and --codebooks are for the quality scores")
+        tables = _score_prior(chosen, clips, loss, speech_end)
+        if as_json:
+            print(json.dumps(about | tables, indent=2))
+        for rows in () if as_json else tables.values():
+            print_table([[*rows[0]], *([*row.values()] for row in rows)])
+        return
     counts = {*range(4, chosen.codebooks, 4), chosen.codebooks}
     if codebooks is not None:
         if not all(count.strip().isdecimal() for count in codebooks.split(",")):
@@ -58,10 +79,9 @@ def evaluate(
             results.append(result)
             bar.show("scoring", len(results), len(trials))
     if as_json:
-        about = {"model": chosen.name, "fingerprint": chosen.fingerprint, "clips": len(clips)}
         print(json.dumps(about | {"results": [asdict(result) for result in results]}, indent=2))
     else:
-        rows = [
+        lines = [
             [
                 f"{r.codec}, {r.setting}",
                 r.condition,
@@ -72,9 +92,25 @@ def evaluate(
             ]
             for r in results
         ]
-        print_table([["codec", "speech", "bit/s", "PESQ-WB", "STOI", "DNSMOS"], *rows])
+        print_table([["codec", "speech", "bit/s", "PESQ-WB", "STOI", "DNSMOS"], *lines])
     if plot:
         from ...codec.quality.picture import draw
 
         clip, best = next(iter(clips.values())), ours[-1]
         save_plot(draw(results, clip, best.run(clip)[0], f"{best.codec}, {best.setting}"), plot)
+
+
+def _score_prior(
+    model: Model, clips: dict[Path, Floats], loss: bool, speech_end: bool
+) -> dict[str, list[dict[str, Any]]]:
+    from ...codec.quality import concealment, turns
+
+    tables: dict[str, list[dict[str, Any]]] = {}
+    if speech_end:
+        tables["speech_end"] = [*map(asdict, turns.evaluate_turns(model, clips.values()))]
+    with Bar() as bar:
+        for result in concealment.evaluate_loss(model, clips) if loss else ():
+            tables.setdefault("loss", []).append(asdict(result))
+            total = len(concealment.PATTERNS) * len(concealment.METHODS)
+            bar.show("scoring", len(tables["loss"]), total)
+    return tables

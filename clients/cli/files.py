@@ -1,6 +1,7 @@
 """`encode`, `decode` and `info`."""
 
 import json
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -26,18 +27,27 @@ def encode(
     output: Output = None,
     codebooks: options.Codebooks = None,
     bitrate: Annotated[str | None, Option(help="Such as 2000, 2k or 1.5kbps.")] = None,
+    entropy: options.Entropy = False,
     format: Annotated[str | None, Option(help="twr, npy or jsonl. Default: by -o, or twr.")] = None,
     raw: Annotated[bool, Option("--raw", help="The input is PCM with no header.")] = False,
     rate: Annotated[int | None, Option("--rate", "--sample-rate", help="For --raw, in Hz.")] = None,
     channels: Annotated[int | None, Option(help="For --raw.")] = None,
     encoding: Annotated[str | None, Option(help="For --raw: s16le (default), f32le, ...")] = None,
-    jobs: Jobs = 1,
+    jobs: Annotated[
+        int | None,
+        Option("--jobs", "-j", min=1, help="Files at once. Default: 1, or one a CPU with --ray."),
+    ] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Encode on this Ray cluster; local starts one.")
+    ] = None,
     force: options.Force = False,
     model: options.ModelName = None,
     backend: options.Backend = None,
     threads: options.Threads = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
+    prior: options.Prior = None,
+    compute_units: options.ComputeUnits = None,
 ) -> None:
     """Encode audio to .twr, or to .npy or .jsonl tokens."""
     if bitrate is not None and codebooks is not None:
@@ -49,23 +59,37 @@ def encode(
         raise InputError("raw PCM takes all of --raw, --rate and --channels")
     names_model = output_format(inputs, output, format) == "twr"
     chosen = options.choose_model(
-        model, backend, _threads(threads, jobs), device, precision, or_mini=names_model
+        model,
+        backend,
+        _threads(threads, jobs or 1),
+        device,
+        precision,
+        prior,
+        compute_units,
+        or_mini=names_model,
     )
     if bitrate is not None:
         codebooks = files.codebooks_for_bitrate(chosen, bitrate)
-    bar = FileProgress()
-    batch = files.encode_files(
-        chosen,
-        inputs,
-        output,
-        codebooks=codebooks,
-        format=format,
-        raw=layout,
-        jobs=jobs,
-        force=force,
-        observer=bar,
-    )
-    _work_through(batch, bar, "encoded")
+    with ExitStack() as stack:
+        bar, cluster = FileProgress(), None
+        if ray is not None:
+            how = {"backend": backend, "threads": threads, "device": device, "precision": precision}
+            spec = options.model_spec(model, chosen)
+            cluster = stack.enter_context(files.RayCluster(ray, spec, jobs, prior=prior, **how))
+        batch = files.encode_files(
+            chosen,
+            inputs,
+            output,
+            codebooks=codebooks,
+            entropy=entropy,
+            format=format,
+            raw=layout,
+            jobs=jobs or 1,
+            cluster=cluster,
+            force=force,
+            observer=bar,
+        )
+        _work_through(batch, bar, "encoded")
 
 
 def decode(
@@ -84,10 +108,18 @@ def decode(
     threads: options.Threads = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
+    prior: options.Prior = None,
+    compute_units: options.ComputeUnits = None,
 ) -> None:
     """Decode to audio, at the source's rate, channels and length."""
     finder = files.ModelFinder(
-        model, backend=backend, threads=_threads(threads, jobs), device=device, precision=precision
+        model,
+        backend=backend,
+        threads=_threads(threads, jobs),
+        device=device,
+        precision=precision,
+        prior=prior,
+        compute_units=compute_units,
     )
     bar = FileProgress()
     batch = files.decode_files(
@@ -111,6 +143,8 @@ def info(
         samples = "" if found.samples is None else f", {found.samples} samples"
         bitrate = "" if found.bitrate is None else f", {found.bitrate:.0f} bit/s"
         print(f"model      {printable(header.model)} ({header.fingerprint})")
+        if header.prior_fingerprint:
+            print(f"prior      {header.prior_fingerprint}")
         print(f"source     {header.sample_rate} Hz, {header.channels} ch")
         print(f"duration   {found.seconds:.3f} s{samples}")
         print(f"codes      {found.frames} frames of {header.codebooks}")

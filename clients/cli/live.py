@@ -1,24 +1,20 @@
 """`demo` and `stream`: a recording through a server."""
 
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from ...assets import SPEECH_CLIP
-from ...codec.arrays import CODE_BITS
+from ...codec import InputError, load_prior
 from ...codec.files.audio import open_audio
 from ...codec.files.audio_out import audio_format
 from ...codec.files.streams import PIPE, check_target
 from ..conversation import DEFAULT_URL, StreamConfig
-from ..latency import percentiles
 from . import options
+from .calls import local_model, room_settings, summary, tell
 from .console import printable, say
-
-if TYPE_CHECKING:
-    from ..relay import Relay
 
 
 def demo(
@@ -29,6 +25,8 @@ def demo(
     threads: options.Threads = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
+    prior: options.Prior = None,
+    compute_units: options.ComputeUnits = None,
 ) -> None:
     """Stream the bundled speech through a server of its own."""
     from ...server import serve_in_background
@@ -37,11 +35,14 @@ def demo(
 
     audio_format(output)
     check_target(output, SPEECH_CLIP, force)
-    chosen = options.choose_model(model, backend, threads or 1, device, precision, or_mini=True)
+    chosen = options.choose_model(
+        model, backend, threads or 1, device, precision, prior, compute_units, or_mini=True
+    )
     with serve_in_background(chosen) as server, open_audio(SPEECH_CLIP) as clip:
         say(f"streaming speech in real time through {server.url}")
-        config = StreamConfig(sample_rate=clip.sample_rate, channels=clip.channels)
-        with Client(server.url, config) as client:
+        entropy = chosen.prior is not None
+        config = StreamConfig(sample_rate=clip.sample_rate, channels=clip.channels, entropy=entropy)
+        with Client(server.url, config, prior=chosen.prior) as client:
             relay = Relay(client, paced(clip.blocks, clip.sample_rate))
             relay.save(output)
     for line in (*summary(relay, timed=True), f"original  {SPEECH_CLIP}", f"decoded   {output}"):
@@ -59,49 +60,58 @@ def stream(
     realtime: Annotated[
         bool, Option("--realtime", help="Send at a microphone's pace, and measure latency.")
     ] = False,
+    room: options.Room = None,
+    local_codec: options.LocalCodec = False,
+    entropy: options.Entropy = False,
+    speech_end: options.SpeechEnd = False,
+    loss: options.Loss = 0,
+    burst: options.Burst = 1,
     token: options.Token = None,
     ca_file: options.CaFile = None,
     force: options.Force = False,
+    model: options.LocalModel = None,
+    backend: options.Backend = None,
+    threads: options.Threads = None,
+    prior: options.Prior = None,
 ) -> None:
-    """Send a file through a server."""
+    """Send a file through a server, or publish it to a room."""
     from ..client import Client
     from ..relay import Relay, holds_codes, paced
 
+    default = PIPE if file == PIPE else file.with_suffix(".streamed.wav")
+    target = output or (default if room is None else None)
+    wants_audio = target is not None and not holds_codes(target)
+    mode, media = room_settings(room, local_codec, "roundtrip" if wants_audio else "encode")
+    if wants_audio and room is not None:
+        raise InputError("a room sends its publisher no audio; save it with `listen`")
     with open_audio(file) as source:
-        target = output or (PIPE if file == PIPE else file.with_suffix(".streamed.wav"))
-        if not holds_codes(target):
+        if target and wants_audio:
             audio_format(target)
-        check_target(target, file, force)
+        if target:
+            check_target(target, file, force)
         config = StreamConfig(
-            mode="encode" if holds_codes(target) else "roundtrip",
+            mode=mode,
+            room=room,
+            media=media,
             sample_rate=source.sample_rate,
             channels=source.channels,
             format="f32le",
             codebooks=codebooks,
             token=token,
+            entropy=entropy,
+            speech_end=speech_end,
+            loss=loss,
+            burst=burst,
         )
-        with Client(url, config, ca_file=ca_file) as client:
-            blocks = paced(source.blocks, source.sample_rate) if realtime else source.blocks
-            relay = Relay(client, blocks)
-            relay.save(target)
-    for line in (*summary(relay, timed=realtime), f"wrote     {target}"):
+        given = load_prior(prior) if prior else None
+        with Client(url, config, ca_file=ca_file, prior=given) as client:
+            chosen = local_model(client.ready, model, backend, threads) if local_codec else None
+            live = realtime or room is not None
+            blocks = paced(source.blocks, source.sample_rate) if live else source.blocks
+            relay = Relay(client, blocks, chosen, tell)
+            if target:
+                relay.save(target)
+            for _ in relay:
+                pass
+    for line in (*summary(relay, timed=realtime), *([f"wrote     {target}"] if target else [])):
         say(line)
-
-
-def summary(relay: "Relay", *, timed: bool) -> Iterator[str]:
-    ready, frames = relay.ready, relay.stopwatch.frames
-    yield f"model     {ready.model} ({ready.fingerprint})"
-    yield (
-        f"audio     {relay.samples / ready.sample_rate:.2f} s "
-        f"in {relay.frames} frames of {1000 * ready.frame_seconds:g} ms"
-    )
-    yield (
-        f"bitrate   {ready.codebooks * CODE_BITS / ready.frame_seconds:.0f} bit/s of codes, "
-        f"{relay.wire_bitrate:.0f} with message headers"
-    )
-    if timed and frames:
-        reply = percentiles([frame.reply_ms for frame in frames])
-        yield (
-            f"latency   {max(frame.framing_ms for frame in frames):.0f} ms of framing, then "
-            f"{reply['p50']:.1f} ms to the server and back (p50; p99 {reply['p99']:.1f})"
-        )

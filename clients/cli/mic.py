@@ -1,6 +1,5 @@
 """`mic`."""
 
-import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -10,16 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from ...codec import FileError, TonewireError
+from ...codec import InputError, TonewireError, load_prior
 from ...codec.arrays import Codes, Floats
 from ...codec.bitstream.packets import Packet
 from ...codec.files.audio_out import audio_format, write_audio
 from ...codec.files.encode import code_format
-from ...codec.files.streams import PIPE, check_target
-from ..conversation import DEFAULT_URL, Audio, StreamConfig
+from ..conversation import DEFAULT_URL, StreamConfig
+from ..events import Audio
 from . import options
+from .calls import check_recording, local_model, room_settings, stop_on_signal, summary, tell
 from .console import say
-from .live import summary
 
 if TYPE_CHECKING:
     from ..devices import Microphone, Speaker
@@ -30,18 +29,29 @@ def mic(
     url: options.Url = DEFAULT_URL,
     codebooks: options.Codebooks = None,
     list_devices: Annotated[bool, Option("--list-devices", help="List them and exit.")] = False,
-    input_device: Annotated[str | None, Option(help="A number or part of a name.")] = None,
-    output_device: Annotated[str | None, Option(help="A number or part of a name.")] = None,
-    playback: Annotated[bool, Option(help="Play the decoded audio.")] = True,
-    buffer_ms: Annotated[float, Option(min=0, max=5000, help="The jitter buffer's cushion.")] = 60,
-    seconds: Annotated[float | None, Option(min=0, max=1e9, help="Default: until Ctrl-C.")] = None,
+    input_device: options.AudioDevice = None,
+    output_device: options.AudioDevice = None,
+    playback: options.Playback = True,
+    buffer_ms: options.BufferMs = 60,
+    seconds: options.Seconds = None,
+    room: options.Room = None,
+    local_codec: options.LocalCodec = False,
+    entropy: options.Entropy = False,
+    speech_end: options.SpeechEnd = False,
+    loss: options.Loss = 0,
+    burst: options.Burst = 1,
+    reconnect: options.Reconnect = 30,
     save_audio: Annotated[Path | None, Option(help="Keep the decoded audio here.")] = None,
     save_codes: Annotated[Path | None, Option(help="Keep the codes here (.twr, .npy).")] = None,
     token: options.Token = None,
     ca_file: options.CaFile = None,
     force: options.Force = False,
+    model: options.LocalModel = None,
+    backend: options.Backend = None,
+    threads: options.Threads = None,
+    prior: options.Prior = None,
 ) -> None:
-    """Send the microphone through a server and play it back."""
+    """Send the microphone through a server and play it back, or publish it to a room."""
     from .. import devices
     from ..client import Client
     from ..relay import Relay
@@ -49,14 +59,16 @@ def mic(
     if list_devices:
         print(devices.list_devices())
         return
+    mode, media = room_settings(room, local_codec, "roundtrip")
+    if room is not None and save_audio:
+        raise InputError("a room sends its publisher no audio; save it with `listen`")
+    playback = playback and room is None
     if save_audio:
         audio_format(save_audio)
     if save_codes:
         code_format(save_codes, None)
     for target in filter(None, (save_audio, save_codes)):
-        check_target(target, PIPE, force)
-        if not target.parent.is_dir():  # find out now, not after the talking
-            raise FileError(f"{target}: there is no folder {target.parent}")
+        check_recording(target, force)
 
     with ExitStack() as stack:
         microphone, speaker, stop = devices.Microphone(input_device), None, threading.Event()
@@ -65,25 +77,28 @@ def mic(
         if playback:
             speaker = devices.Speaker(output_device, rate, buffer_ms)
             stack.enter_context(closing(speaker.stream))
-        config = StreamConfig(sample_rate=rate, channels=channels, codebooks=codebooks, token=token)
-        client = stack.enter_context(Client(url, config, ca_file=ca_file))
-        _stop_on_signal(stop)
+        config = StreamConfig(
+            mode=mode,
+            room=room,
+            media=media,
+            sample_rate=rate,
+            channels=channels,
+            codebooks=codebooks,
+            token=token,
+            entropy=entropy,
+            speech_end=speech_end,
+            loss=loss,
+            burst=burst,
+        )
+        given = load_prior(prior) if prior else None
+        client = Client(url, config, ca_file=ca_file, prior=given, reconnect_seconds=reconnect)
+        stack.enter_context(client)
+        chosen = local_model(client.ready, model, backend, threads) if local_codec else None
+        stop_on_signal(stop)
         hint = "Wear headphones, or the speaker will feed back. " if playback else ""
         say(f"{hint}Listening at {rate} Hz through {client.ready.model}; Ctrl-C stops.")
-        _Call(Relay(client, microphone.chunks(stop, seconds)), microphone, speaker).run(
-            save_audio, save_codes
-        )
-
-
-def _stop_on_signal(stop: threading.Event) -> None:
-    """The first Ctrl-C ends the stream properly, so that files are saved. A second aborts."""
-
-    def handle(number: int, _: object) -> None:
-        stop.set()
-        signal.signal(number, signal.default_int_handler)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
+        relay = Relay(client, microphone.chunks(stop, seconds), chosen, tell)
+        _Call(relay, microphone, speaker).run(save_audio, save_codes)
 
 
 class _Call:
@@ -112,12 +127,12 @@ class _Call:
     def _audio(self, keep_codes: bool) -> Iterator[Floats]:
         try:
             for event in self._relay:
-                if isinstance(event, Packet) and keep_codes:
-                    self._codes.append(event.codes)
+                if isinstance(event, Packet):
+                    self._codes += [event.codes] * keep_codes
+                    self._show()
                 elif isinstance(event, Audio):
                     if self._speaker:
                         self._speaker.play(event.samples)
-                    self._show()
                     yield event.samples
         except TonewireError as error:  # speech cannot be recorded again: save it, then fail
             self._failure = error
@@ -128,13 +143,16 @@ class _Call:
         return f"{underruns} underruns" + (f", {dropped} chunks dropped" if dropped else "")
 
     def _show(self) -> None:
-        if not sys.stderr.isatty() or not (frames := self._relay.stopwatch.frames):
+        if not sys.stderr.isatty():
             return
-        level, last = self._microphone.level_db, frames[-1]
+        level, frames = self._microphone.level_db, self._relay.stopwatch.frames
+        latency = (
+            f"latency {frames[-1].framing_ms:.0f}+{frames[-1].reply_ms:.0f} ms  " if frames else ""
+        )
         meter = "#" * min(max(round((level + 60) / 4), 0), 15)
         print(
             f"\r[{meter:<15}] {level:4.0f} dB  {self._relay.wire_bitrate / 1000:.1f} kbit/s  "
-            f"latency {last.framing_ms:.0f}+{last.reply_ms:.0f} ms  {self._glitches()}\x1b[K",
+            f"{latency}{self._glitches()}\x1b[K",
             end="",
             file=sys.stderr,
             flush=True,

@@ -19,6 +19,9 @@ def serve(
     max_streams: Annotated[
         int | None, Option(min=1, help="Default: what the warm-up shows this machine can carry.")
     ] = None,
+    max_listeners: Annotated[
+        int, Option(min=1, help="In all rooms together.")
+    ] = ServerConfig.max_listeners,
     token: Annotated[
         str | None, Option(envvar="TONEWIRE_TOKEN", help="Clients must send this.")
     ] = None,
@@ -43,6 +46,8 @@ def serve(
     ] = None,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
+    prior: options.Prior = None,
+    compute_units: options.ComputeUnits = None,
 ) -> None:
     """Run the websocket server and its web page."""
     import asyncio
@@ -51,6 +56,7 @@ def serve(
         host=host,
         port=port,
         max_streams=max_streams,
+        max_listeners=max_listeners,
         workers=threads,
         token=token,
         allow_no_token=allow_no_token,
@@ -60,7 +66,9 @@ def serve(
         idle_seconds=idle_timeout,
         drain_seconds=drain_timeout,
     )
-    chosen = options.choose_model(model, backend, 1, device, precision, or_mini=is_loopback(host))
+    chosen = options.choose_model(
+        model, backend, 1, device, precision, prior, compute_units, or_mini=is_loopback(host)
+    )
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("tonewire").setLevel(logging.INFO)
     asyncio.run(_run(chosen, config))

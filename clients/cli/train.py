@@ -1,7 +1,7 @@
-"""`train codec` and `train corpus`."""
+"""`train codec`, `train prior` and `train corpus`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
@@ -9,15 +9,24 @@ from ...codec.errors import require_extra
 from . import options
 from .console import Bar, say
 
-app = Typer(help="Train a model on your own audio.", rich_markup_mode=None)
+if TYPE_CHECKING:
+    from ...codec.training.budget import Progress
+    from ...codec.training.prior_run import PriorRun
+    from ...codec.training.run import Run
+
+app = Typer(help="Train a model or a prior on your own audio.", rich_markup_mode=None)
+
+AudioDir = Annotated[Path, Argument(readable=False, help="A folder of recordings.")]
+Minutes = Annotated[float, Option(help="The budget, over all resumptions.")]
+Seed = Annotated[int, Option(min=0, max=2**32)]
 
 
 @app.command()
 def codec(
-    audio_dir: Annotated[Path, Argument(readable=False, help="A folder of recordings.")],
+    audio_dir: AudioDir,
     output: Annotated[Path, Option("--output", "-o", help="The model's folder. A rerun resumes.")],
     start: Annotated[str | None, Option("--from", help="Fine-tune this: mini or a folder.")] = None,
-    minutes: Annotated[float, Option(help="The budget, over all resumptions.")] = 60,
+    minutes: Minutes = 60,
     decoder_only: Annotated[
         bool,
         Option("--decoder-only", help="Keep what codes mean, and so the fingerprint."),
@@ -29,32 +38,75 @@ def codec(
     compile: Annotated[
         bool, Option("--compile", help="Faster steps after minutes of torch.compile.")
     ] = False,
-    seed: Annotated[int, Option(min=0, max=2**32)] = 0,
+    seed: Seed = 0,
     device: options.Device = "cpu",
     threads: options.Threads = None,
 ) -> None:
     """Train or fine-tune a speech codec of mini's kind."""
-    require_extra("train", "training", "torch")
-    import torch
-
+    _set_up_torch(threads)
     from ...codec.checkpoint import read_checkpoint
     from ...codec.loading import locate
-    from ...codec.training.corpus import read_corpus
-    from ...codec.training.run import Progress, Run, Settings
+    from ...codec.training.run import Run, Settings
+
+    settings = Settings(minutes, batch, decoder_only, device, compile, seed, learning_rate)
+    run = Run(output, settings, read_checkpoint(locate(start)[1]) if start else None)
+    _train(run, audio_dir, run.config.sample_rate, minutes)
+    say(f"done after {run.progress.steps} steps; use it with --model {output}")
+
+
+@app.command()
+def prior(
+    audio_dir: AudioDir,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Its folder. Default: MODEL-prior. A rerun resumes."),
+    ] = None,
+    minutes: Minutes = 20,
+    seed: Seed = 0,
+    model: options.ModelName = None,
+    backend: options.Backend = None,
+    threads: options.Threads = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Fit a prior to a model's codes, for --entropy, concealment and the end of speech."""
+    _set_up_torch(threads)
+    from ...codec.training.prior_run import PriorRun
+
+    chosen = options.choose_model(model, backend, threads, device, "fp32", or_mini=False)
+    folder = output or Path(f"{chosen.name}-prior")
+    run = PriorRun(folder, chosen, minutes, device, seed)
+    _train(run, audio_dir, chosen.sample_rate, minutes)
+    say(f"done after {run.progress.steps} steps; use it with --prior {folder}")
+
+
+@app.command()
+def corpus(folder: Annotated[Path, Argument(help="Gets train/ and test/.")]) -> None:
+    """Download mini's training corpus and test clips from Debian's packages."""
+    from ...codec.training.debian import build_corpus
+
+    build_corpus(folder, lambda package: say(f"fetching {package}"))
+
+
+def _set_up_torch(threads: int | None) -> None:
+    require_extra("train", "training", "torch")
+    import torch
 
     if threads:
         torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    settings = Settings(minutes, batch, decoder_only, device, compile, seed, learning_rate)
-    run = Run(output, settings, read_checkpoint(locate(start)[1]) if start else None)
-    corpus = read_corpus(audio_dir, run.config.sample_rate, say)
+
+
+def _train(run: "Run | PriorRun", audio_dir: Path, sample_rate: int, minutes: float) -> None:
+    from ...codec.training.corpus import read_corpus
+
+    corpus = read_corpus(audio_dir, sample_rate, say)
     resuming = f"; resuming at step {run.progress.steps}" if run.progress.steps else ""
     say(f"{corpus.minutes:.1f} minutes of audio{resuming}")
     told = run.progress.validation_loss
 
-    def report(progress: Progress) -> None:
+    def report(progress: "Progress") -> None:
         nonlocal told
-        state = f"step {progress.steps}, loss {progress.loss:.3f}"
+        state = f"step {progress.steps}, loss {progress.loss:.3f}" if progress.steps else "encoding"
         bar.show(state, progress.seconds, 60 * minutes)
         if progress.validation_loss != told:
             told = progress.validation_loss
@@ -68,12 +120,3 @@ def codec(
                 run.save()
                 say(f"stopped at step {run.progress.steps}; the same command resumes")
             raise
-    say(f"done after {run.progress.steps} steps; use it with --model {output}")
-
-
-@app.command()
-def corpus(folder: Annotated[Path, Argument(help="Gets train/ and test/.")]) -> None:
-    """Download mini's training corpus and test clips from Debian's packages."""
-    from ...codec.training.debian import build_corpus
-
-    build_corpus(folder, lambda package: say(f"fetching {package}"))

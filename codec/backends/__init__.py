@@ -7,27 +7,41 @@ from .interface import Backend
 
 __all__ = ["Backend", "create_backend"]
 
-BACKENDS = ("onnx", "torch")
+BACKENDS = {"onnx": ("fp32", "int8"), "torch": ("fp32",), "coreml": ("fp32", "fp16")}
+"""With the precisions of each."""
 
 
 def create_backend(
-    checkpoint: Checkpoint, name: str | None, threads: int | None, device: str, precision: str
+    checkpoint: Checkpoint,
+    name: str | None,
+    threads: int | None,
+    device: str,
+    precision: str,
+    compute_units: str | None,
 ) -> Backend:
     """With no name: `onnx` on the CPU and `torch` on any other device."""
     if threads is not None:
         check_range("threads", threads, 1, 1024)
     name = name or ("onnx" if device == "cpu" else "torch")
-    if precision not in (("fp32", "int8") if name == "onnx" else ("fp32",)):
-        raise BackendError(f"the precision must be fp32, or int8 on onnx, not {precision!r}")
+    if name not in BACKENDS:
+        raise BackendError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
+    if precision not in BACKENDS[name]:
+        choices = " or ".join(BACKENDS[name])
+        raise BackendError(f"on {name} the precision must be {choices}, not {precision!r}")
+    if device != "cpu" and name != "torch":
+        raise BackendError(f"the {name} backend has no devices; use torch for {device!r}")
+    if compute_units and name != "coreml":
+        raise BackendError("compute units are for the coreml backend")
     if name == "onnx":
-        if device != "cpu":
-            raise BackendError(f"the onnx backend runs on the CPU; use torch for {device!r}")
         from .onnx import OnnxBackend
 
         return OnnxBackend(checkpoint, threads, precision)
-    if name == "torch":
-        require_extra("torch", "the torch backend", "torch")
-        from .torch import TorchBackend
+    if name == "coreml":
+        from ..export.options import CoreMLOptions
+        from .coreml import CoreMLBackend
 
-        return TorchBackend(checkpoint, threads, device)
-    raise BackendError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
+        return CoreMLBackend(checkpoint, CoreMLOptions(precision), compute_units or "all")
+    require_extra("torch", "the torch backend", "torch")
+    from .torch import TorchBackend
+
+    return TorchBackend(checkpoint, threads, device)

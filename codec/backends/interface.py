@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from ..arrays import Codes, Floats
 from ..config import ModelConfig, StageConfig, TowerConfig
+from ..prior.interface import Predictor
+from ..prior.store import PriorCheckpoint
 
 OMITTED = -1
 """In place of a code: this codebook was not sent."""
@@ -21,7 +23,7 @@ class State(Generic[Cache]):
     """One stream's place in one direction. Its size never changes."""
 
     caches: list[Cache]
-    """One for each stage, in the backend's own layout."""
+    """In the backend's own layout."""
     frames: int = 0
 
 
@@ -41,6 +43,9 @@ class Backend(Protocol):
     def decode(self, states: Sequence[State[Any]], codes: Codes) -> Floats:
         """[streams, frames, all codebooks] -> [streams, steps, width] for the back end."""
 
+    def predictor(self, prior: PriorCheckpoint) -> Predictor | None:
+        """The float prior on this runtime, or None to leave its jobs to the exact one."""
+
 
 def first_tokens(states: Sequence[State[Any]], stage: StageConfig) -> NDArray[np.int64]:
     """The position in `stage` of each stream's next token."""
@@ -52,3 +57,10 @@ def cpu_batch_streams(config: ModelConfig) -> int:
     stages = config.encoder.stages + config.decoder.stages
     cache_bytes = sum(8 * stage.layers * stage.window_tokens * stage.width for stage in stages)
     return 16 if cache_bytes < 1 << 20 else 1
+
+
+def with_omitted(codes: Codes, codebooks: int) -> Codes:
+    """Widen [frames, some codebooks] to [frames, `codebooks`]."""
+    rows = np.full((len(codes), codebooks), OMITTED)
+    rows[:, : codes.shape[1]] = codes
+    return rows

@@ -15,6 +15,9 @@ from ..arrays import CODEBOOK_SIZE
 from ..checkpoint import Checkpoint
 from ..config import ModelConfig, QuantizerConfig, SpectralConfig, StageConfig, TowerConfig
 
+KeysAndValues = tuple[Tensor, Tensor]
+"""Each [batch, heads, tokens, head_width]."""
+
 
 class Context(NamedTuple):
     """One stage's view of the past. See `positions`."""
@@ -22,8 +25,8 @@ class Context(NamedTuple):
     cos: Tensor
     sin: Tensor
     mask: Tensor
-    cache: Tensor | None
-    """[layers, 2 (keys, values), batch, heads, slots, head_width]; None when training."""
+    cache: Sequence[KeysAndValues] | None
+    """Each layer's rings; None when training."""
 
 
 def patch(x: Tensor, size: int) -> Tensor:
@@ -42,23 +45,34 @@ def rotate(x: Tensor, context: Context) -> Tensor:
     return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2).to(x.dtype)
 
 
+def attend(
+    qkv: Tensor, heads: int, context: Context, cache: KeysAndValues | None
+) -> tuple[Tensor, KeysAndValues]:
+    """[batch, tokens, 3 * width] -> [batch, tokens, width], and the chunk's keys and values."""
+    q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    q, k = rotate(q, context) * q.shape[-1] ** -0.5, rotate(k, context)
+    if cache is None:
+        mixed = (q @ k.mT + context.mask).softmax(-1) @ v
+    else:  # joining the scores, not the keys, leaves the large cache uncopied
+        weights = (torch.cat([q @ cache[0].mT, q @ k.mT], -1) + context.mask).softmax(-1)
+        slots = cache[0].shape[-2]
+        mixed = weights[..., :slots] @ cache[1] + weights[..., slots:] @ v
+    # Not a view: under dynamic shapes, exporters cannot prove the transpose contiguous.
+    return torch.cat(mixed.unbind(1), -1), (k, v)
+
+
 class Attention(nn.Module):
     def __init__(self, config: StageConfig) -> None:
         super().__init__()
-        self.heads, self.scale = config.heads, config.head_width**-0.5
+        self.heads = config.heads
         self.in_proj = nn.Linear(config.width, 3 * config.width, bias=False)
         self.out_proj = nn.Linear(config.width, config.width, bias=False)
 
-    def forward(self, x: Tensor, context: Context, cache: Tensor | None) -> tuple[Tensor, Tensor]:
-        q, k, v = self.in_proj(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        q, k = rotate(q, context) * self.scale, rotate(k, context)
-        if cache is None:
-            mixed = (q @ k.mT + context.mask).softmax(-1) @ v
-        else:  # joining the scores, not the keys, leaves the large cache uncopied
-            weights = (torch.cat([q @ cache[0].mT, q @ k.mT], -1) + context.mask).softmax(-1)
-            slots = cache.shape[-2]
-            mixed = weights[..., :slots] @ cache[1] + weights[..., slots:] @ v
-        return self.out_proj(mixed.transpose(1, 2).flatten(2)), torch.stack([k, v])
+    def forward(
+        self, x: Tensor, context: Context, cache: KeysAndValues | None
+    ) -> tuple[Tensor, KeysAndValues]:
+        mixed, new = attend(self.in_proj(x), self.heads, context, cache)
+        return self.out_proj(mixed), new
 
 
 class LayerScale(nn.Module):
@@ -82,7 +96,9 @@ class Layer(nn.Module):
             nn.Linear(config.ffn_width, config.width, bias=False),
         )
 
-    def forward(self, x: Tensor, context: Context, cache: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, context: Context, cache: KeysAndValues | None
+    ) -> tuple[Tensor, KeysAndValues]:
         attended, new = self.self_attn(self.norm1(x), context, cache)
         x = x + self.layer_scale_1(attended)
         return x + self.layer_scale_2(self.ffn(self.norm2(x))), new
@@ -96,13 +112,13 @@ class Stage(nn.Module):
         self.transformer.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
         self.output_proj = nn.Linear(config.width, config.out_width, bias=False)
 
-    def forward(self, x: Tensor, context: Context) -> tuple[Tensor, Tensor]:
-        """Return the output, and the chunk's keys and values in the cache's layout."""
+    def forward(self, x: Tensor, context: Context) -> tuple[Tensor, list[KeysAndValues]]:
+        """Return the output, and the chunk's keys and values for each layer."""
         x, news = self.input_proj(x), []
         for index, layer in enumerate(cast(nn.ModuleList, self.transformer.layers)):
             x, new = layer(x, context, None if context.cache is None else context.cache[index])
             news.append(new)
-        return self.output_proj(x), torch.stack(news)
+        return self.output_proj(x), news
 
 
 class Tower(nn.Module):
@@ -114,7 +130,9 @@ class Tower(nn.Module):
         for stage in config.stages:
             self.add_module(stage.name.partition(".")[2], Stage(stage))
 
-    def forward(self, x: Tensor, contexts: Sequence[Context]) -> tuple[Tensor, list[Tensor]]:
+    def forward(
+        self, x: Tensor, contexts: Sequence[Context]
+    ) -> tuple[Tensor, list[list[KeysAndValues]]]:
         news = []
         for config, stage, context in zip(
             self.config.stages, self.children(), contexts, strict=True

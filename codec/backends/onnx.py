@@ -11,9 +11,11 @@ from ..arrays import Codes, Floats
 from ..checkpoint import Checkpoint
 from ..config import StageConfig, TowerConfig
 from ..cores import usable_cores
+from ..prior.store import PriorCheckpoint
 from . import positions
 from .interface import State, cpu_batch_streams, first_tokens
 from .onnx_graph import decoder_graph, encoder_graph
+from .positions import port_name
 
 
 class Ring(NamedTuple):
@@ -57,6 +59,9 @@ class OnnxBackend:
         tower, frames = self._config.decoder, codes.shape[1]
         steps: Floats = self._step(decoder_graph, tower, states, frames, {"codes": codes})[0]
         return steps
+
+    def predictor(self, prior: PriorCheckpoint) -> None:
+        return None
 
     def _session(self, build: Callable[[Checkpoint, bool], bytes]) -> onnxruntime.InferenceSession:
         """Built on first use, since many programs need only one direction."""
@@ -107,11 +112,15 @@ def _stage_inputs(
     starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
     cos, sin = positions.rotation(stage, starts, tokens)
     mask = positions.attention_mask(stage, starts, tokens, positions.ring_slots(stage))
-    inputs = {f"{stage.name}.cos": cos, f"{stage.name}.sin": sin, f"{stage.name}.mask": mask}
+    inputs = {
+        port_name(stage, "cos"): cos,
+        port_name(stage, "sin"): sin,
+        port_name(stage, "mask"): mask,
+    }
     keys, values = rings[0]
     if len(rings) > 1:
         keys, values = (np.concatenate(parts, axis=1) for parts in zip(*rings, strict=True))
     for layer in range(stage.layers):
-        inputs[f"{stage.name}.{layer}.keys"] = keys[layer]
-        inputs[f"{stage.name}.{layer}.values"] = values[layer]
+        inputs[port_name(stage, layer, "keys")] = keys[layer]
+        inputs[port_name(stage, layer, "values")] = values[layer]
     return inputs

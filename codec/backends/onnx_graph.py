@@ -1,9 +1,8 @@
 """Builds one step of the encoder or the decoder as an ONNX graph, straight from a checkpoint.
 
-The arithmetic is that of `modules`, with everything constant folded. For each stage `S` a graph
-takes `S.cos`, `S.sin` and `S.mask`; for each layer `L` of it, the read-only rings `S.L.keys`
-[streams, heads, slots, head_width] and `S.L.values` [streams, heads, head_width, slots]. After
-its results it returns the chunk's own keys and values, layer by layer, for the host to store.
+The arithmetic is that of `modules`, with everything constant folded. `export.signature` lists a
+graph's inputs and outputs: it reads the rings, and returns the chunk's own keys and values for the
+host to store.
 """
 
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from ..arrays import CODEBOOK_SIZE
 from ..checkpoint import Checkpoint
 from ..config import StageConfig
-from .positions import ring_slots
+from .positions import port_name, ring_slots
 
 _OPSET = 23  # the first with RotaryEmbedding
 _IR_VERSION = 11
@@ -36,7 +35,7 @@ class _Graph:
             helper.make_graph([], name, [], []), opset_imports=opsets, ir_version=_IR_VERSION
         )
         self._graph = self._model.graph
-        self._news: list[str] = []
+        self._outputs: dict[str, tuple[str, list[int | str], int]] = {}
 
     def input(self, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, kind, ["streams", *shape]))
@@ -48,9 +47,17 @@ class _Graph:
     def split(self, x: str, axis: int, sizes: Operand, parts: int = 2) -> list[str]:
         return self._node("Split", (x, sizes), parts, {"axis": axis})
 
-    def finish(self, *results: tuple[str, int]) -> bytes:
-        for name, kind in (*results, *((name, TensorProto.FLOAT) for name in self._news)):
-            self._graph.output.append(helper.make_tensor_value_info(name, kind, None))
+    def output(
+        self, x: str, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT
+    ) -> None:
+        self._outputs[x] = (name, ["streams", *shape], kind)
+
+    def finish(self, *results: str) -> bytes:
+        """The outputs are `results`, then the others in their order."""
+        for x in dict.fromkeys([*results, *self._outputs]):
+            name, shape, kind = self._outputs[x]
+            self._graph.node.append(helper.make_node("Identity", [x], [name]))
+            self._graph.output.append(helper.make_tensor_value_info(name, kind, shape))
         serialized: bytes = self._model.SerializeToString()
         return serialized
 
@@ -108,11 +115,11 @@ class _Graph:
         return self.regroup(x, [out_width, size], out_width)
 
     def stage(self, x: str, stage: StageConfig) -> str:
-        tokens = f"{stage.name}.tokens"
+        tokens = port_name(stage, "tokens")
         for name in ("cos", "sin"):
-            self.input(f"{stage.name}.{name}", [tokens, stage.head_width // 2])
-        self.input(f"{stage.name}.mask", [1, tokens, f"{stage.name}.span"])
-        chunk = self.op("Shape", f"{stage.name}.cos", start=1, end=2)
+            self.input(port_name(stage, name), [tokens, stage.head_width // 2])
+        self.input(port_name(stage, "mask"), [1, tokens, port_name(stage, "span")])
+        chunk = self.op("Shape", port_name(stage, "cos"), start=1, end=2)
         ring_and_chunk = self.op("Concat", [ring_slots(stage)], chunk, axis=0)
 
         x = self.linear(x, self.weights[f"{stage.name}.input_proj.weight"])
@@ -142,25 +149,28 @@ class _Graph:
         return self.op("Add", x, self.layer_linear(hidden, scaled("ffn.2", "layer_scale_2")))
 
     def _attend(self, qkv: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
-        op, name = self.op, stage.name
+        op, tokens = self.op, port_name(stage, "tokens")
         heads, width, slots = stage.heads, stage.head_width, ring_slots(stage)
-        keys = self.input(f"{name}.{index}.keys", [heads, slots, width])
-        values = self.input(f"{name}.{index}.values", [heads, width, slots])
+        keys = self.input(port_name(stage, index, "keys"), [heads, slots, width])
+        values = self.input(port_name(stage, index, "values"), [heads, width, slots])
 
         def turned(x: str) -> str:
             return op("Transpose", x, perm=[0, 1, 3, 2])
 
         qkv = op("Transpose", op("Reshape", qkv, [0, 0, 3 * heads, width]), perm=[0, 2, 1, 3])
         qk, v = self.split(qkv, 1, [2 * heads, heads])
-        qk = op("RotaryEmbedding", qk, f"{name}.cos", f"{name}.sin", interleaved=1)
+        qk = op(
+            "RotaryEmbedding", qk, port_name(stage, "cos"), port_name(stage, "sin"), interleaved=1
+        )
         q, k = self.split(qk, 1, [heads, heads])
         q, v = turned(q), turned(v)
-        self._news += [k, v]
+        self.output(k, port_name(stage, index, "new_keys"), [heads, tokens, width])
+        self.output(v, port_name(stage, index, "new_values"), [heads, width, tokens])
 
         # The rings are the left operands. The runtime repacks a right one on every call, which
         # for a ring takes as long as the product.
         scores = turned(op("Concat", op("MatMul", keys, q), op("MatMul", k, q), axis=2))
-        weights = op("Softmax", op("Add", scores, f"{name}.mask"), axis=3)
+        weights = op("Softmax", op("Add", scores, port_name(stage, "mask")), axis=3)
         on_ring, on_chunk = map(turned, self.split(weights, 3, ring_and_chunk))
         mixed = op("Add", op("MatMul", values, on_ring), op("MatMul", v, on_chunk))
         return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, stage.width])
@@ -221,7 +231,10 @@ def encoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     for stage in config.encoder.stages:
         x = graph.stage(graph.patch(x, stage.patch, stage.in_width), stage)
     latent = graph.patch(x, config.encoder.final_patch, config.quantizer.in_width)
-    return graph.finish((latent, TensorProto.FLOAT), (graph.quantize(latent), TensorProto.INT64))
+    codes = graph.quantize(latent)
+    graph.output(latent, "latent", ["frames", config.quantizer.in_width])
+    graph.output(codes, "codes", ["frames", config.quantizer.codebooks], TensorProto.INT64)
+    return graph.finish(latent, codes)
 
 
 def decoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
@@ -234,4 +247,5 @@ def decoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     x = graph.unpatch(x, config.decoder.final_patch, config.step_widths[1])
     if config.spectral:
         x = graph.harmonic_head(x, config.spectral.head_widths)
-    return graph.finish((x, TensorProto.FLOAT))
+    graph.output(x, "steps", ["steps", config.spectral.bins if config.spectral else 1])
+    return graph.finish(x)

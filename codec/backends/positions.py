@@ -19,6 +19,11 @@ def ring_slots(stage: StageConfig) -> int:
     return stage.window_tokens - 1
 
 
+def port_name(stage: StageConfig, *parts: object) -> str:
+    """What graphs call a stage's input or output, such as `encoder_1_0_keys`."""
+    return "_".join([*stage.name.split("."), *map(str, parts)])
+
+
 @cache
 def _frequencies(head_width: int, base: float) -> NDArray[np.float64]:
     return np.power(base, -np.arange(0, head_width, 2) / head_width)

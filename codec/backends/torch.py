@@ -9,9 +9,11 @@ from ..arrays import Codes, Floats
 from ..checkpoint import Checkpoint
 from ..config import StageConfig, TowerConfig
 from ..errors import BackendError
+from ..prior.interface import Predictor
+from ..prior.store import PriorCheckpoint
 from . import positions
 from .interface import State, cpu_batch_streams, first_tokens
-from .modules import Context, Network, Tower
+from .modules import Context, KeysAndValues, Network, Tower
 
 States = Sequence[State[Tensor]]
 
@@ -39,11 +41,7 @@ class TorchBackend:
         self.batch_streams = cpu_batch_streams(checkpoint.config) if device == "cpu" else 32
 
     def new_state(self, tower: TowerConfig) -> State[Tensor]:
-        shapes = [
-            (stage.layers, 2, 1, stage.heads, positions.ring_slots(stage), stage.head_width)
-            for stage in tower.stages
-        ]
-        return State([torch.zeros(shape, device=self._device) for shape in shapes])
+        return State([new_cache(stage, self._device) for stage in tower.stages])
 
     @torch.inference_mode()
     def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
@@ -58,25 +56,46 @@ class TorchBackend:
         out: Floats = self._network.head(steps).cpu().numpy()
         return out
 
+    def predictor(self, prior: PriorCheckpoint) -> Predictor:
+        from ..prior.torch import TorchPredictor
+
+        return TorchPredictor(prior, self._device)
+
     def _step(self, tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
         stages = tower.config.stages
-        contexts = [self._context(states, i, stage, frames) for i, stage in enumerate(stages)]
+        contexts = [stage_context(states, i, stage, frames) for i, stage in enumerate(stages)]
         x, news = tower.forward(x, contexts)
-        for row, state in enumerate(states):
-            for stage, cache, new in zip(stages, state.caches, news, strict=True):
-                start = state.frames * stage.tokens_per_frame
-                for slots, tokens in positions.ring_writes(stage, start, new.shape[-2]):
-                    cache[:, :, 0, :, slots] = new[:, :, row, :, tokens]
-            state.frames += frames
+        store(states, stages, news)
         return x
 
-    def _context(self, states: States, index: int, stage: StageConfig, frames: int) -> Context:
-        starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
-        filled = min(int(starts.max()), positions.ring_slots(stage))
-        caches = [state.caches[index][..., :filled, :] for state in states]
-        host = (
-            *positions.rotation(stage, starts, tokens),
-            positions.attention_mask(stage, starts, tokens, filled),
-        )
-        cos, sin, mask = (torch.from_numpy(x).to(self._device) for x in host)
-        return Context(cos, sin, mask, torch.cat(caches, 2) if len(caches) > 1 else caches[0])
+
+def new_cache(stage: StageConfig, device: torch.device) -> Tensor:
+    """[layers, 2 (keys, values), 1, heads, slots, head_width]"""
+    shape = (stage.layers, 2, 1, stage.heads, positions.ring_slots(stage), stage.head_width)
+    return torch.zeros(shape, device=device)
+
+
+def stage_context(states: States, index: int, stage: StageConfig, frames: int) -> Context:
+    starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
+    filled = min(int(starts.max()), positions.ring_slots(stage))
+    caches = [state.caches[index][..., :filled, :] for state in states]
+    host = (
+        *positions.rotation(stage, starts, tokens),
+        positions.attention_mask(stage, starts, tokens, filled),
+    )
+    cos, sin, mask = (torch.from_numpy(x).to(caches[0].device) for x in host)
+    joined = torch.cat(caches, 2) if len(caches) > 1 else caches[0]
+    return Context(cos, sin, mask, [(keys, values) for keys, values in joined])
+
+
+def store(
+    states: States, stages: Sequence[StageConfig], layers: Sequence[list[KeysAndValues]]
+) -> None:
+    """Write a step's keys and values into the rings, and move the streams on."""
+    news = [torch.stack([torch.stack(pair) for pair in pairs]) for pairs in layers]
+    for row, state in enumerate(states):
+        for stage, cache, new in zip(stages, state.caches, news, strict=True):
+            start = state.frames * stage.tokens_per_frame
+            for slots, tokens in positions.ring_writes(stage, start, new.shape[-2]):
+                cache[:, :, 0, :, slots] = new[:, :, row, :, tokens]
+        state.frames += news[0].shape[-2] // stages[0].tokens_per_frame

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from ..arrays import MAX_CODEBOOKS, Codes
 from ..errors import FormatError
-from .packing import pack_codes, unpack_codes
+from .packing import pack_codes, packed_size, unpack_codes
 
 PCM_TAG = b"\x01"
 CODES_TAG = b"\x02"
 FRAME_NUMBERS = 1 << 16
 
 _HEADER = struct.Struct("<cBH")  # tag, codebooks, first frame number
+_CODED = 0x80
+HEADER_BYTES = _HEADER.size
 
 
 @dataclass(frozen=True)
@@ -21,17 +23,52 @@ class Packet:
     codes: Codes
     """[frames, codebooks]"""
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.codes.shape[0], self.codes.shape[1]
+
     def to_bytes(self) -> bytes:
         header = _HEADER.pack(CODES_TAG, self.codes.shape[1], self.frame % FRAME_NUMBERS)
         return header + pack_codes(self.codes)
 
     @classmethod
     def from_bytes(cls, message: bytes) -> "Packet":
-        if len(message) <= _HEADER.size:
-            raise FormatError(f"truncated codes: a message of {len(message)} bytes holds no frame")
-        tag, codebooks, frame = _HEADER.unpack_from(message)
-        if tag != CODES_TAG:
-            raise FormatError(f"a message that starts with byte {tag[0]} is not codes")
-        if not 1 <= codebooks <= MAX_CODEBOOKS:
-            raise FormatError(f"codes must have 1 to {MAX_CODEBOOKS} codebooks, not {codebooks}")
-        return cls(frame, unpack_codes(message[_HEADER.size :], codebooks))
+        if isinstance(packet := parse_packet(message), CodedPacket):
+            raise FormatError("entropy-coded codes came in a stream that did not ask for them")
+        return packet
+
+
+@dataclass(frozen=True)
+class CodedPacket:
+    """One entropy-coded frame. Only a coder that has had every earlier frame can read it."""
+
+    frame: int
+    codebooks: int
+    payload: bytes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, self.codebooks
+
+    def to_bytes(self) -> bytes:
+        header = _HEADER.pack(CODES_TAG, _CODED | self.codebooks, self.frame % FRAME_NUMBERS)
+        return header + self.payload
+
+
+def parse_packet(message: bytes) -> Packet | CodedPacket:
+    truncated = FormatError(f"truncated codes: a message of {len(message)} bytes holds no frame")
+    if len(message) < _HEADER.size:
+        raise truncated
+    tag, kind, frame = _HEADER.unpack_from(message)
+    codebooks, payload = kind & ~_CODED, message[_HEADER.size :]
+    if tag != CODES_TAG:
+        raise FormatError(f"a message that starts with byte {tag[0]} is not codes")
+    if not 1 <= codebooks <= MAX_CODEBOOKS:
+        raise FormatError(f"codes must have 1 to {MAX_CODEBOOKS} codebooks, not {codebooks}")
+    if kind & _CODED:
+        if len(payload) >= packed_size(1, codebooks):
+            raise FormatError("an entropy-coded frame must be shorter than a plain one")
+        return CodedPacket(frame, codebooks, payload)
+    if not payload:
+        raise truncated
+    return Packet(frame, unpack_codes(payload, codebooks))

@@ -20,7 +20,7 @@ _BLOCK = struct.Struct("<2sBIHH")  # sync, kind, first frame, frames, payload by
 _CRC = struct.Struct("<I")
 _SAMPLES = struct.Struct("<Q")
 _SYNC = b"\xf7\x57"
-_END, _PLAIN = 0, 1
+_END, _PLAIN, _RESTARTED, _CONTINUED = range(4)
 _NO_PRIOR = bytes(8)
 
 
@@ -47,6 +47,16 @@ class Header:
 
 
 @dataclass(frozen=True)
+class CodedBlock:
+    """Entropy-coded frames, which take the header's prior to read."""
+
+    frames: int
+    payload: bytes
+    restarts: bool
+    """Whether the prior starts afresh here, or goes on from the block before."""
+
+
+@dataclass(frozen=True)
 class Loss:
     """A stretch that did not survive. Only a reader that salvages yields these."""
 
@@ -68,7 +78,7 @@ class Writer:
     """Writes the header at once, and then each block as it is given."""
 
     def __init__(self, write: Callable[[bytes], object], header: Header) -> None:
-        self._write, self._frames = write, 0
+        self._write, self.frames = write, 0
         name = header.model.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
         fields = _HEADER.pack(
             *(MAGIC, VERSION, header.codebooks, header.channels, header.sample_rate),
@@ -79,16 +89,19 @@ class Writer:
         )
         write(_sealed(fields + name.encode()))
 
-    def block(self, codes: Codes) -> None:
-        """Write [1..MAX_BLOCK_FRAMES, codebooks]."""
-        self._emit(_PLAIN, len(codes), pack_codes(codes))
+    def block(self, block: Codes | CodedBlock) -> None:
+        """Write 1 to `MAX_BLOCK_FRAMES` frames."""
+        if isinstance(block, CodedBlock):
+            self._emit(_RESTARTED if block.restarts else _CONTINUED, block.frames, block.payload)
+        else:
+            self._emit(_PLAIN, len(block), pack_codes(block))
 
     def end(self, samples: int) -> None:
         self._emit(_END, 0, _SAMPLES.pack(samples))
 
     def _emit(self, kind: int, frames: int, payload: bytes) -> None:
-        self._write(_sealed(_BLOCK.pack(_SYNC, kind, self._frames, frames, len(payload)) + payload))
-        self._frames += frames
+        self._write(_sealed(_BLOCK.pack(_SYNC, kind, self.frames, frames, len(payload)) + payload))
+        self.frames += frames
 
 
 class Reader:
@@ -100,13 +113,14 @@ class Reader:
     def __init__(self, read: Callable[[int], bytes], *, salvage: bool = False) -> None:
         self._read, self._salvage = read, salvage
         self._buffer = bytearray()
+        self._prior_runs = False  # whether all is here since the prior last started
         self.bytes_read = 0
         self.frames = 0
         self.samples: int | None = None
         """The source's length, once the end has been read."""
         self.header = self._read_header()
 
-    def __iter__(self) -> Iterator[Codes | Loss]:
+    def __iter__(self) -> Iterator[Codes | CodedBlock | Loss]:
         skipped, fault = 0, ""
         while self.samples is None:
             try:
@@ -123,9 +137,13 @@ class Reader:
             if fault or first_frame > self.frames:
                 yield Loss(self.frames, first_frame - self.frames, fault or "a block is missing")
             del self._buffer[:size]
+            self._prior_runs &= first_frame == self.frames
             self.frames, skipped, fault = first_frame, 0, ""
             if isinstance(content, int):
                 self.samples = content
+            elif isinstance(content, CodedBlock):
+                self.frames, self._prior_runs = self.frames + content.frames, True
+                yield content
             else:
                 self.frames += len(content)
                 yield content
@@ -180,16 +198,24 @@ class Reader:
             prior_fingerprint=None if prior == _NO_PRIOR else prior.hex(),
         )
 
-    def _peek_block(self, skipped: int) -> tuple[int, int, Codes | int]:
+    def _is_possible(self, kind: int, frames: int, payload_size: int) -> bool:
+        if kind == _END:
+            return frames == 0 and payload_size == _SAMPLES.size
+        if kind > _CONTINUED or not 0 < frames <= MAX_BLOCK_FRAMES:
+            return False
+        plain_size = packed_size(frames, self.header.codebooks)
+        if kind == _PLAIN:
+            return payload_size == plain_size
+        return self.header.prior_fingerprint is not None and payload_size < plain_size
+
+    def _peek_block(self, skipped: int) -> tuple[int, int, Codes | CodedBlock | int]:
         """The block at the buffer's start: (first frame, size, its codes or the sample count)."""
         at = f"at {self.header.seconds(self.frames):.2f} s"
         truncated = FormatError(f"truncated: the file stops {at}, before its end mark")
         if not self._fill(_BLOCK.size):
             raise truncated
         sync, kind, first_frame, frames, payload_size = _BLOCK.unpack_from(self._buffer)
-        expected = _SAMPLES.size if kind == _END else packed_size(frames, self.header.codebooks)
-        fitting = frames == 0 if kind == _END else kind == _PLAIN and 0 < frames <= MAX_BLOCK_FRAMES
-        if sync != _SYNC or not fitting or payload_size != expected:
+        if sync != _SYNC or not self._is_possible(kind, frames, payload_size):
             raise FormatError(f"damaged: the block {at} has an impossible header")
         size = _BLOCK.size + payload_size + _CRC.size
         if not self._fill(size):
@@ -204,6 +230,10 @@ class Reader:
         payload = bytes(self._buffer[_BLOCK.size : size - _CRC.size])
         if kind == _PLAIN:
             return first_frame, size, unpack_codes(payload, self.header.codebooks)
+        if kind == _CONTINUED and not (self._prior_runs and first_frame == self.frames):
+            raise FormatError(f"damaged: the block {at} goes on from one that is missing")
+        if kind != _END:
+            return first_frame, size, CodedBlock(frames, payload, kind == _RESTARTED)
         (samples,) = _SAMPLES.unpack(payload)
         if self.header.frames_for(samples) != first_frame:
             raise FormatError(f"damaged: {samples} samples do not fit {first_frame} frames")

@@ -2,6 +2,7 @@
 
 from .audio import read_audio
 from .batch import Batch, Outcome
+from .cluster import RayCluster
 from .decode import decode_file
 from .decode_many import decode_files
 from .encode import codebooks_for_bitrate, encode_file
@@ -18,6 +19,7 @@ __all__ = [
     "Observer",
     "Outcome",
     "RawFormat",
+    "RayCluster",
     "codebooks_for_bitrate",
     "decode_file",
     "decode_files",

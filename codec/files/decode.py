@@ -13,6 +13,7 @@ from ..bitstream.twr import Loss, Reader
 from ..errors import FormatError
 from ..model import Model
 from .audio_out import AUDIO_FORMATS, audio_format, write_audio
+from .blocks import read_blocks
 from .finder import ModelFinder
 from .info import describe_loss
 from .observer import Observer
@@ -57,14 +58,14 @@ def decode_file(
             write_decoded(codes, source, target, finder, observer)
             return
         seconds = None
-        if file.seekable():  # reading costs nothing beside decoding, so find any damage first
+        if file.seekable():  # checking costs nothing beside decoding, so find any damage first
             start, scout = file.tell(), Reader(file.read1, salvage=salvage)
             for _ in scout:
                 pass
             seconds = scout.header.seconds(scout.frames)
             file.seek(start)
         reader = Reader(file.read1, salvage=salvage)
-        header, items = reader.header, _reporting(reader, source, observer)
+        header, items = reader.header, _reporting(reader, finder, source, observer)
         if wants_codes:
             kept = [codes for codes in items if not isinstance(codes, int)]
             with open_output(target) as out:
@@ -106,9 +107,11 @@ def _only_row(file: io.BufferedReader) -> Codes:
     return first.codes
 
 
-def _reporting(reader: Reader, source: Path, observer: Observer) -> Iterator[Codes | int]:
+def _reporting(
+    reader: Reader, finder: ModelFinder, source: Path, observer: Observer
+) -> Iterator[Codes | int]:
     """Blocks of codes, and for each loss the number of frames to conceal."""
-    for item in reader:
+    for item in read_blocks(reader, partial(finder.prior_for, reader.header)):
         if isinstance(item, Loss):
             observer.note(f"{source}: {describe_loss(reader.header, item)}")
         yield (item.frames or 0) if isinstance(item, Loss) else item

@@ -10,16 +10,15 @@ from ..arrays import Codes
 from ..bitstream import twr
 from ..errors import FileError, InputError
 from ..model import Model
+from ..prior.exact import Prior
 from .audio import open_audio
+from .blocks import write_blocks
 from .observer import Observer
 from .streams import PathLike, check_target, is_stream, open_output
 from .tokens import AUDIO_FIELD, Row, write_npy
 from .wav_stream import RawFormat
 
 CODE_FORMATS = ("twr", "npy", "jsonl")
-
-_FILE_BLOCK_FRAMES = 125  # damage costs 10 s at most, for 0.6% in size
-_PIPE_BLOCK_FRAMES = 4
 
 
 def code_format(target: Path, format: str | None) -> str:
@@ -56,12 +55,19 @@ def losses(model: Model, sample_rate: int, channels: int) -> list[str]:
     return notes
 
 
+def entropy_prior(model: Model, format: str) -> Prior:
+    if format != "twr":
+        raise InputError(f"entropy coding is for .twr files; .{format} holds bare codes")
+    return model.require_prior("entropy coding")
+
+
 def encode_file(
     model: Model,
     source: PathLike,
     target: PathLike,
     *,
     codebooks: int | None = None,
+    entropy: bool = False,
     format: str | None = None,
     raw: RawFormat | None = None,
     force: bool = False,
@@ -70,6 +76,7 @@ def encode_file(
     """Encode `source` into `target`, in constant memory. Either may be `-`."""
     source, target = Path(source), Path(target)
     format = code_format(target, format)
+    prior = entropy_prior(model, format) if entropy else None
     check_target(target, source, force)
     observer = observer or Observer()
     with open_audio(source, raw) as audio:
@@ -89,8 +96,9 @@ def encode_file(
         header = twr.Header(
             *(model.name, model.fingerprint, encoder.codebooks, rate, channels),
             *(model.sample_rate, model.frame_samples, model.delay_samples),
+            prior_fingerprint=prior.fingerprint if prior else None,
         )
-        write_codes(target, format, header, pieces(), lambda: samples, source)
+        write_codes(target, format, header, pieces(), lambda: samples, source, prior)
 
 
 def write_codes(
@@ -100,14 +108,13 @@ def write_codes(
     pieces: Iterable[Codes],
     samples: Callable[[], int],
     source: Path,
+    prior: Prior | None = None,
 ) -> None:
     """Write `pieces` as they come. `samples` gives the source's length once they have ended."""
     with open_output(target) as file:
         if format == "twr":
-            writer, live = twr.Writer(file.write, header), is_stream(target)
-            for block in _as_they_come(pieces) if live else _in_blocks(pieces, _FILE_BLOCK_FRAMES):
-                writer.block(block)
-                file.flush()
+            writer = twr.Writer(lambda data: (file.write(data), file.flush()), header)
+            write_blocks(writer, pieces, prior, live=is_stream(target))
             writer.end(samples())
             return
         nothing = np.empty((0, header.codebooks), np.int16)
@@ -116,19 +123,3 @@ def write_codes(
             write_npy(file, codes)
         else:
             Row({AUDIO_FIELD: str(source)}, 1, Path()).write(file, codes, target)
-
-
-def _as_they_come(pieces: Iterable[Codes]) -> Iterator[Codes]:
-    for codes in pieces:
-        yield from _in_blocks([codes], _PIPE_BLOCK_FRAMES)
-
-
-def _in_blocks(pieces: Iterable[Codes], frames: int) -> Iterator[Codes]:
-    pending = None
-    for codes in pieces:
-        pending = codes if pending is None else np.concatenate([pending, codes])
-        while len(pending) >= frames:
-            yield pending[:frames]
-            pending = pending[frames:]
-    if pending is not None and len(pending):
-        yield pending

@@ -1,6 +1,6 @@
 """Files, folders and manifests to codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +8,8 @@ from ..errors import FileError, InputError
 from ..model import Model
 from .audio import find_audio, visible_files
 from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
-from .encode import CODE_FORMATS, code_format, encode_file
+from .cluster import RayCluster
+from .encode import CODE_FORMATS, code_format, encode_file, entropy_prior
 from .ledger import digest
 from .observer import Observer
 from .streams import PIPE, PathLike, is_stream, same_file
@@ -35,9 +36,11 @@ def encode_files(
     output: PathLike | None = None,
     *,
     codebooks: int | None = None,
+    entropy: bool = False,
     format: str | None = None,
     raw: RawFormat | None = None,
     jobs: int = 1,
+    cluster: RayCluster | None = None,
     force: bool = False,
     observer: Observer | None = None,
 ) -> Batch:
@@ -45,16 +48,18 @@ def encode_files(
 
     `output` is one file (which for several inputs must be `.jsonl`), a folder in which their
     tree is mirrored, or None for beside each input. Whatever is wrong with the request as a whole
-    is raised now; a file's own failure is its `Outcome`.
+    is raised now; a file's own failure is its `Outcome`. A `cluster` replaces `jobs`.
     """
     paths, out = [Path(path) for path in inputs], None if output is None else Path(output)
     if paths == [PIPE] and out is None:
         out = PIPE
     format, observer = output_format(paths, out, format), observer or Observer()
-    recipe = partial(
-        digest, model.fingerprint, model.backend.precision, model.bitrate(codebooks), raw
-    )
-    encode = partial(encode_file, model, codebooks=codebooks, raw=raw, force=True)
+    prior = entropy_prior(model, format).fingerprint if entropy else None
+    settings = (model.backend.precision, model.bitrate(codebooks), prior, raw)
+    recipe = partial(digest, model.fingerprint, *settings)
+    jobs = cluster.actors if cluster else jobs
+    work: Callable[..., None] = cluster.encode_file if cluster else encode_file
+    encode = partial(work, model, codebooks=codebooks, entropy=entropy, raw=raw, force=True)
     sources = gather(paths, _find_raw if raw else find_audio)
     single = len(paths) == 1 and not paths[0].is_dir()
     one_file = names_one_file(out, CODE_FORMATS, single)

@@ -1,4 +1,4 @@
-"""Which model decodes a file."""
+"""Which model, and which prior, decodes a file."""
 
 import os
 import threading
@@ -8,6 +8,8 @@ from ..bitstream.twr import Header
 from ..errors import FormatError, ModelError
 from ..loading import MODEL_VARIABLE, NAMED_MODELS, ModelSpec, load
 from ..model import Model
+from ..prior.exact import Prior
+from ..prior.loading import bundled_prior, load_prior
 
 
 class ModelFinder:
@@ -19,6 +21,7 @@ class ModelFinder:
     def __init__(self, model: Model | ModelSpec | None = None, **options: Any) -> None:
         self._given, self._options = model, options
         self._loaded: dict[ModelSpec | None, Model | ModelError] = {}
+        self._prior: Prior | None = None
         self._lock = threading.Lock()
 
     def for_tokens(self) -> Model:
@@ -48,6 +51,21 @@ class ModelFinder:
             else:
                 return found
         raise ModelError(f"needs the model {header.model!r} ({header.fingerprint}){problem}")
+
+    def prior_for(self, header: Header) -> Prior:
+        """The one given, the bundled one or the model's own: whichever the header names."""
+        with self._lock:
+            if self._prior is None:
+                given = self._options.get("prior")
+                self._prior = load_prior(given) if given else bundled_prior()
+        for prior in (self._prior, bundled_prior()):
+            if prior.fingerprint == header.prior_fingerprint:
+                return prior
+        own = self.for_header(header).prior
+        if own and own.fingerprint == header.prior_fingerprint:
+            return own
+        other = f", not {own.fingerprint}" if own else ""
+        raise ModelError(f"needs the prior {header.prior_fingerprint}{other}; give it with --prior")
 
     def _get(self, spec: Model | ModelSpec | None) -> Model | ModelError:
         if isinstance(spec, Model):

@@ -21,6 +21,11 @@ class Scores(NamedTuple):
 
 def score(reference: Floats, decoded: Floats) -> Scores:
     """Both are [samples], aligned and equally long."""
+    against_reference = pesq_and_stoi(reference, decoded)
+    return Scores(*against_reference, float(dnsmos.run(decoded.clip(-1, 1), RATE)["p808_mos"]))
+
+
+def pesq_and_stoi(reference: Floats, decoded: Floats) -> tuple[float, float]:
     if not reference.any():
         raise InputError("cannot be scored: it is silent")
     try:
@@ -29,5 +34,4 @@ def score(reference: Floats, decoded: Floats) -> Scores:
         quality = pesq(RATE, reference, decoded, "wb")
     except (PesqError, RuntimeWarning, ValueError) as error:
         raise InputError("cannot be scored: it holds too little speech") from error
-    opinion = dnsmos.run(decoded.clip(-1, 1), RATE)["p808_mos"]
-    return Scores(float(quality), float(intelligibility), float(opinion))
+    return float(quality), float(intelligibility)

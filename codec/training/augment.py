@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from ..acoustics import room_response
 from ..arrays import Floats
-from ..rooms import room_response
 from .corpus import Corpus
 
 
@@ -22,29 +22,39 @@ def draw_crop(corpus: Corpus, rng: np.random.Generator, samples: int) -> Floats:
     """One augmented excerpt of [samples]."""
     if rng.random() < 0.005:
         return np.zeros(samples, np.float32)
-    # All filtering happens in one spectrum. Its wrap-around spoils the margins, which are cut.
-    margin = samples // 16
-    length, rate = samples + 2 * margin, corpus.sample_rate
+    margin = samples // 16  # which the wrap-around spoils
+    length = samples + 2 * margin
+    source = corpus.draw(rng, draw_length(rng, length))
+    crop = recorded(source, length, corpus.sample_rate, rng)[margin:-margin]
+    if rng.random() < 0.06:  # a mute button
+        cut = rng.integers(samples)
+        crop[slice(cut) if rng.random() < 0.5 else slice(cut, None)] = 0
+    return crop
+
+
+def draw_length(rng: np.random.Generator, samples: int) -> int:
+    """How much audio to stretch or squeeze into `samples`, which makes a new voice of it."""
+    return int(fft.next_fast_len(int(samples * np.exp(rng.uniform(-0.26, 0.2)))))
+
+
+def recorded(dry: Floats, length: int, rate: int, rng: np.random.Generator) -> Floats:
+    """`dry`, resampled to `length`, as some microphone hears it. The filters wrap around."""
     hertz = fft.rfftfreq(length, 1 / rate)
-    speed = np.exp(rng.uniform(-0.26, 0.2))
-    source = fft.rfft(corpus.draw(rng, fft.next_fast_len(int(length * speed))))[: len(hertz)]
+    source = fft.rfft(dry)[: len(hertz)]
     spectrum = np.pad(source, (0, len(hertz) - len(source))) * _equalizer(rng, hertz, 4)
-    if rng.random() < 0.25:
+    if rng.random() < 0.15:
         room = room_response(rng, rate, rng.uniform(0.1, 0.6), rng.uniform(2, 18))
         spectrum *= fft.rfft(room, length)
-    if rng.random() < 0.5:
+    if rng.random() < 0.4:
         noise = rng.standard_normal(2 * len(hertz), np.float32).view(np.complex64)
         noise *= _equalizer(rng, hertz, 5) * (1 + hertz / 100) ** -rng.uniform(0, 1.2)
-        level = 0.05 * _amplitude(-rng.triangular(8, 35, 50))
+        level = 0.05 * _amplitude(-rng.triangular(8, 40, 52))
         spectrum += noise * (level * length / np.sqrt(2) / np.linalg.norm(noise))
     if rng.random() < 0.06:  # a telephone line
         spectrum *= np.interp(hertz, [rng.uniform(-100, 200), 300, 3400, 4000], [0, 1, 1, 0])
 
-    crop: Floats = fft.irfft(spectrum, length)[margin:-margin].astype(np.float32)
-    crop *= _amplitude(rng.triangular(-26, 2, 10))
+    audio: Floats = fft.irfft(spectrum, length).astype(np.float32)
+    audio *= _amplitude(rng.triangular(-26, 2, 10))
     if rng.random() < 0.6:
-        crop += rng.standard_normal(samples, np.float32) * _amplitude(rng.uniform(-96, -60))
-    if rng.random() < 0.06:  # a mute button
-        cut = rng.integers(samples)
-        crop[slice(cut) if rng.random() < 0.5 else slice(cut, None)] = 0
-    return np.clip(crop, -1, 1)
+        audio += rng.standard_normal(length, np.float32) * _amplitude(rng.uniform(-96, -60))
+    return np.clip(audio, -1, 1)

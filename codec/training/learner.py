@@ -5,27 +5,23 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from .muon import Muon
+
 
 class Learner:
-    """Muon on the stages' matrices, which learn several times faster for it; AdamW on the rest."""
+    """Muon on the layers' matrices, which learn several times faster for it; AdamW on the rest."""
 
-    def __init__(self, module: nn.Module, rate: float) -> None:
+    def __init__(self, module: nn.Module, rate: float, muon_prefixes: tuple[str, ...]) -> None:
         self.module, self._rate = module, rate
         self._parameters = {n: p for n, p in module.named_parameters() if p.requires_grad}
         matrices: list[Tensor] = []
         others: list[Tensor] = []
         for name, parameter in self._parameters.items():
-            in_stage = name.startswith(("encoder.", "decoder."))
-            (matrices if in_stage and parameter.ndim == 2 else others).append(parameter)
+            is_matrix = name.startswith(muon_prefixes) and parameter.ndim == 2
+            (matrices if is_matrix else others).append(parameter)
         self._optimizers = (
             torch.optim.AdamW(others, betas=(0.8, 0.99), weight_decay=0.01, fused=True),
-            torch.optim.Muon(
-                matrices,
-                momentum=0.9,
-                weight_decay=0.05,
-                ns_steps=3,  # on a CPU the usual five cost as much as the batch itself
-                adjust_lr_fn="match_rms_adamw",
-            ),
+            Muon(matrices),
         )
 
     def step(self, loss: Tensor, pace: float) -> float:

@@ -9,11 +9,12 @@ from torch.nn import functional as F
 
 from ..backends import positions
 from ..backends.modules import Context, Network, Quantizer
-from ..config import ModelConfig, TowerConfig
+from ..config import ModelConfig, StageConfig
 from ..spectral import shared_analysis
 from .augment import draw_crop
 from .corpus import Corpus
 from .distance import Distance
+from .rate import Rate
 
 CROP_FRAMES = 14
 
@@ -35,34 +36,33 @@ def draw_batch(
     audio = [draw_crop(corpus, rng, CROP_FRAMES * config.frame_samples) for _ in range(crops)]
     power = analysis.power(np.pad(audio, ((0, 0), (config.delay_samples, 0))))  # as streams start
     total = config.quantizer.codebooks
-    counts = np.where(rng.random(crops) < 0.25, rng.integers(1, total + 1, crops), total)
+    fewer = rng.triangular(0.5, total / 2, total, crops).round()
+    counts = np.where(rng.random(crops) < 0.28, fewer, total)
     kept = (np.arange(total) < counts[:, None]).astype(np.float32)
     return Batch(*(torch.from_numpy(x).to(device) for x in (analysis.features(power), power, kept)))
 
 
-def _crop_contexts(tower: TowerConfig, device: torch.device) -> list[Context]:
-    contexts = []
-    for stage in tower.stages:
-        tokens = CROP_FRAMES * stage.tokens_per_frame
-        cos, sin = positions.rotation(stage, np.zeros(1, np.int64), tokens)
-        mask = positions.chunk_mask(stage.window_tokens, tokens)
-        cos_t, sin_t, mask_t = (torch.tensor(x, device=device) for x in (cos, sin, mask))
-        contexts.append(Context(cos_t, sin_t, mask_t, None))
-    return contexts
+def crop_context(stage: StageConfig, frames: int, device: torch.device) -> Context:
+    """For a crop that has no past."""
+    tokens = frames * stage.tokens_per_frame
+    cos, sin = positions.rotation(stage, np.zeros(1, np.int64), tokens)
+    mask = positions.chunk_mask(stage.window_tokens, tokens)
+    cos_t, sin_t, mask_t = (torch.tensor(x, device=device) for x in (cos, sin, mask))
+    return Context(cos_t, sin_t, mask_t, None)
 
 
-def _straight_through(quantizer: Quantizer, latent: Tensor, kept: Tensor) -> Tensor:
-    """`quantizer.decode(quantizer.encode(latent))`, with gradients that skip the rounding."""
+def _straight_through(quantizer: Quantizer, latent: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """The decoded latent and the chosen rows, with gradients that skip the rounding."""
     residual = quantizer.input_proj(latent)
-    total = torch.zeros_like(residual)
+    total, chosen = torch.zeros_like(residual), []
     for book, keep in zip(quantizer.books, kept.T[..., None, None], strict=True):
         direction = F.normalize(book.in_proj(residual), dim=-1)
         with torch.no_grad():
             error = book.codebook(book.nearest(direction)) - direction
-        part = book.out_proj(direction + error)
+        chosen.append(direction + error)
+        part = book.out_proj(chosen[-1])
         residual, total = residual - part, total + keep * part
-    decoded: Tensor = quantizer.output_proj(total)
-    return decoded
+    return quantizer.output_proj(total), torch.stack(chosen)
 
 
 class Reconstruction(nn.Module):
@@ -71,15 +71,21 @@ class Reconstruction(nn.Module):
     def __init__(self, network: Network, config: ModelConfig, device: torch.device) -> None:
         super().__init__()
         assert config.spectral is not None
-        self.network = network
-        self._encoder_contexts = _crop_contexts(config.encoder, device)
-        self._decoder_contexts = _crop_contexts(config.decoder, device)
+        self.network, self.rate = network, Rate(config.quantizer).to(device)
+        self._encoder_contexts = [
+            crop_context(s, CROP_FRAMES, device) for s in config.encoder.stages
+        ]
+        self._decoder_contexts = [
+            crop_context(s, CROP_FRAMES, device) for s in config.decoder.stages
+        ]
         self._distance = Distance(config.spectral, config.sample_rate, device)
 
     def forward(self, batch: Batch) -> Tensor:
         network = self.network
         latent, _ = network.encoder(batch.features, self._encoder_contexts)
-        decoded = _straight_through(network.quantizer, latent, batch.kept)
+        decoded, chosen = _straight_through(network.quantizer, latent, batch.kept)
         hops, _ = network.decoder(decoded, self._decoder_contexts)
         with torch.autocast(hops.device.type, enabled=False):
-            return self._distance(network.head(hops.float()), batch.power)
+            rows = torch.stack([book.codebook.weight for book in network.quantizer.books])
+            price: Tensor = self.rate(chosen.float(), rows, batch.power)
+            return self._distance(network.head(hops.float()), batch.power) + price

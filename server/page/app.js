@@ -12,6 +12,7 @@ const MICROPHONE_FAILURES = {
 
 const $ = (id) => document.getElementById(id);
 const listening = () => document.querySelector("[name=listen]:checked").value;
+const choices = () => ({ codebooks: $("codebooks").valueAsNumber, loss: Number($("loss").value) });
 
 let call = null;
 let bitsPerCodebook = 125;
@@ -59,15 +60,20 @@ class Call {
   frames = 0;
   underruns = 0;
 
+  // With no source, it listens to the room.
   async start(openSource, label) {
     await this.context.audioWorklet.addModule("worklets.js");
-    this.source = await openSource(this.context);
-    if (call !== this) return this.source.release?.(); // stopped while the browser was asking
-    const settings = { sample_rate: this.context.sampleRate, token: $("token").value || undefined };
+    this.source = await openSource?.(this.context);
+    if (call !== this) return this.source?.release?.(); // stopped while the browser was asking
+    const room = (this.room = $("room").value);
+    const mode = (this.mode = room ? (this.source ? "publish" : "listen") : "roundtrip");
+    const token = $("token").value || undefined;
+    const settings = { mode, room, token, sample_rate: this.context.sampleRate };
     this.stream = new Stream(settings, {
       ready: (ready) => this.begin(ready, label),
       codes: (codes) => this.showCodes(codes),
       audio: (samples, milliseconds) => this.play(samples, milliseconds),
+      publisher: (present) => tell(present ? `Listening to ${room}.` : `Nobody is publishing to ${room}.`),
       done: () => this.player.port.postMessage({ end: true }),
       error: (text) => this.stop(text, true),
     });
@@ -83,8 +89,8 @@ class Call {
     $("framing").textContent = `${Math.round(1000 * framing)} ms`;
     $("underruns").textContent = 0;
     showBitrate();
-    tell(`Streaming ${label} at ${context.sampleRate} Hz.`);
-    this.stream.setCodebooks($("codebooks").valueAsNumber);
+    tell(this.room ? `Publishing ${label} to ${this.room}.` : `Streaming ${label} at ${context.sampleRate} Hz.`);
+    this.stream.set(choices());
 
     this.codeRows = new CodeRows($("codes"));
     this.before = new Spectrogram($("original"), context.sampleRate);
@@ -97,6 +103,7 @@ class Call {
       else $("underruns").textContent = ++this.underruns;
     };
     this.player.connect(context.destination);
+    if (!source) return;
 
     const capture = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit" });
     capture.port.onmessage = ({ data }) => (data ? this.send(data) : this.stream.end());
@@ -106,7 +113,8 @@ class Call {
   }
 
   send(samples) {
-    this.unanswered = concatenate(this.unanswered, samples);
+    if (this.mode === "publish") this.before.add(samples);
+    else this.unanswered = concatenate(this.unanswered, samples);
     this.stream.send(samples);
   }
 
@@ -116,10 +124,12 @@ class Call {
   }
 
   play(decoded, milliseconds) {
-    const original = this.unanswered.slice(0, decoded.length);
+    const hasOriginal = this.mode === "roundtrip";
+    const original = hasOriginal ? this.unanswered.slice(0, decoded.length) : decoded;
     this.unanswered = this.unanswered.subarray(decoded.length);
     this.player.port.postMessage({ original, decoded });
-    this.before.add(original);
+    if (hasOriginal) this.before.add(original);
+    else $("frames").textContent = ++this.frames;
     this.after.add(decoded);
     if (milliseconds !== null) {
       this.latency = 0.8 * (this.latency ?? milliseconds) + 0.2 * milliseconds;
@@ -155,9 +165,11 @@ $("file").onchange = ({ target }) => {
   if (file) start((context) => recording(context, file, file.name), file.name);
 };
 $("stop").onclick = () => call?.stop("Stopped.");
-$("codebooks").oninput = ({ target }) => {
+$("listen").onclick = () => start(null, "");
+$("room").oninput = () => ($("listen").disabled = $("clip").disabled || !$("room").value);
+$("codebooks").oninput = $("loss").oninput = () => {
   showBitrate();
-  call?.stream?.setCodebooks(target.valueAsNumber);
+  call?.stream?.set(choices());
 };
 for (const radio of document.getElementsByName("listen")) {
   radio.onchange = () => call?.player?.port.postMessage({ listen: listening() });

@@ -1,4 +1,4 @@
-// One roundtrip stream of the wire protocol: mono float samples in, codes and samples out.
+// One stream of the wire protocol, in mono float samples: a roundtrip, or either end of a room.
 
 const PCM = 1;
 const CODES = 2;
@@ -7,6 +7,7 @@ const MAX_BACKLOG_BYTES = 1 << 20;
 const EXPLANATIONS = {
   unauthorized: "The server refused the token. Enter the right one and try again.",
   busy: "The server is full. Try again in a moment.",
+  room_taken: "Someone else is publishing to that room.",
   shutting_down: "The server is shutting down.",
 };
 
@@ -17,15 +18,16 @@ export class Stream {
   #frames = 0;
   #over = false;
 
-  // `on` has ready(settings), codes(codes), audio(samples, milliseconds), done() and error(text).
-  constructor(settings, on) {
-    const url = new URL("v1/stream", location.href);
+  // `on` has ready(settings), codes(codes), audio(samples, milliseconds), publisher(present),
+  // done() and error(text).
+  constructor({ room, ...settings }, on) {
+    const url = new URL(room ? `v1/rooms/${encodeURIComponent(room)}` : "v1/stream", location.href);
     url.protocol = url.protocol.replace("http", "ws");
     this.on = on;
     this.#socket = new WebSocket(url);
     this.#socket.binaryType = "arraybuffer";
     this.#socket.onopen = () =>
-      this.#sendText({ type: "start", mode: "roundtrip", channels: 1, format: "f32le", ...settings });
+      this.#sendText({ type: "start", channels: 1, format: "f32le", ...settings });
     this.#socket.onmessage = ({ data }) =>
       typeof data === "string" ? this.#receiveText(JSON.parse(data)) : this.#receiveBinary(data);
     this.#socket.onclose = () =>
@@ -40,12 +42,13 @@ export class Stream {
     message[0] = PCM;
     message.set(new Uint8Array(samples.buffer), 1);
     this.#samples += samples.length;
-    this.#sends.push([this.#samples, performance.now()]);
+    if (this.ready.mode === "roundtrip") this.#sends.push([this.#samples, performance.now()]);
     this.#socket.send(message);
   }
 
-  setCodebooks(codebooks) {
-    if (this.ready) this.#sendText({ type: "set", codebooks });
+  set({ codebooks, loss }) {
+    if (this.ready?.mode === "roundtrip") this.#sendText({ type: "set", codebooks, loss });
+    if (this.ready?.mode === "publish") this.#sendText({ type: "set", codebooks });
   }
 
   end() {
@@ -70,6 +73,8 @@ export class Stream {
     if (message.type === "ready") {
       this.ready = message;
       this.on.ready(message);
+    } else if (message.type === "publisher") {
+      this.on.publisher(message.present);
     } else if (message.type === "done") {
       this.close();
       this.on.done();

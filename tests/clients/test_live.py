@@ -66,6 +66,36 @@ def test_the_sync_client_decodes_across_a_gap(server, mini, speech):
     )
 
 
+def test_entropy_coding_is_invisible_to_the_clients_caller(server, mini, speech):
+    with Client(server.url, StreamConfig(mode="encode", entropy=True)) as client:
+        client.send_audio(speech)
+        client.end()
+        codes = np.concatenate([packet.codes for packet in of_kind(Packet, client)])
+    assert_same_codes(codes, mini.encode(speech))
+    with Client(server.url, StreamConfig(mode="decode", entropy=True)) as sender:
+        with pytest.raises(InputError, match="every frame"):
+            sender.send_codes(codes, frame=1)
+        sender.send_codes(codes)
+        sender.end()
+        heard = np.concatenate([event.samples for event in of_kind(Audio, sender)])
+    assert intelligibility(speech, heard) > 0.9
+    assert sender.code_bytes == client.code_bytes < 24 * len(codes)
+
+
+def test_stream_with_loss_and_the_end_of_speech(server, speech):
+    soundfile.write("a.wav", np.pad(speech, ((0, 32000), (0, 0))), 16000)
+    report = run("stream", "a.wav", "--url", server.url, "--loss", "10%", "--speech-end").stderr
+    assert "speech ended at frame" in report
+    assert "concealed " in report
+    assert "0 to 50%" in failure("stream", "a.wav", "--loss", "0.7")
+
+
+def test_check():
+    report = json.loads(run("check", "--backend", "torch", "--json").stdout)
+    assert report["passes"]
+    assert report["codes_equal"] > 0.95
+
+
 def test_samples_needed_is_what_the_server_waits_for(server, mini):
     with Client(server.url, StreamConfig(sample_rate=44100)) as client:
         assert client.ready.samples_needed(0) == mini.encoder(sample_rate=44100).samples_wanted
@@ -90,6 +120,7 @@ def test_demo_with_no_hub(speech, no_hub):
     result = run("demo", env=no_hub)
     assert "using the bundled model mini" in result.stderr
     assert b"2000 bit/s" in result.stdout
+    assert b"% saved" in result.stdout
     assert b"ms to the server and back" in result.stdout
     audio, rate = soundfile.read("tonewire-demo.wav")
     assert (len(audio), rate) == (len(speech), 16000)
@@ -130,15 +161,20 @@ def test_serve_with_tls_and_a_token_drains_on_sigterm(speech, tmp_path):
 
 
 def test_bench_of_the_model():
-    speed = json.loads(run("bench", "--model", "mini", "--json").stdout)["speed"]["tonewire"]
+    report = json.loads(run("bench", "--model", "mini", "--json").stdout)
+    speed = report["speed"]["tonewire"]
+    assert min(report["entropy"].values()) > 0
     assert 0 < speed["p50"] <= speed["p95"] <= speed["p99"]
     assert speed["file_times_real_time"] > 0
 
 
 def test_bench_of_its_own_server(tmp_path):
-    arguments = "bench --model mini --streams 2 --seconds 1 --soak 0.03 --json --plot a.png"
+    arguments = (
+        "bench --model mini --streams 2 --seconds 1 --soak 0.03 --listeners 3 --json --plot a.png"
+    )
     report = json.loads(run(*arguments.split()).stdout)
     (load,) = report["load"]
+    assert report["room"]["delivered"] == 3 * 12
     assert load["frames"] == 2 * 12
     assert load["reply"]["p99"] > load["compute"]["p99"] > 0
     assert load["framing"]["p50"] == 80 + 20 + 22 + 4

@@ -93,6 +93,7 @@ def test_a_lost_server_fails_but_keeps_the_recording(pulse, tmp_path):
             "--url",
             server.url,
             "--no-playback",
+            "--reconnect=0.5",
             "--save-audio",
             saved,
             "--save-codes",
@@ -136,3 +137,14 @@ def test_the_jitter_buffer_cushions_counts_underruns_and_skips_a_backlog():
     put(5, 5, 5, 5)
     put(6, 7, 8)
     assert take(5) == [0, 0, 6, 7, 8]
+
+
+def test_mic_publishes_with_a_local_codec_and_listen_plays_it(pulse, server, tmp_path):
+    common, codes = ["--url", server.url, "--room", "desk"], tmp_path / "a.twr"
+    with started("listen", *common, "--once", env=pulse, text=True) as listener:
+        assert any("nobody is publishing" in line for line in listener.stderr)
+        run("mic", *common, "--local-codec", "--seconds", "1", "--save-codes", codes, env=pulse)
+        assert listener.wait(30) == 0
+        assert "heard 1.04 s" in listener.stderr.read()
+    assert files.file_info(codes).seconds == 1
+    assert "is for a --room" in failure("mic", "--local-codec", env=pulse)

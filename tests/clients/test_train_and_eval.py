@@ -10,6 +10,7 @@ from helpers import failure, intelligibility, need, run, started
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER, SPEECH_CLIP
 from tonewire.codec.checkpoint import read_checkpoint
+from tonewire.codec.training import budget, prior_run
 from tonewire.codec.training import run as training
 from tonewire.codec.training.corpus import read_corpus
 
@@ -31,7 +32,7 @@ class Killed(Exception):
 def test_a_new_model_learns_and_a_killed_run_resumes_where_it_saved(
     recordings, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(training, "_WARM_UP_STEPS", 4)
+    monkeypatch.setattr(budget, "_WARM_UP_STEPS", 4)
     corpus, settings = read_corpus(recordings, 16000, print), training.Settings(batch_crops=2)
     first, losses = training.Run(tmp_path / "m", settings, None), []
 
@@ -112,3 +113,49 @@ def test_eval_beside_the_rivals(tmp_path, speech):
 def test_eval_names_a_clip_that_cannot_be_scored(tmp_path, speech):
     soundfile.write(clip := tmp_path / "short.wav", speech[:1000], 16000)
     assert "short.wav: cannot be scored" in failure("eval", clip, "--model", "mini")
+
+
+def test_a_prior_is_fitted_to_nanos_layout_resumed_and_used(
+    recordings, small_nano, tmp_path, speech
+):
+    model, prior = ["--model", small_nano], ["--prior", tmp_path / "small-prior"]
+    soundfile.write(source := tmp_path / "a.wav", speech[:16000], 16000)
+    encode = ["encode", source, "--entropy", *model]
+    assert "tonewire train prior" in failure(*encode)
+    train = ["train", "prior", recordings, *model, "--threads", "1", "--minutes"]
+    run(*train, "0.001", cwd=tmp_path)
+    assert "resuming at step 1" in run(*train, "0.001", cwd=tmp_path).stderr
+    run(*encode, *prior)
+    run("decode", tmp_path / "a.twr", "-o", tmp_path / "a.npy", *prior)
+    audio, rate = codec.files.read_audio(source)
+    expected = codec.load(small_nano).encode(audio, sample_rate=rate, channels=1)
+    np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), expected)
+
+
+def test_a_prior_learns(recordings, mini, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "_WARM_UP_STEPS", 2)
+    monkeypatch.setattr(prior_run, "_ENCODING_SHARE", 0)
+    monkeypatch.setattr(prior_run, "_BATCH_SCENES", 1)
+    monkeypatch.setattr(prior_run, "_LONG_SCENES", 1)
+    fit = prior_run.PriorRun(tmp_path, mini, minutes=60)
+
+    def until_step_12(progress):
+        if progress.steps == 12:
+            fit.save()
+            raise Killed
+
+    with pytest.raises(Killed):
+        fit.train(read_corpus(recordings, 16000, print), until_step_12)
+    codes = fit._kept["training"][0, :, :16]
+    assert len(codec.load("mini", prior=tmp_path).entropy_coder().encode(codes)) < 0.97 * 20 * len(
+        codes
+    )
+
+
+def test_eval_of_loss_and_the_end_of_speech(tmp_path, speech):
+    soundfile.write(clip := tmp_path / "a.wav", speech[-32000:], 16000)
+    report = json.loads(run("eval", clip, "-m", "mini", "--loss", "--speech-end", "--json").stdout)
+    assert [row["method"] for row in report["loss"]] == ["conceal", "repeat", "silence"] * 4
+    prior, *timers = report["speech_end"]
+    assert (prior["turns"], prior["recall"] > 0.5) == (5, True)
+    assert timers[0]["delay_ms"] < timers[-1]["delay_ms"]

@@ -5,11 +5,11 @@ import io
 import numpy as np
 import pytest
 
-from helpers import ROOT
-from tonewire.codec import files
+from helpers import GOLDEN, ROOT
+from tonewire.codec import files, load_prior
 from tonewire.codec.bitstream import twr
+from tonewire.codec.files.blocks import read_blocks, write_blocks
 
-GOLDEN = ROOT / "tests" / "golden"
 CODES = (np.arange(10 * 3).reshape(10, 3) * 337) % 1024
 
 
@@ -37,3 +37,22 @@ def test_a_golden_file_still_finds_its_model_and_decodes(nano, tmp_path, name, s
     assert (audio.shape, rate) == ((samples, 2), 48000)
     codes = np.load(ROOT / "tests" / "conformance" / "nano-vectors.npz")["short_codes"].T
     np.testing.assert_allclose(audio, nano.decode(codes)[:samples], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["file", "pipe"])
+def test_entropy_coding_is_read_and_written_to_the_byte(kind):
+    """The pipe's prior runs past its 512 slots, through a plain block, and across a restart."""
+    prior, data = (
+        load_prior(GOLDEN / "v1-prior.safetensors"),
+        (GOLDEN / f"v1-{kind}.twr").read_bytes(),
+    )
+    codes = np.arange(1040)[:, None] // [3, 7, 20] * 337 % 1024
+    codes[100:108] = np.arange(24).reshape(8, 3) * 41
+    reader = twr.Reader(io.BytesIO(data).read)
+    assert reader.header.prior_fingerprint == prior.fingerprint
+    np.testing.assert_array_equal(np.concatenate([*read_blocks(reader, lambda: prior)]), codes)
+
+    writer = twr.Writer((again := io.BytesIO()).write, reader.header)
+    write_blocks(writer, [codes], prior, live=kind == "pipe")
+    writer.end(reader.samples)
+    assert again.getvalue() == data

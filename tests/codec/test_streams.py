@@ -151,7 +151,7 @@ def test_concealment_keeps_the_length_fades_and_recovers(mini, speech):
     audio = np.concatenate(pieces)
     assert len(audio) == len(codes) * 1280
     assert level_db(pieces[1][:640]) > -50
-    assert not pieces[1][3 * 1280 :].any()
+    assert not pieces[1][4 * 1280 :].any()
     assert intelligibility(speech[32 * 1280 :], audio[32 * 1280 :]) > 0.88
     assert not mini.decoder().conceal(2).any()
 

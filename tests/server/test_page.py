@@ -1,5 +1,6 @@
 """The web page in headless Chromium, with a recording as its microphone."""
 
+import json
 import re
 import shutil
 
@@ -125,3 +126,29 @@ def test_a_bad_token_a_good_one_and_a_lost_connection(visit):
         expect(page.locator("#model")).to_have_text("mini")
         server.kill()
         expect(page.locator("#status")).to_have_text("The connection to the server was lost.")
+
+
+def test_one_page_publishes_to_a_room_and_another_listens(visit, server):
+    speaker, listener, rival = pages = [visit(server) for _ in range(3)]
+    for page in pages:
+        page.fill("#room", "<b>é")
+    listener.click("#listen")
+    expect(listener.locator("#status")).to_have_text("Nobody is publishing to <b>é.")
+    speaker.click("#microphone")
+    expect(listener.locator("#status")).to_have_text("Listening to <b>é.")
+    wait_until(lambda: listener.evaluate("peak") > 0.02)
+    assert speaker.evaluate("peak") == 0
+    rival.click("#clip")
+    expect(rival.locator("#status")).to_contain_text("Someone else is publishing")
+    speaker.click("#stop")
+    expect(listener.locator("#status")).to_contain_text("Nobody is publishing")
+
+
+def test_the_page_can_simulate_loss(visit, server, speech, tmp_path):
+    page, received = visit(server), []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda m: received.append(m)))
+    page.select_option("#loss", "0.2")
+    soundfile.write(clip := tmp_path / "a.wav", speech[:32000], 16000)
+    page.set_input_files("#file", clip)
+    expect(page.locator("#status")).to_have_text("Finished.")
+    assert json.loads(received[-1])["concealed_frames"] > 0

@@ -14,12 +14,12 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from helpers import assert_same_codes, chunks, get, intelligibility, metric, wait_until
+from helpers import assert_same_codes, chunks, get, intelligibility, metric, serving, wait_until
 from tonewire import codec
 from tonewire.codec.bitstream.packets import Packet
 from tonewire.codec.bitstream.pcm import pack_pcm, unpack_pcm
 from tonewire.codec.resample import resample
-from tonewire.server import ServerConfig, serve_in_background
+from tonewire.server import ServerConfig
 
 END = '{"type": "end"}'
 
@@ -75,10 +75,6 @@ def streaming(server, **fields):
         socket.send(start(**fields))
         assert json.loads(socket.recv())["type"] == "ready"
         yield socket
-
-
-def serving(model, **settings):
-    return serve_in_background(model, ServerConfig(**{"port": 0, "drain_seconds": 0} | settings))
 
 
 @pytest.mark.parametrize(
@@ -145,6 +141,44 @@ def test_encode_messages_feed_decode_with_a_gap_concealed(server, mini, speech):
     assert intelligibility(speech, heard) > 0.85
 
 
+def test_entropy_coded_messages_are_shorter_and_feed_decode_unchanged(server, speech):
+    change = '{"type": "set", "codebooks": 1}'  # such short frames often stay plain
+    said = (pcm(speech[:64000]), change, pcm(speech[64000:]), END)
+    plain, coded = (talk(server, start("encode", entropy=on), *said) for on in (False, True))
+    sizes = [[len(message) for message in replies.code_messages] for replies in (plain, coded)]
+    assert (np.diff(sizes, axis=0) <= 0).all()
+    assert sum(sizes[1]) < 0.95 * sum(sizes[0])
+    assert {message[1] for message in coded.code_messages} >= {0x90, 1}
+    decoded = talk(server, start("decode", entropy=True), *coded.code_messages, END)
+    assert decoded.pcm == talk(server, start("decode"), *plain.code_messages, END).pcm
+    gap = talk(server, start("decode", entropy=True), *coded.code_messages[::2])
+    assert gap.last["code"] == "frame_gap"
+
+
+def test_speech_end_goes_only_to_those_who_ask(server, speech):
+    said = (pcm(speech), pcm(0 * speech[:32000]), END)
+    _, end, _ = talk(server, start("encode", speech_end=True), *said).texts
+    assert end["type"] == "speech_end"
+    assert 83 < end["frame"] < 100
+    assert len(talk(server, start("encode"), *said).texts) == 2
+
+
+def test_simulated_loss_keeps_the_length_and_can_be_changed(server, speech):
+    off = '{"type": "set", "loss": 0}'
+    lossy = talk(server, start(loss=0.3, burst=2), pcm(speech), END)
+    assert len(lossy.pcm) == 2 * len(speech)
+    assert 15 < lossy.last["concealed_frames"] < 40
+    assert talk(server, start(loss=0.3), off, pcm(speech), END).last["concealed_frames"] == 0
+
+
+def test_a_model_with_no_prior_says_how_to_get_one(other_folder):
+    with serving(codec.load(other_folder, threads=1)) as server:
+        for feature in ("entropy", "speech_end"):
+            replies = talk(server, start(**{feature: True}))
+            assert (replies.last["code"], replies.close_code) == ("no_prior", 1008)
+            assert "tonewire train prior" in replies.last["message"]
+
+
 def test_frame_numbers_wrap_from_any_origin(server):
     messages = (codes_message(65533, 2), codes_message(65535), codes_message(0), codes_message(126))
     done = talk(server, start("decode"), *messages, END).last
@@ -174,6 +208,15 @@ def test_the_codebook_count_changes_mid_stream(server, speech):
         ([start(format="mp3")], "bad_setting", 1007, "format"),
         ([start(model="../other")], "bad_setting", 1007, "no field 'model'"),
         ([start(fingerprint="00")], "wrong_model", 1008, "runs mini"),
+        ([start(entropy=1)], "bad_setting", 1007, "entropy"),
+        ([start(loss=0.9)], "bad_setting", 1007, "loss must be from 0 to 0.5"),
+        ([start(loss=float("nan"))], "bad_setting", 1007, "loss must be"),
+        ([start("encode", loss=0.1)], "bad_setting", 1007, "loss is for"),
+        ([start(entropy=True, loss=0.1)], "bad_setting", 1007, "every frame"),
+        ([start("encode"), '{"type": "set", "loss": 0.1}'], "bad_setting", 1007, "no field"),
+        ([start("decode"), b"\2\x90\0\0\7"], "bad_codes", 1007, "did not ask"),
+        ([start("decode", entropy=True), b"\2\x90" + bytes(22)], "bad_codes", 1007, "shorter"),
+        ([start("decode", entropy=True), codes_message(1)], "frame_gap", 1002, "every frame"),
         ([start(), start()], "unexpected_message", 1002, "second start"),
         ([start(), '{"type": "dance"}'], "unknown_message", 1003, "dance"),
         ([start(), '{"type": "set", "codebooks": 0}'], "bad_setting", 1007, "codebooks"),
@@ -363,7 +406,8 @@ def test_stopping_lets_streams_finish_then_cuts_the_rest(mini, speech):
         with streaming(server) as finishing, streaming(server) as lingering:
             stopping = pool.submit(running.close)
             wait_until(lambda: get(server, "/healthz")[0] == 503)
-            assert talk(server, start()).close_code == 1013
+            with pytest.raises(InvalidStatus, match="503"):
+                talk(server, start())
             finishing.send(pcm(speech[:3000]))
             finishing.send(END)
             assert len(Replies(finishing).pcm) == 6000

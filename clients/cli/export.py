@@ -1,0 +1,68 @@
+"""`export coreml`, `export onnx` and `export pt2`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from ...codec.loading import MODEL_VARIABLE
+from . import options
+from .console import Bar, say
+
+app = Typer(help="Write a model's graphs for another runtime.", rich_markup_mode=None)
+
+Folder = Annotated[Path, Option("--output", "-o", help="The folder to make.")]
+
+
+@app.command()
+def coreml(
+    output: Folder,
+    precision: Annotated[str, Option(help="fp16 or fp32.")] = "fp16",
+    caches: Annotated[str, Option(help="tensors (iOS 17) or states (iOS 18, fp16).")] = "tensors",
+    palettize: Annotated[int | None, Option(help="4, 6 or 8 bits a weight.")] = None,
+    force: options.Force = False,
+    model: options.ModelName = None,
+    prior: options.Prior = None,
+) -> None:
+    """Core ML packages for the encoder, the decoder and the prior."""
+    from ...codec.export import CoreMLOptions, export_coreml
+
+    chosen = CoreMLOptions(precision, caches, palettize)
+    with Bar() as bar:
+        bar.show("converting", 0, None)
+        export_coreml(_named(model), output, chosen, prior=prior, force=force)
+    _report(output)
+
+
+@app.command()
+def onnx(output: Folder, force: options.Force = False, model: options.ModelName = None) -> None:
+    """The streaming ONNX graphs of the encoder and the decoder."""
+    from ...codec.export import export_onnx
+
+    export_onnx(_named(model), output, force=force)
+    _report(output)
+
+
+@app.command()
+def pt2(
+    output: Folder,
+    force: options.Force = False,
+    model: options.ModelName = None,
+    prior: options.Prior = None,
+) -> None:
+    """torch.export programs with a dynamic batch, for TensorRT or ExecuTorch."""
+    from ...codec.export import export_pt2
+
+    export_pt2(_named(model), output, prior=prior, force=force)
+    _report(output)
+
+
+def _named(model: str | None) -> str:
+    return model or os.environ.get(MODEL_VARIABLE) or "nano"
+
+
+def _report(folder: Path) -> None:
+    for path in sorted(folder.iterdir()):
+        size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+        say(f"{size / 1e6:6.1f} MB  {path}")

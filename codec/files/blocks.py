@@ -1,0 +1,69 @@
+"""How codes are divided into a `.twr` file's blocks, and coded in them."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from ..arrays import Codes
+from ..bitstream.packing import packed_size
+from ..bitstream.twr import MAX_BLOCK_FRAMES, CodedBlock, Loss, Reader, Writer
+from ..errors import FormatError
+from ..prior.entropy import EntropyCoder
+from ..prior.exact import Prior
+
+_PLAIN_FRAMES = 125  # damage costs 10 s at most, for 0.6% in size
+_CODED_FRAMES = 500  # longer, since the prior needs a while to learn the voice again
+_PIPE_FRAMES = 4
+
+
+def write_blocks(writer: Writer, pieces: Iterable[Codes], prior: Prior | None, live: bool) -> None:
+    """With `live`, nothing waits for a block to fill, and the prior runs on through the blocks."""
+    span = MAX_BLOCK_FRAMES if live else _CODED_FRAMES if prior else _PLAIN_FRAMES
+    coder = None
+    for block in _as_they_come(pieces) if live else _in_blocks(pieces, span):
+        if prior is None:
+            writer.block(block)
+            continue
+        restarts = coder is None or writer.frames % span == 0
+        coder = EntropyCoder(prior) if coder is None or restarts else coder
+        payload = coder.encode(block)
+        if len(payload) < packed_size(*block.shape):
+            writer.block(CodedBlock(len(block), payload, restarts))
+        else:
+            writer.block(block)
+            coder = None if restarts else coder  # a reader never saw it start
+
+
+def read_blocks(reader: Reader, find_prior: Callable[[], Prior]) -> Iterator[Codes | Loss]:
+    coder, codebooks = None, reader.header.codebooks
+    for item in reader:
+        if not isinstance(item, CodedBlock):
+            if coder and not isinstance(item, Loss):
+                coder.skip(item)
+            yield item
+            continue
+        if item.restarts or coder is None:
+            if codebooks > (prior := find_prior()).config.codebooks:
+                raise FormatError("damaged: the header has more codebooks than its prior")
+            coder = EntropyCoder(prior)
+        yield coder.decode(item.payload, item.frames, codebooks)
+
+
+def _as_they_come(pieces: Iterable[Codes]) -> Iterator[Codes]:
+    """No block crosses a multiple of `_PIPE_FRAMES`, so none crosses a restart of the prior."""
+    done = 0
+    for codes in pieces:
+        cuts = range(-done % _PIPE_FRAMES, len(codes), _PIPE_FRAMES)
+        yield from filter(len, np.split(codes, cuts))
+        done += len(codes)
+
+
+def _in_blocks(pieces: Iterable[Codes], frames: int) -> Iterator[Codes]:
+    pending = None
+    for codes in pieces:
+        pending = codes if pending is None else np.concatenate([pending, codes])
+        while len(pending) >= frames:
+            yield pending[:frames]
+            pending = pending[frames:]
+    if pending is not None and len(pending):
+        yield pending

@@ -1,0 +1,59 @@
+"""Codes to stand in for frames that never arrived."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Codes
+from ..backends.interface import OMITTED
+from .interface import Predictor
+
+_HISTORY_FRAMES = 24  # older ones no longer change the guess enough to hear
+_GUESSED_CODEBOOKS = 16
+_GUESSED_LEVELS = (1.0, 0.7, 0.35)
+_REPEATED_LEVELS = (2 / 3, 1 / 3)  # a repeated frame sounds like a stuck note after that
+
+
+class Concealer:
+    """Uses the prior's guess, or with no prior repeats the last frame; either fades out.
+
+    The prior is neither loaded nor run until a frame is lost, so a clean stream pays nothing.
+    """
+
+    def __init__(self, codebooks: int, predictor: Callable[[], Predictor | None]) -> None:
+        self._predictor = predictor
+        self._recent: Codes = np.empty((0, codebooks), np.int64)
+        self._state: Any = None
+        self._unheard = 0
+        self._lost = 0
+
+    def arrived(self, rows: Codes) -> None:
+        """[frames, all codebooks]"""
+        if len(rows):
+            self._remember(rows)
+            self._lost = 0
+
+    def stand_in(self) -> tuple[Codes, float]:
+        """The next frame's codes, and the level to reach by its end."""
+        if not len(self._recent):
+            return np.full(self._recent.shape[1], OMITTED), 0
+        predictor, codes = self._predictor(), self._recent[-1]
+        levels = _GUESSED_LEVELS if predictor else _REPEATED_LEVELS
+        self._lost += 1
+        if predictor and self._lost <= len(levels) + 1:
+            codes = np.where(codes == OMITTED, OMITTED, self._guess(predictor))
+            self._remember(codes[None])
+            codes[_GUESSED_CODEBOOKS:] = OMITTED
+        return codes, levels[self._lost - 1] if self._lost <= len(levels) else 0
+
+    def _remember(self, rows: Codes) -> None:
+        self._recent = np.concatenate([self._recent, rows[-_HISTORY_FRAMES:]])[-_HISTORY_FRAMES:]
+        self._unheard += len(rows)
+
+    def _guess(self, predictor: Predictor) -> Codes:
+        if self._state is None or self._unheard > len(self._recent):
+            self._state, self._unheard = predictor.new_state(), len(self._recent)
+        predictor.hear(self._state, self._recent[-self._unheard :])
+        self._unheard = 0
+        return predictor.guess(self._state)

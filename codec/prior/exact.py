@@ -1,0 +1,152 @@
+"""The prior in exact integer arithmetic, from weights to counts. It mirrors `modules`.
+
+Stored files depend on every step here, so none may ever change.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Codes, Floats
+from ..backends import positions
+from ..backends.interface import OMITTED
+from . import fixed
+from .config import REPEAT_GAIN
+from .fixed import Ints, Operand, linear, operand, product, rescaled
+from .store import PriorCheckpoint
+
+CHUNK_FRAMES = 32  # bounds the scratch memory; the results do not depend on it
+_NEVER = -(1 << 60)
+
+
+@dataclass
+class ExactState:
+    cache: Operand
+    """[layers, 2 (keys, values), heads, slots, head_width]"""
+    steps: int
+    hidden: Ints
+    """[width]: what the frames so far say of the next."""
+    last: Codes
+    """[codebooks]: the newest frame."""
+
+
+class Prior:
+    """Made by `load_prior`, or found as `Model.prior`. Safe to share between threads."""
+
+    def __init__(self, checkpoint: PriorCheckpoint) -> None:
+        self.checkpoint, self.fingerprint = checkpoint, checkpoint.fingerprint
+        self.model_fingerprint = checkpoint.model_fingerprint
+        self.config, self._stage = checkpoint.config, checkpoint.config.backbone
+        self._matrices: dict[str, Operand] = {}
+        self._values: dict[str, Ints] = {}
+        for name, tensor in checkpoint.tensors.items():
+            if name.endswith("_weight") and tensor.ndim > 1:
+                self._matrices[name.removesuffix("_weight")] = tensor.astype(np.float64).mT
+            else:
+                self._values[name] = tensor.astype(np.int64)
+        vectors = self._values["vectors"]
+        i, j = np.triu_indices(self.config.code_width)
+        pairs = rescaled(vectors[..., i] * vectors[..., j])
+        self._features = operand(np.concatenate([vectors, pairs], axis=2)).mT
+        self._vectors = np.pad(vectors, ((0, 0), (0, 1), (0, 0)))  # OMITTED picks these zeros
+
+    def new_state(self) -> ExactState:
+        stage, nothing = self._stage, np.full(self.config.codebooks, OMITTED)
+        shape = (stage.layers, 2, stage.heads, positions.ring_slots(stage), stage.head_width)
+        state = ExactState(np.zeros(shape), 0, np.empty(0, np.int64), nothing)
+        self._step([state], self._values["bos_emb"][None, None])
+        return state
+
+    def advance(self, states: Sequence[ExactState], codes: Codes) -> Ints:
+        """Take [streams, frames, codebooks]; return the hidden vector after each frame."""
+        inputs = self._vectors[np.arange(codes.shape[2]), codes].reshape(*codes.shape[:2], -1)
+        starts = range(0, codes.shape[1], CHUNK_FRAMES)
+        hidden = [self._step(states, inputs[:, at : at + CHUNK_FRAMES]) for at in starts]
+        for state, frames in zip(states, codes, strict=True):
+            state.last = frames[-1].copy()
+        return np.concatenate(hidden, axis=1)
+
+    def hear(self, state: ExactState, codes: Codes) -> Floats:
+        hidden = self.advance([state], codes[None])[0]
+        logits = linear(hidden, self._matrices["out_eos"]) + self._values["out_eos_bias"]
+        return (logits[:, 0] / fixed.ONE).astype(np.float32)
+
+    def guess(self, state: ExactState) -> Codes:
+        return self.choose(state, self.config.codebooks, lambda counts: int(counts.argmax()))
+
+    def counts(self, hidden: Ints, last: Codes, codes: Codes) -> Ints:
+        """[codebooks, frames, CODEBOOK_SIZE] for known frames, from what came before each."""
+        books = np.arange(codes.shape[1])
+        said = linear(
+            self._vectors[books, codes].swapaxes(0, 1), self._matrices["depth_code"][books]
+        )
+        sums = linear(hidden, self._matrices["depth_context"]) + np.cumsum(said, axis=0) - said
+        return self._counts(sums, slice(len(books)), last.T)
+
+    def choose(self, state: ExactState, codebooks: int, pick: Callable[[Ints], int]) -> Codes:
+        """Build the next frame a code at a time: `pick` gets the counts and returns the code."""
+        sums = linear(state.hidden[None, None], self._matrices["depth_context"])
+        codes = np.empty(codebooks, np.int64)
+        for k in range(codebooks):
+            codes[k] = pick(self._counts(sums, slice(k, k + 1), state.last[:, None])[0, 0])
+            sums = sums + linear(self._vectors[k, codes[k]], self._matrices["depth_code"][k])
+        return codes
+
+    def _counts(self, sums: Ints, books: slice, last: Codes) -> Ints:
+        """`sums` is [books, frames, depth_width], and `last` [all codebooks, frames]."""
+        x = sums + self._values["depth_place_bias"][books, None]
+        for i in range(self.config.depth_layers):
+            x = x + self._feed_forward(self._norm(x, f"depth_norm{i}"), f"depth_linear{i}")
+        out = linear(x, self._matrices["depth_out"][books])
+        out += self._values["depth_out_bias"][books, None]
+        logits = linear(out[..., :-1], self._features[books])
+        book, frame = np.nonzero(last[books] != OMITTED)
+        logits[book, frame, last[books][book, frame]] += REPEAT_GAIN * out[book, frame, -1]
+        return fixed.exponentials(logits, self._values["table_exp"]) + 1  # none is impossible
+
+    def _step(self, states: Sequence[ExactState], inputs: Ints) -> Ints:
+        stage, frames = self._stage, inputs.shape[1]
+        steps = np.array([state.steps for state in states])[:, None, None] + np.arange(frames)
+        cos, sin = fixed.rotation(steps, self._values["table_rope"], self._values["table_cos"])
+        unseen = [self._unseen(state.steps, frames) for state in states]
+        x = linear(inputs, self._matrices["input_linear"])
+        for i in range(stage.layers):
+            qkv = linear(self._norm(x, f"norm{i}_1"), self._matrices[f"attn{i}_in_proj"])
+            qkv = qkv.reshape(len(states), frames, 3, stage.heads, -1).transpose(2, 0, 3, 1, 4)
+            qkv[0] = rescaled(qkv[0] * fixed.inverse_root(stage.head_width))
+            qkv[:2] = fixed.rotate(qkv[:2], cos, sin)
+            chunks = operand(qkv).swapaxes(0, 1)
+            mixed = [self._attend(i, *each) for each in zip(states, chunks, unseen, strict=True)]
+            x = x + linear(np.array(mixed), self._matrices[f"attn{i}_out_proj"])
+            x = x + self._feed_forward(self._norm(x, f"norm{i}_2"), f"linear{i}")
+        hidden = self._norm(x, "out_norm")
+        for state, rows in zip(states, hidden, strict=True):
+            state.steps, state.hidden = state.steps + frames, rows[-1]
+        return hidden
+
+    def _unseen(self, start: int, frames: int) -> Ints:
+        """[frames, filled slots + frames], to add to the scores."""
+        filled = min(start, positions.ring_slots(self._stage))
+        mask = positions.attention_mask(self._stage, np.array([start]), frames, filled)
+        return np.where(mask[0, 0] < 0, _NEVER, 0)
+
+    def _attend(self, layer: int, state: ExactState, qkv: Operand, unseen: Ints) -> Ints:
+        """[3, heads, frames, head_width] -> [frames, width]. It stores the keys and values."""
+        (q, k, v), (frames, span) = qkv, unseen.shape
+        filled = span - frames
+        keys, values = state.cache[layer, :, :, :filled]
+        scores = rescaled(np.concatenate([product(q, keys.mT), product(q, k.mT)], axis=2))
+        weights = fixed.exponentials(scores + unseen, self._values["table_exp"])
+        on_ring, on_chunk = np.split(operand(weights), [filled], axis=2)
+        mixed = (product(on_ring, values) + product(on_chunk, v)) // weights.sum(2, keepdims=True)
+        for slots, part in positions.ring_writes(self._stage, state.steps, frames):
+            state.cache[layer, :, :, slots] = qkv[1:, :, part]
+        return np.asarray(mixed.swapaxes(0, 1).reshape(frames, -1))
+
+    def _norm(self, x: Ints, name: str) -> Ints:
+        return fixed.norm(x, self._values[f"{name}_weight"], self._values[f"{name}_bias"])
+
+    def _feed_forward(self, x: Ints, name: str) -> Ints:
+        inner = fixed.gelu(linear(x, self._matrices[f"{name}_1"]), self._values["table_gelu"])
+        return linear(inner, self._matrices[f"{name}_2"])

@@ -1,0 +1,128 @@
+"""The prior as PyTorch modules: what training optimises, and the float form of `exact`."""
+
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..arrays import CODEBOOK_SIZE, Floats
+from ..backends.modules import Context, KeysAndValues, attend
+from ..config import Shape, StageConfig
+from .config import REPEAT_GAIN, PriorConfig, backbone_shapes
+
+Heard = tuple[Tensor, Tensor, list[KeysAndValues]]
+"""Hidden vectors, EOS logits, and each layer's new keys and values."""
+
+
+class _Named(nn.Module):
+    """Holds parameters under the flat names of the checkpoint."""
+
+    def __init__(self, shapes: Iterable[tuple[str, Shape]], weights: Mapping[str, Floats]) -> None:
+        super().__init__()
+        for name, shape in shapes:
+            self.register_parameter(name, nn.Parameter(torch.tensor(weights[name]).view(shape)))
+
+    def _linear(self, x: Tensor, name: str) -> Tensor:
+        return F.linear(x, getattr(self, f"{name}_weight"))
+
+    def _norm(self, x: Tensor, name: str) -> Tensor:
+        gain, bias = getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias")
+        return F.layer_norm(x, gain.shape, gain, bias)
+
+    def _feed_forward(self, x: Tensor, name: str) -> Tensor:
+        return self._linear(F.gelu(self._linear(x, f"{name}_1")), f"{name}_2")
+
+
+class StepTransformer(_Named):
+    bos_emb: Tensor
+    out_eos_bias: Tensor
+
+    def __init__(self, config: StageConfig, weights: Mapping[str, Floats]) -> None:
+        super().__init__(backbone_shapes(config), weights)
+        self.config = config
+
+    def forward(self, x: Tensor, context: Context) -> Heard:
+        """[batch, steps, in_width], NaN for BOS."""
+        return self.run(torch.where(x.isnan(), self.bos_emb, x), context)
+
+    def run(self, x: Tensor, context: Context) -> Heard:
+        x, news = self._linear(x, "input_linear"), []
+        for i in range(self.config.layers):
+            qkv = self._linear(self._norm(x, f"norm{i}_1"), f"attn{i}_in_proj")
+            cache = None if context.cache is None else context.cache[i]
+            mixed, new = attend(qkv, self.config.heads, context, cache)
+            x = x + self._linear(mixed, f"attn{i}_out_proj")
+            x = x + self._feed_forward(self._norm(x, f"norm{i}_2"), f"linear{i}")
+            news.append(new)
+        hidden = self._norm(x, "out_norm")
+        eos = self._linear(hidden, "out_eos") + self.out_eos_bias
+        return hidden, eos[..., 0], news
+
+
+class PriorNetwork(_Named):
+    """The step transformer across frames, then a small network down the codebooks.
+
+    Codes are [batch, frames, codebooks], negative where omitted. A frame with none is BOS.
+    """
+
+    vectors: Tensor
+    features: Tensor
+    depth_code_weight: Tensor
+    depth_place_bias: Tensor
+    depth_out_weight: Tensor
+    depth_out_bias: Tensor
+
+    def __init__(self, config: PriorConfig, weights: Mapping[str, Floats]) -> None:
+        super().__init__(config.depth_shapes(), weights)
+        self.config = config
+        self.backbone = StepTransformer(config.backbone, weights)
+        vectors = torch.tensor(weights["vectors"])
+        i, j = torch.triu_indices(config.code_width, config.code_width)
+        features = torch.cat([vectors, vectors[..., i] * vectors[..., j]], 2).mT.contiguous()
+        self.register_buffer("vectors", vectors)
+        self.register_buffer("features", features, persistent=False)
+
+    def weights(self) -> dict[str, Floats]:
+        state = self.state_dict()
+        return {name.removeprefix("backbone."): x.cpu().numpy() for name, x in state.items()}
+
+    def forward(self, codes: Tensor, context: Context) -> Heard:
+        """What follows from each frame of `codes`."""
+        inputs = self._look_up(codes).flatten(2)
+        begins = (codes[..., :1] < 0).to(inputs.dtype)
+        return self.backbone.run(inputs + begins * self.backbone.bos_emb, context)
+
+    def logits(self, hidden: Tensor, last: Tensor, codes: Tensor) -> Tensor:
+        """[codebooks, batch * frames, CODEBOOK_SIZE] for known frames, as `Prior.counts`."""
+        said = self._look_up(codes).flatten(0, 1).transpose(0, 1) @ self.depth_code_weight.mT
+        sums = self._linear(hidden.flatten(0, 1), "depth_context") + said.cumsum(0) - said
+        logits, repeat = self._logits(sums, slice(None))
+        last = last.flatten(0, 1).T[..., None]
+        return logits.scatter_add_(2, last.clamp(min=0), repeat * (last >= 0))
+
+    def guess(self, hidden: Tensor, last: Tensor) -> Tensor:
+        """[batch, width] and [batch, codebooks] -> the likeliest next codes."""
+        sums, codes = self._linear(hidden, "depth_context")[None], []
+        candidates = torch.arange(CODEBOOK_SIZE, device=hidden.device)
+        for k in range(self.config.codebooks):
+            logits, repeat = self._logits(sums, slice(k, k + 1))
+            same = (candidates == last[:, k : k + 1]).to(logits.dtype)
+            codes.append((logits + repeat * same)[0].argmax(-1))
+            sums = sums + F.embedding(codes[-1], self.vectors[k]) @ self.depth_code_weight[k].T
+        return torch.stack(codes, -1)
+
+    def _look_up(self, codes: Tensor) -> Tensor:
+        firsts = torch.arange(self.config.codebooks, device=codes.device) * CODEBOOK_SIZE
+        # Not clamp(): Core ML does that in floats, and fp16 cannot count past 2,048.
+        kept = (codes >= 0).to(codes.dtype)
+        rows = F.embedding(codes * kept + firsts, self.vectors.flatten(0, 1))
+        return rows * kept.to(rows.dtype)[..., None]
+
+    def _logits(self, sums: Tensor, books: slice) -> tuple[Tensor, Tensor]:
+        """Each code's logit, and what to add for the one that the last frame had."""
+        x = sums + self.depth_place_bias[books, None]
+        for i in range(self.config.depth_layers):
+            x = x + self._feed_forward(self._norm(x, f"depth_norm{i}"), f"depth_linear{i}")
+        out = x @ self.depth_out_weight[books].mT + self.depth_out_bias[books, None]
+        return out[..., :-1] @ self.features[books], REPEAT_GAIN * out[..., -1:]

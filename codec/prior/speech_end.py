@@ -1,0 +1,30 @@
+"""Tells from a stream's codes when the talker has stopped."""
+
+from numpy.typing import ArrayLike
+
+from ..arrays import as_codes
+from ..backends.interface import with_omitted
+from .interface import Predictor
+
+_STOPPED_LOGIT, _TALKING_LOGIT = 1.4, -1.4  # 80% and 20%
+_TALKING_FRAMES = 3  # a click or a stream's uncertain start is no talk
+
+
+class SpeechEndDetector:
+    """Made by `Model.speech_end_detector`. It reports each stop once, and only after speech."""
+
+    def __init__(self, predictor: Predictor, codebooks: int) -> None:
+        self._predictor, self._state, self._codebooks = predictor, predictor.new_state(), codebooks
+        self._frames = self._talking_frames = 0
+
+    def push(self, codes: ArrayLike) -> list[int]:
+        """Take [frames, codebooks]; return the numbers of those at which a stop was heard."""
+        rows, ends = with_omitted(as_codes(codes, self._codebooks), self._codebooks), []
+        for logit in self._predictor.hear(self._state, rows) if len(rows) else ():
+            if logit > _STOPPED_LOGIT:
+                if self._talking_frames >= _TALKING_FRAMES:
+                    ends.append(self._frames)
+                self._talking_frames = 0
+            self._talking_frames += bool(logit < _TALKING_LOGIT)
+            self._frames += 1
+        return ends

@@ -1,0 +1,116 @@
+"""A prior's file: integer weights and tables in one safetensors, with its config as metadata."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from ..arrays import Floats
+from ..atomic import atomic_write
+from ..config import Shape
+from ..errors import ModelError
+from . import fixed
+from .config import PriorConfig
+
+PRIOR_FILE = "prior.safetensors"
+
+_METADATA_KEY = "tonewire-prior"
+_VERSION = 1
+
+Tensors = Mapping[str, NDArray[np.integer]]
+
+
+@dataclass(frozen=True)
+class PriorCheckpoint:
+    config: PriorConfig
+    model_fingerprint: str
+    """Of the model whose codes it predicts."""
+    tensors: Tensors
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """16 hex digits for all that decides a probability. Stored files hold this."""
+        digest = hashlib.sha256(np.array([*asdict(self.config).values()], "<u4").tobytes())
+        for name in sorted(self.tensors):
+            digest.update(self.tensors[name].astype("<i4").tobytes())
+        return digest.hexdigest()[:16]
+
+    def float_weights(self) -> dict[str, Floats]:
+        names = self.config.weight_shapes()
+        return {name: (self.tensors[name] / fixed.ONE).astype(np.float32) for name in names}
+
+
+def from_floats(
+    config: PriorConfig, model_fingerprint: str, weights: Mapping[str, Floats]
+) -> PriorCheckpoint:
+    """Round trained weights, and compute the tables. Only here does a float's last bit matter."""
+    rounded = {
+        name: np.rint(weight * fixed.ONE).clip(-32767, 32767).astype(np.int16, order="C")
+        for name, weight in weights.items()
+    }
+    stage = config.backbone
+    inputs = (np.arange(fixed.GELU_STEPS) - fixed.GELU_STEPS / 2 + 0.5) * 2**fixed.GELU_SHIFT
+    falls = np.arange(fixed.EXP_STEPS) * 2**fixed.EXP_SHIFT / fixed.ONE
+    radians = stage.rope_base ** (-np.arange(0, stage.head_width, 2) / stage.head_width)
+    tables = {
+        "table_exp": fixed.EXP_TOP * np.exp(-falls),
+        "table_gelu": [fixed.ONE * (1 + math.erf(x / fixed.ONE / 2**0.5)) / 2 for x in inputs],
+        "table_cos": fixed.ONE * np.cos(2 * np.pi * np.arange(fixed.TURN_STEPS) / fixed.TURN_STEPS),
+        "table_rope": radians / (2 * np.pi) * 2**fixed.TURN_BITS,
+    }
+    whole = {name: np.rint(table).astype(np.int32) for name, table in tables.items()}
+    return PriorCheckpoint(config, model_fingerprint, rounded | whole)
+
+
+def write_prior(path: Path, prior: PriorCheckpoint) -> None:
+    about = {"version": _VERSION, "model": prior.model_fingerprint, "config": asdict(prior.config)}
+    with atomic_write(path) as file:
+        file.write(save(dict(prior.tensors), {_METADATA_KEY: json.dumps(about)}))
+
+
+def read_prior(path: Path) -> PriorCheckpoint:
+    """`path` is the file, or the folder that holds it."""
+    path = path / PRIOR_FILE if path.is_dir() else path
+    try:
+        with safe_open(path, "np") as file:
+            about = json.loads(file.metadata()[_METADATA_KEY])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if about["version"] != _VERSION:
+            raise ModelError(f"version {about['version']} is newer than this Tonewire reads")
+        config = PriorConfig(**about["config"])
+        _check(config, tensors)
+        return PriorCheckpoint(config, str(about["model"]), tensors)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+    except FileNotFoundError as error:
+        raise ModelError(f"{path}: there is no such prior") from error
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"{path}: not a Tonewire prior ({error})") from error
+
+
+def _check(config: PriorConfig, tensors: Tensors) -> None:
+    """The ranges are those that `fixed` is exact for."""
+    expected: dict[str, tuple[Shape, int, int]] = {
+        "table_exp": ((fixed.EXP_STEPS,), 0, fixed.EXP_TOP),
+        "table_gelu": ((fixed.GELU_STEPS,), 0, fixed.ONE),
+        "table_cos": ((fixed.TURN_STEPS,), -fixed.ONE, fixed.ONE),
+        "table_rope": ((config.backbone.head_width // 2,), 0, 1 << 30),
+    } | {name: (shape, -32767, 32767) for name, shape in config.weight_shapes().items()}
+    if odd := set(tensors) ^ set(expected):
+        raise ModelError(f"tensor {min(odd)} is missing, or has no place in this config")
+    for name, (shape, low, high) in expected.items():
+        tensor = tensors[name]
+        if tensor.shape != shape:
+            raise ModelError(f"tensor {name} has shape {list(tensor.shape)}, not {list(shape)}")
+        if tensor.dtype.kind != "i" or tensor.min() < low or tensor.max() > high:
+            raise ModelError(f"tensor {name} must hold integers from {low} to {high}")
+    if tensors["table_exp"][0] == 0 or tensors["table_exp"][-1] != 0:
+        raise ModelError("tensor table_exp must fall to 0")

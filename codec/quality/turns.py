@@ -1,0 +1,85 @@
+"""Scores the end-of-speech detector beside plain silence timers.
+
+Each clip is taken as one turn, and is followed by two seconds of its own background.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ..acoustics import find_pauses, room_tone
+from ..arrays import Floats
+from ..model import Model
+from .conditions import CONDITIONS
+from .scores import RATE
+
+TIMER_FRAMES = (3, 5, 8)
+
+_AFTER_SECONDS = 2
+_TIMER_DB = -20  # against the loudest frame so far
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    detector: str
+    turns: int
+    precision: float | None
+    """The share of its reports that were a turn's first after its end."""
+    recall: float
+    delay_ms: float | None
+    """The median, from the end of the speech."""
+
+
+def silence_timer(audio: Floats, frame_samples: int, frames: int) -> list[int]:
+    """The frames at which `frames` quiet ones have followed a loud one."""
+    power = audio[: len(audio) // frame_samples * frame_samples].reshape(-1, frame_samples).var(1)
+    loud = np.flatnonzero(power > np.maximum.accumulate(power) * 10 ** (_TIMER_DB / 10))
+    ends: list[int] = (loud[np.diff(loud, append=len(power)) > frames] + frames).tolist()
+    return ends
+
+
+def evaluate_turns(model: Model, clips: Iterable[Floats]) -> Iterator[TurnResult]:
+    """Over each clip clean, and under each of the conditions."""
+
+    def prior(audio: Floats) -> list[int]:
+        return model.speech_end_detector().push(model.encode(audio, sample_rate=RATE, channels=1))
+
+    turns, size = (
+        [turn for clip in clips for turn in _turns(clip)],
+        round(model.frame_seconds * RATE),
+    )
+    detectors: dict[str, Callable[[Floats], list[int]]] = {"prior": prior}
+    for frames in TIMER_FRAMES:
+        name = f"timer, {1000 * frames * size // RATE} ms"
+        detectors[name] = partial(silence_timer, frame_samples=size, frames=frames)
+    for name, detect in detectors.items():
+        delays, reports = [], 0
+        for audio, end in turns:
+            heard_at = [(frame + 1) * size for frame in detect(audio)]
+            delays += [1000 * (at - end) / RATE for at in heard_at if at >= end][:1]
+            reports += len(heard_at)
+        yield TurnResult(
+            name,
+            len(turns),
+            round(len(delays) / reports, 3) if reports else None,
+            round(len(delays) / len(turns), 3),
+            round(float(np.median(delays))) if delays else None,
+        )
+
+
+def _turns(clip: Floats) -> Iterator[tuple[Floats, int]]:
+    """The audio, and the sample at which its speech ends."""
+    background = room_tone(_quietest(clip), _AFTER_SECONDS * RATE, np.random.default_rng(0))
+    audio = np.concatenate([clip, background])
+    pauses = find_pauses(audio, RATE, _AFTER_SECONDS / 2)
+    end = min(pauses[-1][0], len(clip)) if pauses else len(clip)
+    yield audio, end
+    for degrade in CONDITIONS.values():
+        yield degrade(audio), end
+
+
+def _quietest(clip: Floats) -> Floats:
+    pieces = np.resize(clip, (max(len(clip) // 256, 1), 256))
+    return np.asarray(pieces[np.argsort(pieces.var(axis=1))[: len(pieces) // 8 + 1]].ravel())

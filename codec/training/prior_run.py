@@ -1,0 +1,101 @@
+"""Training a prior on any model's codes."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..arrays import Floats
+from ..backends.interface import OMITTED
+from ..backends.torch import find_device
+from ..errors import FileError
+from ..model import Model
+from ..prior.config import PriorConfig
+from ..prior.modules import PriorNetwork
+from ..prior.store import PRIOR_FILE, from_floats, write_prior
+from .budget import BudgetedRun, Progress
+from .corpus import Corpus
+from .learner import Learner
+from .objective import crop_context
+from .scenes import SCENE_FRAMES, draw_scene
+
+STATE_FILE = "prior-training.safetensors"
+
+_RATE = 3e-3
+_ENCODING_SHARE = 0.3  # of the budget; the rest then makes a few passes over those codes
+_BATCH_SCENES = 8
+_LONG_SCENES = 4  # joined, they fill the window
+_EOS_WEIGHT = 0.2
+
+
+def new_weights(config: PriorConfig, model: Model, seed: int) -> dict[str, Floats]:
+    rng = np.random.default_rng(seed)
+
+    def initial(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if name == "vectors":  # the codebooks' directions, with coordinates of about 1
+            rows = model.codebook_rows
+            lengths = np.linalg.norm(rows, axis=2, keepdims=True).clip(1e-12)
+            return np.asarray(rows / lengths * config.code_width**0.5)
+        if name.endswith(("_bias", "_2_weight", "out_proj_weight", "out_weight", "eos_weight")):
+            return np.zeros(shape)
+        if "norm" in name:
+            return np.ones(shape)
+        inputs = config.backbone.in_width if name == "depth_code_weight" else shape[-1]
+        return rng.normal(0, 1 if name == "bos_emb" else inputs**-0.5, shape)
+
+    return {n: initial(n, s).astype(np.float32) for n, s in config.weight_shapes().items()}
+
+
+class PriorRun(BudgetedRun[Tensor]):
+    """Trains into `folder`, resuming what it finds there. Its loss is about bits a code."""
+
+    def __init__(
+        self, folder: Path, model: Model, minutes: float, device: str = "cpu", seed: int = 0
+    ) -> None:
+        if (folder / PRIOR_FILE).exists() and not (folder / STATE_FILE).exists():
+            raise FileError(f"{folder}: holds a prior but no run to resume; choose another folder")
+        self._folder, self._model, self._device = folder, model, find_device(device)
+        config = PriorConfig(model.codebooks, model.config.quantizer.code_width)
+        self._network = PriorNetwork(config, new_weights(config, model, seed)).to(self._device)
+        learner = Learner(self._network, _RATE, ("backbone.attn", "backbone.linear", "depth_lin"))
+        super().__init__(learner, folder / STATE_FILE, {"model": model.fingerprint}, minutes, seed)
+
+    def train(self, corpus: Corpus, report: Callable[[Progress], None]) -> None:
+        """Encode augmented speech for the first part of the budget, and learn from it after."""
+        if not self._kept:
+            parts, scenes = corpus.split(), ([], [])  # type: ignore[var-annotated]
+            rng = np.random.default_rng(self._seed)
+            while self.progress.seconds < _ENCODING_SHARE * self._budget_seconds or not scenes[0]:
+                began = time.monotonic()
+                held_out = len(scenes[1]) <= len(scenes[0]) // 50
+                scenes[held_out].append(draw_scene(parts[held_out], self._model, rng))
+                self._spend(began)
+                report(self.progress)
+            for name, drawn in zip(("training", "held_out"), scenes, strict=True):
+                self._kept[name] = torch.from_numpy(np.array(drawn, np.int16))
+            self.save()
+        self._descend(self._kept["training"], self._kept["held_out"], report)
+
+    def _loss(self, data: Tensor, rng: np.random.Generator) -> Tensor:
+        books = self._model.codebooks
+        frames = SCENE_FRAMES * (_LONG_SCENES if rng.random() < 0.25 else 1)
+        scenes = data[rng.integers(len(data), size=_BATCH_SCENES)].to(self._device, torch.int64)
+        codes, stopped = scenes.view(-1, frames, books + 1).split([books, 1], 2)
+        kept = np.where(rng.random(len(codes)) < 0.2, rng.integers(1, books + 1, len(codes)), books)
+        omitted = torch.tensor(np.arange(books) >= kept[:, None, None], device=self._device)
+        last = F.pad(codes.masked_fill(omitted, OMITTED)[:, :-1], (0, 0, 1, 0), value=OMITTED)
+
+        context = crop_context(self._network.config.backbone, frames, self._device)
+        hidden, eos, _ = self._network(last, context)
+        logits = self._network.logits(hidden, last, codes)
+        nats = F.cross_entropy(logits.flatten(0, 1), codes.flatten(0, 1).T.flatten())
+        ending = F.binary_cross_entropy_with_logits(eos[:, 1:], stopped[:, :-1, 0].float())
+        return torch.as_tensor(nats / np.log(2) + _EOS_WEIGHT * ending)
+
+    def _publish(self) -> None:
+        prior = from_floats(self._network.config, self._model.fingerprint, self._network.weights())
+        write_prior(self._folder / PRIOR_FILE, prior)

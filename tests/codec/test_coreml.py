@@ -1,0 +1,148 @@
+"""Core ML's own matters. The shared backend tests run on it too, through `load_on_backend`."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import make_weights
+import mil
+from helpers import failure, intelligibility
+from tonewire import codec
+from tonewire.clients import Audio, Client, SpeechEnd, StreamConfig
+from tonewire.clients.check import compare
+from tonewire.codec.backends import coreml
+from tonewire.codec.export import CoreMLOptions, export_coreml
+from tonewire.codec.export import coreml as conversion
+from tonewire.codec.export.reload import load_packages
+from tonewire.server import serve_in_background
+
+pytestmark = [pytest.mark.usefixtures("coreml_runtime"), pytest.mark.xdist_group("coreml")]
+
+
+@pytest.fixture(scope="module")
+def compact(tmp_path_factory):
+    """mini with every option at once."""
+    folder = tmp_path_factory.mktemp("coreml") / "compact"
+    export_coreml("mini", folder, CoreMLOptions("fp16", "states", 6))
+    return folder
+
+
+def test_a_small_nano_meets_the_tolerances_past_the_wrap_of_every_window(small_nano):
+    model, reference = codec.load(small_nano, "coreml"), codec.load(small_nano, "torch")
+    signal = make_weights.nano_signal().T[: 12 * 3840]
+    np.testing.assert_allclose(model.latent(signal), reference.latent(signal), rtol=0, atol=5e-5)
+    np.testing.assert_array_equal(model.encode(signal), codes := reference.encode(signal))
+    for kept in (codes, codes[:, :3]):
+        np.testing.assert_allclose(model.decode(kept), reference.decode(kept), rtol=0, atol=1.5e-5)
+
+
+def test_a_conversion_is_cached_by_the_weights(small_nano, monkeypatch):
+    codes = np.zeros((1, 16), int)
+    codec.load(small_nano, "coreml").decode(codes)
+    monkeypatch.setattr(conversion, "convert", lambda *_: pytest.fail("it was converted again"))
+    assert codec.load(small_nano, "coreml").decode(codes).any()
+
+    model = codec.load(small_nano, "coreml")
+    model.backend._checkpoint.weights["decoder.1.input_proj.weight"][0, 0] += 1
+    with pytest.raises(pytest.fail.Exception, match="again"):
+        model.decode(codes)
+
+
+def test_through_the_server_with_all_three_graphs(speech):
+    config, audio = (
+        StreamConfig(speech_end=True, loss=0.05),
+        np.pad(speech[-48000:], ((0, 24000), (0, 0))),
+    )
+    with (
+        serve_in_background(codec.load("mini", "coreml")) as server,
+        Client(server.url, config) as client,
+    ):
+        client.send_audio(audio)
+        client.end()
+        events = list(client)
+    heard = np.concatenate([event.samples for event in events if isinstance(event, Audio)])
+    assert intelligibility(audio, heard) > 0.8
+    assert events[-1].concealed_frames > 0
+    assert sum(isinstance(event, SpeechEnd) for event in events) == 1
+
+
+def test_check_passes_a_true_backend_and_fails_a_faulty_one(mini, monkeypatch):
+    assert compare(model := codec.load("mini", "coreml"), mini).passes("fp32")
+    rotation = coreml.positions.rotation
+    with monkeypatch.context() as patch:
+        faulty = type(sys)("positions")
+        vars(faulty).update(vars(coreml.positions), rotation=lambda *a: rotation(*a)[::-1])
+        patch.setattr(coreml, "positions", faulty)
+        assert not compare(model, mini).passes("fp16")
+
+
+def test_fp16_states_in_6_bits_still_speak(compact, mini, speech):
+    model = load_packages("mini", compact)
+    assert compare(model, mini).passes(model.backend.precision)
+    assert intelligibility(speech, model.decode(model.encode(speech))) > 0.91
+
+
+def test_6_bits_are_under_55_percent_of_fp16_and_leave_the_search_alone(compact, mini):
+    sources = [
+        mini.prior.checkpoint.tensors,
+        codec.loading.read_model(*codec.loading.locate("mini"), None)[0].weights,
+    ]
+    fp16_bytes = sum(2 * tensor.size for tensors in sources for tensor in tensors.values())
+    assert (
+        sum(path.stat().st_size for path in compact.rglob("*.mlpackage/**/*")) < 0.55 * fp16_bytes
+    )
+
+    encoder = mil.Package(compact / "encoder.mlpackage").main
+    searches = [op.x.op for op in encoder.operations if op.op_type == "reduce_argmax"]
+    assert len(searches) == 16
+    for search in searches:
+        assert (search.weight.op.op_type, mil.dtype_of(search.x.dtype)) == ("const", np.float32)
+
+
+def test_the_manifest_lists_the_packages_own_ports(compact):
+    manifest = json.loads((compact / "manifest.json").read_text())
+    assert [*manifest["graphs"]] == ["encoder", "decoder", "prior"]
+    for graph in manifest["graphs"].values():
+        spec = mil.Package(compact / graph["file"]).spec.description
+        for listed, real in (
+            ("inputs", spec.input),
+            ("outputs", spec.output),
+            ("states", spec.state),
+        ):
+            assert {port["name"] for port in graph[listed]} == {port.name for port in real}
+
+
+def test_the_evaluator_refuses_what_core_ml_does(compact):
+    package = mil.Package(compact / "prior.mlpackage")
+    ports = json.loads((compact / "manifest.json").read_text())["graphs"]["prior"]["inputs"]
+    feed, state = {p["name"]: np.zeros(p["shape"], p["dtype"]) for p in ports}, package.make_state()
+    assert package.predict(feed, state)["guess"].dtype == np.int32
+    for change, refusal in (
+        ({"codes": feed["codes"].astype(np.int64)}, TypeError),
+        ({"prior_mask": feed["prior_mask"].astype(bool)}, TypeError),
+        ({"codes": feed["codes"][0]}, ValueError),
+        ({"extra": feed["codes"]}, KeyError),
+    ):
+        with pytest.raises(refusal):
+            package.predict(feed | change, state)
+
+
+def test_a_package_that_does_not_run_is_an_error_at_once(compact, monkeypatch):
+    monkeypatch.setattr(coreml, "apple_runtime", lambda: lambda path, units: None)
+    with pytest.raises(codec.BackendError, match="Core ML cannot run the encoder"):
+        load_packages("mini", compact).encoder()
+
+
+def test_bad_options(tmp_path):
+    export = ["export", "coreml", "--model", "mini", "-o", tmp_path / "x"]
+    assert "one of 4, 6, 8" in failure(*export, "--palettize", "5")
+    assert "only fp16" in failure(*export, "--caches", "states", "--precision", "fp32")
+    with pytest.raises(codec.BackendError, match="cpu_and_ne"):
+        codec.load("mini", "coreml", compute_units="tpu")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="this is macOS")
+def test_elsewhere_it_says_that_it_needs_macos():
+    assert "needs macOS; `tonewire export coreml` works" in failure("check", "--backend", "coreml")

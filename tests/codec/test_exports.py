@@ -1,0 +1,137 @@
+"""Each export, driven from its manifest and docs/backends.md alone, as another program would."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+import make_weights
+import mil
+from helpers import failure, run
+from tonewire import codec
+from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2
+
+
+def open_graph(runtime, path):
+    if runtime == "onnx":
+        onnx.checker.check_model(path)
+        session = onnxruntime.InferenceSession(path)
+        names = [output.name for output in session.get_outputs()]
+        return lambda feed: dict(zip(names, session.run(None, feed), strict=True))
+    if runtime == "pt2":
+        module = torch.export.load(path).run_decompositions().module()
+        return lambda feed: {
+            name: out.numpy()
+            for name, out in module(**{k: torch.tensor(v) for k, v in feed.items()}).items()
+        }
+    return mil.runtime()(path, "cpu_only").predict
+
+
+class Driver:
+    def __init__(self, folder, part):
+        self.manifest = json.loads((folder / "manifest.json").read_text())
+        self.graph = self.manifest["graphs"][part]
+        self.predict = open_graph(self.manifest["runtime"], folder / self.graph["file"])
+
+    def __call__(self, frames):
+        """[frames, streams, ...] -> each output over those frames."""
+        graph, streams, outputs = self.graph, frames.shape[1], []
+        feed = {
+            p["name"]: np.zeros([streams, *p["shape"][1:]], p["dtype"]) for p in graph["inputs"]
+        }
+        for number, frame in enumerate(frames):
+            feed[graph["inputs"][0]["name"]][:] = frame
+            for stage in graph["stages"]:
+                self.place(feed, stage, number)
+            outputs.append(self.predict(feed))
+            for stage in graph["stages"]:
+                count = stage["tokens_per_frame"]
+                slots = (number * count + np.arange(count)) % stage["slots"]
+                for ring in stage["rings"]:
+                    where = (*[slice(None)] * ring["slot_axis"], slots)
+                    feed[ring["input"]][where] = outputs[-1][ring["new"]]
+        for port in graph["outputs"]:
+            out = outputs[0][port["name"]]
+            assert ([1, *out.shape[1:]], out.dtype) == (port["shape"], port["dtype"])
+        return {name: np.concatenate([o[name] for o in outputs], 1) for name in outputs[0]}
+
+    def place(self, feed, stage, frame):
+        slots, width = stage["slots"], stage["head_width"]
+        new = frame * stage["tokens_per_frame"] + np.arange(stage["tokens_per_frame"])
+        angles = new[:, None] * stage["rope_base"] ** (-np.arange(0, width, 2) / width)
+        feed[stage["cos"]][:], feed[stage["sin"]][:] = np.cos(angles), np.sin(angles)
+        held = np.concatenate([new[0] - 1 - (new[0] - 1 - np.arange(slots)) % slots, new])
+        seen = (held >= 0) & (held <= new[:, None]) & (held >= new[:, None] - slots)
+        feed[stage["mask"]][:] = np.where(seen, 0, self.graph["hidden_score"])
+
+
+def features(folder, audio):
+    manifest = json.loads((folder / "manifest.json").read_text())
+    spectral, table = manifest["spectral"], load_file(folder / manifest["spectral"]["file"])
+    padded = np.pad(audio, (manifest["delay_samples"], 0))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spectral["fft_samples"])
+    x = np.fft.rfft(windows[:: spectral["hop_samples"]] * table["window"])
+    x[:, 1], x[:, 0] = x[:, 1] + x[:, 0] / 2, 0
+    power = np.abs(x) ** 2 + 1e-8
+    mel = power @ table["mel"]
+    fine = 3 * ((power[:, : spectral["fine_bins"]] / (power @ table["local"])) ** 0.3 - 0.85)
+    pitch = 2 * torch.tensor(2 * fine @ table["combs"]).softmax(1).numpy() @ table["basis"]
+    formants = 1.5 * np.log(power @ table["even"]) @ table["contrast"]
+    return np.hstack([(np.log(mel) + 6) / 4, 2 * mel**0.15 - 1, fine, pitch, formants])
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "pt2", "coreml"])
+def test_nanos_layout_from_samples_to_samples(small_nano, tmp_path, runtime):
+    if runtime == "coreml":
+        export_coreml(small_nano, tmp_path, CoreMLOptions("fp32"))
+    else:
+        (export_onnx if runtime == "onnx" else export_pt2)(small_nano, tmp_path)
+    model, encoder, decoder = (
+        codec.load(small_nano),
+        Driver(tmp_path, "encoder"),
+        Driver(tmp_path, "decoder"),
+    )
+    for streams in (1, 3) if "streams" in encoder.manifest["dynamic"] else (1,):
+        clips = make_weights.nano_signal().T[: streams * 8 * 3840].reshape(streams, -1, 2)
+        encoded = encoder(clips.reshape(streams, 8, -1, 1).swapaxes(0, 1))
+        audio = decoder(encoded["codes"].swapaxes(0, 1)[:, :, None])["steps"]
+        for n, clip in enumerate(clips):
+            np.testing.assert_allclose(encoded["latent"][n], model.latent(clip), rtol=0, atol=5e-5)
+            np.testing.assert_array_equal(encoded["codes"][n], codes := model.encode(clip))
+            np.testing.assert_allclose(
+                audio[n].reshape(-1, 2), model.decode(codes), rtol=0, atol=1.5e-5
+            )
+
+
+def test_mini_and_its_prior_from_the_command(mini, speech, tmp_path):
+    run("export", "pt2", "--model", "mini", "-o", tmp_path)
+    clips = speech[: 3 * 10 * 1280, 0].reshape(3, -1)
+    steps = np.array([features(tmp_path, clip).reshape(10, 8, -1) for clip in clips])
+    encoded = Driver(tmp_path, "encoder")(steps.swapaxes(0, 1))
+    codes = encoded["codes"].swapaxes(0, 1)[:, :, None]
+    magnitudes = Driver(tmp_path, "decoder")(codes)["steps"]
+    eos = Driver(tmp_path, "prior")(np.concatenate([np.full_like(codes[:1], -1), codes]))["eos"]
+    for n, clip in enumerate(clips):
+        np.testing.assert_allclose(encoded["latent"][n], mini.latent(clip)[:10], atol=2e-3)
+        own, state = encoded["codes"][n], mini.backend.new_state(mini.config.decoder)
+        np.testing.assert_allclose(
+            magnitudes[n], mini.backend.decode([state], own[None])[0], atol=2e-3
+        )
+        np.testing.assert_allclose(
+            eos[n, 1:], mini.prior.hear(mini.prior.new_state(), own), atol=0.1
+        )
+
+
+def test_an_export_replaces_only_an_export_and_only_by_force(tmp_path):
+    command = ["export", "onnx", "--model", "mini", "-o"]
+    run(*command, tmp_path / "x")
+    (tmp_path / "x" / "notes.txt").write_text("mine")
+    assert "--force" in failure(*command, tmp_path / "x")
+    assert "is not an export" in failure(*command, tmp_path, "--force")
+    run(*command, tmp_path / "x", "--force")
+    assert (tmp_path / "x" / "notes.txt").read_text() == "mine"
+    assert [path.name for path in tmp_path.iterdir()] == ["x"]

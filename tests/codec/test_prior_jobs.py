@@ -1,0 +1,148 @@
+"""What the prior is for: smaller files, concealed loss and the end of speech."""
+
+import io
+from itertools import islice
+
+import numpy as np
+import pytest
+import soundfile
+
+from helpers import GOLDEN, chunks, level_db
+from tonewire import codec
+from tonewire.assets import SPEECH_CLIP
+from tonewire.codec import files
+from tonewire.codec.acoustics import room_tone
+from tonewire.codec.bitstream import twr
+from tonewire.codec.files.blocks import read_blocks, write_blocks
+from tonewire.codec.loss import lost_frames
+from tonewire.codec.quality.concealment import METHODS, decode_with_loss
+from tonewire.codec.quality.scores import pesq_and_stoi
+from tonewire.codec.quality.turns import silence_timer
+
+TINY = codec.load_prior(GOLDEN / "v1-prior.safetensors")
+HEADER = twr.Header("x", "0123456789abcdef", 3, 16000, 1, 16000, 1280, 0, TINY.fingerprint)
+
+
+def parts_of(codes, live, piece=3):
+    writer = twr.Writer((parts := []).append, HEADER)
+    write_blocks(writer, chunks(codes, piece), TINY, live)
+    writer.end(1280 * len(codes))
+    return parts
+
+
+def read(parts, salvage=False):
+    reader = twr.Reader(io.BytesIO(b"".join(parts)).read, salvage=salvage)
+    return list(read_blocks(reader, lambda: TINY))
+
+
+def sticky_codes(frames):
+    """The tiny prior expects each code to repeat."""
+    return np.repeat(np.random.default_rng(0).integers(0, 1024, (frames, 3)), 10, axis=0)[:frames]
+
+
+@pytest.mark.parametrize(("kind", "most"), [("speech", 0.9), ("silence", 0.3)])
+def test_files_shrink_and_their_codes_come_back_exactly(mini, speech, tmp_path, kind, most):
+    audio = np.tile(speech, (2, 1)) * (kind == "speech")
+    soundfile.write(source := tmp_path / "a.wav", audio, 16000)
+    for name in ("plain", "coded"):
+        files.encode_file(mini, source, tmp_path / f"{name}.twr", entropy=name == "coded")
+        files.decode_file(tmp_path / f"{name}.twr", tmp_path / f"{name}.npy")
+    plain, coded = (files.file_info(tmp_path / f"{name}.twr") for name in ("plain", "coded"))
+    assert coded.size_bytes < most * plain.size_bytes
+    assert (plain.header.prior_fingerprint, coded.header.prior_fingerprint) == (
+        None,
+        mini.prior.fingerprint,
+    )
+    assert (tmp_path / "plain.npy").read_bytes() == (tmp_path / "coded.npy").read_bytes()
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_block_that_would_grow_is_stored_plain_and_the_rest_still_decodes(live):
+    noise = np.random.default_rng(1).integers(0, 1024, (500, 3))
+    codes = np.concatenate([noise, sticky_codes(200), noise[:8], sticky_codes(40)])
+    parts = parts_of(codes, live)
+    assert parts[1][2] == 1
+    assert {part[2] for part in parts[1:-1]} == ({1, 2, 3} if live else {1, 2})
+    np.testing.assert_array_equal(np.concatenate(read(parts)), codes)
+
+
+@pytest.mark.parametrize(
+    ("live", "damaged", "lost"), [(False, 2, (500, 500)), (True, 3, (4, 1020))]
+)
+def test_damage_reaches_only_as_far_as_the_next_restart(live, damaged, lost):
+    codes = np.full((1100, 3), 7)
+    parts = parts_of(codes, live)
+    starts = [int.from_bytes(part[3:7], "little") for part in parts[1:] if part[2] == 2]
+    assert starts == ([0, 1024] if live else [0, 500, 1000])
+    parts[damaged] = parts[damaged][:-1]
+    items = read(parts, salvage=True)
+    (loss,) = (item for item in items if isinstance(item, twr.Loss))
+    assert (loss.first_frame, loss.frames) == lost
+    kept = np.concatenate([item for item in items if item is not loss])
+    np.testing.assert_array_equal(kept, codes[lost[1] :])
+
+
+def test_a_file_names_the_prior_that_it_lacks(mini, tmp_path):
+    header = twr.Header("mini", mini.fingerprint, 3, 16000, 1, 16000, 1280, 352, TINY.fingerprint)
+    with (tmp_path / "a.twr").open("wb") as file:
+        write_blocks(writer := twr.Writer(file.write, header), [sticky_codes(9)], TINY, False)
+        writer.end(10_000)
+    with pytest.raises(codec.ModelError, match=f"needs the prior {TINY.fingerprint}, not.*--prior"):
+        files.decode_file(tmp_path / "a.twr", tmp_path / "a.wav")
+    with pytest.raises(codec.InputError, match=r"\.npy holds bare codes"):
+        files.encode_file(mini, SPEECH_CLIP, tmp_path / "a.npy", entropy=True)
+
+
+@pytest.mark.parametrize(("share", "burst"), [(0.05, 1), (0.1, 3)])
+def test_simulated_loss_has_its_share_and_its_bursts(share, burst):
+    lost = np.array([*islice(lost_frames(share, burst), 50_000), False])
+    edges = np.flatnonzero(np.diff(lost)).reshape(-1, 2)
+    assert set(np.diff(edges)[:-1, 0]) == {burst}
+    assert lost.mean() == pytest.approx(share, rel=0.1)
+
+
+@pytest.mark.parametrize("burst", [1, 3])
+def test_concealment_beats_repeating_and_silence(mini, speech, burst):
+    clip = np.tile(speech[: 88 * 1280, 0], 4)
+    codes = mini.encode(clip)
+    lost = [*islice(lost_frames(0.1, burst), len(codes))]
+    ours, *others = (
+        np.array(pesq_and_stoi(clip, decode_with_loss(mini, codes, lost, method)[: len(clip)]))
+        for method in METHODS
+    )
+    assert all((ours > other).all() for other in others)
+
+
+def test_with_no_prior_a_gap_repeats_the_last_frame_and_fades(nano):
+    codes = np.random.default_rng(0).integers(0, 1024, (2, 16))
+    decoder = nano.decoder()
+    decoder.push(codes)
+    gap, repeated = decoder.conceal(4), nano.decode(codes[[0, 1, 1]])[2 * 3840 :]
+    np.testing.assert_allclose(
+        gap[:3840], repeated * np.linspace(1, 2 / 3, 3840)[:, None], atol=1e-4
+    )
+    assert not gap[3 * 3840 :].any()
+
+
+def test_a_gap_keeps_the_streams_codebook_count(mini, speech):
+    decoder = mini.decoder()
+    before = decoder.push(mini.encode(speech, 4)[:20])
+    assert abs(level_db(decoder.conceal(1)) - level_db(before[-2560:])) < 15
+
+
+@pytest.mark.parametrize("background", ["room", "silence"])
+def test_each_stop_is_reported_once_and_only_after_speech(mini, speech, background):
+    pause = room_tone(speech[:2048, 0], 25 * 1280, np.random.default_rng(0)) * (
+        background == "room"
+    )
+    talk = speech[: 88 * 1280, 0]
+    detector = mini.speech_end_detector()
+    codes = mini.encode(np.concatenate([pause, talk, pause, talk, pause]))
+    first, second = (end for piece in chunks(codes, 5) for end in detector.push(piece))
+    assert -5 < first - (25 + 88) < 12
+    assert -5 < second - 2 * (25 + 88) < 12
+
+
+def test_the_silence_timer():
+    audio = np.repeat([0, 1, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0], 2) * np.tile([1.0, -1.0], 13)
+    assert silence_timer(audio, 2, frames=3) == [7, 12]
