@@ -35,7 +35,7 @@ mini: .venv/.dev
 	cp build/mini/config.json build/mini/model.safetensors assets/mini
 
 clean:
-	rm -rf .venv build *.egg-info tonewire-demo.wav
+	rm -rf .venv build *.egg-info tonewire-demo.wav codec/backends/*.so
 
 # Nano's shape with formula weights, which cost the same to run as trained ones.
 build/nano-formula/config.json: | .venv/.base
@@ -44,10 +44,10 @@ build/nano-formula/config.json: | .venv/.base
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.base: pyproject.toml constraints.txt codec/backends/kernel.c | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.dev: pyproject.toml constraints.txt codec/backends/kernel.c | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.base

@@ -64,7 +64,8 @@ def _stream(model: Model, audio: Floats) -> tuple[Codes, float]:
 def _steps(model: Model, codes: Codes) -> Floats:
     """The decoder's output before any phase search, which is chaotic."""
     state = model.backend.new_state(model.config.decoder)
-    return np.concatenate([model.backend.decode([state], frame[None, None]) for frame in codes])
+    trust = np.ones((1, 1, model.codebooks), np.float32)
+    return np.concatenate([model.backend.decode([state], f[None, None], trust) for f in codes])
 
 
 def _error_db(ours: Floats, expected: Floats) -> float:

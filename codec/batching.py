@@ -5,9 +5,6 @@ from collections.abc import Iterator, Sequence
 from .backends import Backend
 from .config import ModelConfig
 
-# More tokens reuse the weights better; past this the attention scores outgrow the CPU's cache.
-_STEP_TOKENS = 128
-
 
 def plan_steps(
     frames_ready: Sequence[int], config: ModelConfig, backend: Backend
@@ -16,7 +13,7 @@ def plan_steps(
     densest = max(stage.tokens_per_frame for stage in config.encoder.stages)
     left = list(frames_ready)
     while members := [i for i, frames in enumerate(left) if frames][: backend.batch_streams]:
-        frames = min(max(_STEP_TOKENS // densest, 1), *(left[i] for i in members))
+        frames = min(max(backend.step_tokens // densest, 1), *(left[i] for i in members))
         yield members, frames
         for i in members:
             left[i] -= frames

@@ -42,6 +42,7 @@ class Decoder:
         self._phase = self._synthesis.new_state() if self._synthesis else None
 
         self._pending = np.empty((0, config.quantizer.codebooks), np.int64)
+        self._pending_trust = np.empty(self._pending.shape, np.float32)
         self._pending_gains: list[float] = []  # the level at the end of each pending frame
         self._gain: float | None = None
         self._lead_in = config.delay_samples  # output from before the input began
@@ -66,28 +67,30 @@ class Decoder:
         """The first half of `push`: check and buffer. `drain_decoders` is the second."""
         codebooks = self._config.quantizer.codebooks
         rows = with_omitted(as_codes(codes, codebooks), codebooks)
-        self._queue(rows, [1.0] * len(rows))
+        self._queue(rows, np.ones(rows.shape, np.float32), [1.0] * len(rows))
         self._concealer.arrived(rows)
 
     def feed_gap(self, frames: int) -> None:
         """The first half of `conceal`."""
         count = check_range("frames", frames, 0, MAX_GAP_FRAMES)
-        stand_ins = [self._concealer.stand_in() for _ in range(count)]
-        rows = np.array([codes for codes, _ in stand_ins], np.int64)
-        self._queue(rows.reshape(count, self._pending.shape[1]), [gain for _, gain in stand_ins])
+        if stand_ins := [self._concealer.stand_in() for _ in range(count)]:
+            codes, trust, levels = zip(*stand_ins, strict=True)
+            self._queue(np.array(codes), np.array(trust), [*levels])
 
     def feed_end(self) -> None:
         """The first half of `flush`."""
         self._ended = True
 
-    def _queue(self, rows: Codes, gains: list[float]) -> None:
+    def _queue(self, rows: Codes, trust: Floats, gains: list[float]) -> None:
         if self._ended:
             raise InputError("this decoder was flushed; make a new one for a new stream")
         self._pending = np.concatenate([self._pending, rows])
+        self._pending_trust = np.concatenate([self._pending_trust, trust])
         self._pending_gains += gains
 
-    def _take(self, frames: int) -> Codes:
-        taken, self._pending = self._pending[:frames], self._pending[frames:]
+    def _take(self, frames: int) -> tuple[Codes, Floats]:
+        taken = self._pending[:frames], self._pending_trust[:frames]
+        self._pending, self._pending_trust = self._pending[frames:], self._pending_trust[frames:]
         return taken
 
     def _fade(self, frames: Floats) -> Floats:
@@ -119,8 +122,8 @@ class Decoder:
 def _sound(decoders: Sequence[Decoder], frames: int) -> Floats:
     """Decode the next `frames` of each: [streams, frames, frame_samples, channels]."""
     first = decoders[0]
-    codes = np.array([decoder._take(frames) for decoder in decoders])
-    steps = first._backend.decode([decoder._state for decoder in decoders], codes)
+    codes, trust = map(np.array, zip(*(d._take(frames) for d in decoders), strict=True))
+    steps = first._backend.decode([decoder._state for decoder in decoders], codes, trust)
     if first._synthesis is None:
         return steps.reshape(len(decoders), frames, -1, first._config.channels)
     phases = [decoder._phase for decoder in decoders if decoder._phase]

@@ -11,7 +11,6 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
-from scipy import fft
 
 from .arrays import Floats
 from .config import SpectralConfig
@@ -20,7 +19,7 @@ from .spectral import hann
 
 Spectra = NDArray[np.complex64]
 
-_ITERATIONS = 5  # more fit the magnitudes better, but decoded ones are not that exact
+_ITERATIONS = 2  # more fit the magnitudes better, but decoded ones are not that exact
 _MOMENTUM = 0.9
 _SEAM_SAMPLES = 64
 _NOISE_HOPS = 499  # a prime, so that the loop does not line up with frames
@@ -130,7 +129,7 @@ class Synthesis:
         return angles
 
     def _synthesise(self, spectra: Spectra, past: Floats) -> Floats:
-        signal = self._overlap_add(fft.irfft(spectra) * self._window)
+        signal = self._overlap_add(np.fft.irfft(spectra) * self._window)
         signal *= self._normalise
         signal[:, : past.shape[1]] += past
         return signal
@@ -139,7 +138,7 @@ class Synthesis:
         hops = (signal.shape[1] - self._size) // self._hop + 1
         row, item = signal.strides
         windows = as_strided(signal, (len(signal), hops, self._size), (row, item * self._hop, item))
-        spectra: Spectra = fft.rfft(windows * self._window)
+        spectra: Spectra = np.fft.rfft(windows * self._window)
         return spectra
 
     def _overlap_add(self, pieces: Floats) -> Floats:

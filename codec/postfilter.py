@@ -18,19 +18,26 @@ _FORMANT_BINS, _REGION_BINS = 9, 31
 
 class Postfilter:
     def __init__(self, bins: int) -> None:
-        def boost(smoothing: Floats, gains: tuple[float, float]) -> Floats:
-            ramp = np.interp(np.linspace(0, 1, bins), _RAMP, gains)
-            return np.asarray((np.eye(bins) - smoothing) * ramp, np.float32)
-
         self._narrow, self._wide = local_mean(bins, _FORMANT_BINS), local_mean(bins, _REGION_BINS)
-        self._formants = boost(self._wide, _FORMANT_GAIN)
-        self._harmonics = boost(self._narrow, _HARMONIC_GAIN)
+        self._formant_gain, self._harmonic_gain = (
+            np.interp(np.linspace(0, 1, bins), _RAMP, gains).astype(np.float32)
+            for gains in (_FORMANT_GAIN, _HARMONIC_GAIN)
+        )
 
     def __call__(self, log_magnitude: Floats) -> Floats:
         """[..., bins], in and out. Each region of the spectrum keeps its energy."""
         rows = log_magnitude.reshape(-1, log_magnitude.shape[-1])
         power = np.exp(2 * rows)
-        envelope = 0.5 * np.log(power @ self._narrow)
-        sharp = rows + (envelope @ self._formants + rows @ self._harmonics).clip(-2, 2)
-        sharp += 0.5 * np.log((power @ self._wide) / (np.exp(2 * sharp) @ self._wide))
+        local_power, smooth = _both(power, rows, self._narrow)
+        envelope = 0.5 * np.log(local_power)
+        region_power, trend = _both(power, envelope, self._wide)
+        boost = self._formant_gain * (envelope - trend) + self._harmonic_gain * (rows - smooth)
+        sharp = rows + boost.clip(-2, 2)
+        sharp += 0.5 * np.log(region_power / (np.exp(2 * sharp) @ self._wide))
         return np.asarray(sharp, np.float32).reshape(log_magnitude.shape)
+
+
+def _both(a: Floats, b: Floats, matrix: Floats) -> tuple[Floats, Floats]:
+    """Two products for the price of reading `matrix` once."""
+    product = np.concatenate([a, b]) @ matrix
+    return product[: len(a)], product[len(a) :]

@@ -6,6 +6,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 for variable in ("TONEWIRE_MODEL", "TONEWIRE_TOKEN"):
     os.environ.pop(variable, None)
 
+import platform
 import re
 
 import pytest
@@ -98,7 +99,9 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.slow)
 
 
-@pytest.fixture(scope="session", params=["onnx", "torch", "torch-cuda", "torch-mps", "coreml"])
+@pytest.fixture(
+    scope="session", params=["native", "onnx", "torch", "torch-cuda", "torch-mps", "coreml"]
+)
 def load_on_backend(request):
     """Loads a model on each backend and device that this machine has."""
     backend, _, device = request.param.partition("-")
@@ -109,7 +112,9 @@ def load_on_backend(request):
         try:
             return codec.load(model, backend, threads=1, device=device or "cpu")
         except codec.BackendError as error:
-            if not device:
+            if not device and (
+                backend != "native" or os.environ.get("CI") and platform.machine() == "x86_64"
+            ):
                 raise
             pytest.skip(str(error))
 

@@ -98,6 +98,11 @@ def intelligibility(reference, decoded, rate=16_000):
     return stoi(a, b, 16_000)
 
 
+def backend_decode(model, state, codes, trust=1):
+    """[frames, codebooks] -> what the back end is given."""
+    return model.backend.decode([state], codes[None], np.full((1, *codes.shape), trust, "f4"))[0]
+
+
 def level_db(audio):
     return 10 * np.log10(np.mean(np.square(audio, dtype=float)) + 1e-20)
 

@@ -107,6 +107,7 @@ OPS = {
     "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "slice_by_index": lambda x, **where: x[slice_of(x, **where)],
     "reduce_sum": lambda x, axes, keep_dims: x.sum(tuple(axes), keepdims=bool(keep_dims)),
+    "reduce_max": lambda x, axes, keep_dims: x.max(tuple(axes), keepdims=bool(keep_dims)),
     "reduce_argmax": lambda x, axis, keep_dims, **_: x.argmax(axis, keepdims=bool(keep_dims)),
 }
 

@@ -13,7 +13,7 @@ from .console import printable, say
 
 
 def check(
-    backend: Annotated[str, Option(help="torch, coreml or onnx.")] = "torch",
+    backend: Annotated[str, Option(help="torch, coreml, onnx or native.")] = "torch",
     packages: Annotated[
         Path | None, Option(help="With coreml: run this folder from `export coreml`.")
     ] = None,
@@ -32,13 +32,18 @@ def check(
         chosen = load_packages(model, packages, compute_units or "all")
     else:
         chosen = load(model, backend, threads, device, precision, compute_units=compute_units)
-    found, ran = compare(chosen, load(model, threads=threads)), chosen.backend
+    reference = load(model, threads=threads)
+    found, ran = compare(chosen, reference), chosen.backend
     passes = found.passes(ran.precision)
     if as_json:
         about = {"model": chosen.name, "backend": ran.name, "precision": ran.precision}
         print(json.dumps(about | asdict(found) | {"passes": passes}, indent=2))
     else:
-        print(printable(f"{chosen.name} on {ran.name}, {ran.precision}, against onnx, fp32"))
+        print(
+            printable(
+                f"{chosen.name} on {ran.name}, {ran.precision}, against {reference.backend.name}, fp32"
+            )
+        )
         print(
             f"codes     {found.codes_equal:.1%} equal; {found.first_codes_equal:.1%} of the first"
         )

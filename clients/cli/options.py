@@ -28,12 +28,10 @@ ModelName = Annotated[
     str | None,
     Option("--model", "-m", help="nano, mini or a folder. Default: $TONEWIRE_MODEL, or nano."),
 ]
-Backend = Annotated[str | None, Option(help="onnx (the default on a CPU), torch or coreml.")]
+Backend = Annotated[str | None, Option(help="native, onnx, torch or coreml. Default: the fastest.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads for the model.")]
 Device = Annotated[str, Option(help="cpu, cuda or mps. The last two use torch.")]
-Precision = Annotated[
-    str, Option(help="fp32; or, changing some codes, int8 on onnx or fp16 on coreml.")
-]
+Precision = Annotated[str, Option(help="fp32; or, changing some codes, int8 (fp16 on coreml).")]
 ComputeUnits = Annotated[
     str | None, Option(help="For coreml: all (the default), cpu_only, cpu_and_gpu or cpu_and_ne.")
 ]

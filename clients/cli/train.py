@@ -88,7 +88,7 @@ def corpus(folder: Annotated[Path, Argument(help="Gets train/ and test/.")]) -> 
 
 
 def _set_up_torch(threads: int | None) -> None:
-    require_extra("train", "training", "torch")
+    require_extra("train", "training", "torch", "scipy")
     import torch
 
     if threads:

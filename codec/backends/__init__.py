@@ -7,7 +7,12 @@ from .interface import Backend
 
 __all__ = ["Backend", "create_backend"]
 
-BACKENDS = {"onnx": ("fp32", "int8"), "torch": ("fp32",), "coreml": ("fp32", "fp16")}
+BACKENDS = {
+    "native": ("fp32", "int8"),
+    "onnx": ("fp32", "int8"),
+    "torch": ("fp32",),
+    "coreml": ("fp32", "fp16"),
+}
 """With the precisions of each."""
 
 
@@ -19,10 +24,10 @@ def create_backend(
     precision: str,
     compute_units: str | None,
 ) -> Backend:
-    """With no name: `onnx` on the CPU and `torch` on any other device."""
+    """With no name: `torch` off the CPU; on it `native` where that runs, and else `onnx`."""
     if threads is not None:
         check_range("threads", threads, 1, 1024)
-    name = name or ("onnx" if device == "cpu" else "torch")
+    name = name or ("torch" if device != "cpu" else _fastest_on_cpu(checkpoint))
     if name not in BACKENDS:
         raise BackendError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
     if precision not in BACKENDS[name]:
@@ -32,6 +37,10 @@ def create_backend(
         raise BackendError(f"the {name} backend has no devices; use torch for {device!r}")
     if compute_units and name != "coreml":
         raise BackendError("compute units are for the coreml backend")
+    if name == "native":
+        from .native import NativeBackend
+
+        return NativeBackend(checkpoint, threads, precision)
     if name == "onnx":
         from .onnx import OnnxBackend
 
@@ -45,3 +54,9 @@ def create_backend(
     from .torch import TorchBackend
 
     return TorchBackend(checkpoint, threads, device)
+
+
+def _fastest_on_cpu(checkpoint: Checkpoint) -> str:
+    from . import kernel
+
+    return "native" if kernel.library() and kernel.fits(checkpoint.config) else "onnx"

@@ -65,11 +65,17 @@ class _Graph:
         rings = (port for stage in signature.stages for port in signature.caches(stage))
         return State([{port.name: np.zeros(port.shape, np.float32) for port in rings}])
 
-    def run(self, states: Sequence[State[Any]], data: np.ndarray) -> list[Any]:
+    def run(self, states: Sequence[State[Any]], *data: np.ndarray) -> list[Any]:
         """[streams, whole frames' worth, width] -> each result, likewise."""
-        given = self._signature.data
-        frames = np.ascontiguousarray(data, given.dtype).reshape(len(states), -1, *given.shape)
-        outs = [self._step(s, f) for s, own in zip(states, frames, strict=True) for f in own]
+        frames = {
+            port.name: np.ascontiguousarray(x, port.dtype).reshape(-1, *port.shape)
+            for port, x in zip(self._signature.data, data, strict=True)
+        }
+        count = len(next(iter(frames.values())))
+        outs = [
+            self._step(states[n * len(states) // count], {name: x[n] for name, x in frames.items()})
+            for n in range(count)
+        ]
 
         def joined(port: Port) -> np.ndarray:
             kind = np.int64 if port.dtype == "int32" else np.float32
@@ -78,9 +84,9 @@ class _Graph:
 
         return [*map(joined, self._signature.results)]
 
-    def _step(self, state: State[Any], frame: np.ndarray) -> _Arrays:
+    def _step(self, state: State[Any], frame: _Arrays) -> _Arrays:
         signature, (held,) = self._signature, state.caches
-        feed = {signature.data.name: frame} | self._positions(state.frames)
+        feed = frame | self._positions(state.frames)
         with self._lock:
             predict = self._loaded().predict
             out: _Arrays = predict(feed, state=held) if signature.stateful else predict(feed | held)
@@ -111,7 +117,9 @@ class _Graph:
         if self._package is None:
             self._package, signature = self._open(), self._signature
             try:  # a failed load only warns, so try a prediction at once
-                self._step(self.new_state(), np.zeros(signature.data.shape, signature.data.dtype))
+                self._step(
+                    self.new_state(), {p.name: np.zeros(p.shape, p.dtype) for p in signature.data}
+                )
             except Exception as error:
                 self._package, cause = None, " ".join(str(error).split())
                 raise BackendError(f"Core ML cannot run the {signature.part}: {cause}") from error
@@ -123,6 +131,7 @@ class CoreMLBackend:
 
     name = "coreml"
     batch_streams = 1
+    step_tokens = 128
 
     def __init__(
         self,
@@ -151,8 +160,8 @@ class CoreMLBackend:
         latent, codes = self._encoder.run(states, steps)
         return latent, codes
 
-    def decode(self, states: Sequence[State[Any]], codes: Codes) -> Floats:
-        steps: Floats = self._decoder.run(states, codes)[0]
+    def decode(self, states: Sequence[State[Any]], codes: Codes, trust: Floats) -> Floats:
+        steps: Floats = self._decoder.run(states, codes, trust)[0]
         return steps
 
     def predictor(self, prior: PriorCheckpoint) -> "CoreMLPredictor":
@@ -198,7 +207,7 @@ class CoreMLBackend:
 @dataclass
 class PriorState:
     caches: State[Any]
-    guess: Codes
+    guess: tuple[Codes, Floats]
 
 
 class CoreMLPredictor:
@@ -206,14 +215,16 @@ class CoreMLPredictor:
         self._graph, self._codebooks = graph, codebooks
 
     def new_state(self) -> PriorState:
-        state = PriorState(self._graph.new_state(), np.empty(0, np.int64))
+        state = PriorState(
+            self._graph.new_state(), (np.empty(0, np.int64), np.empty(0, np.float32))
+        )
         self.hear(state, np.full((1, self._codebooks), OMITTED))
         return state
 
     def hear(self, state: PriorState, codes: Codes) -> Floats:
-        _, eos, guesses = self._graph.run([state.caches], codes[None])
-        state.guess = guesses[0, -1]
+        _, eos, guesses, trust = self._graph.run([state.caches], codes[None])
+        state.guess = guesses[0, -1], trust[0, -1]
         return np.asarray(eos[0])
 
-    def guess(self, state: PriorState) -> Codes:
+    def guess(self, state: PriorState) -> tuple[Codes, Floats]:
         return state.guess

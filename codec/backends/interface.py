@@ -34,14 +34,19 @@ class Backend(Protocol):
     precision: str
     batch_streams: int
     """The most streams that it pays to step together."""
+    step_tokens: int
+    """The most tokens of one stream. More reuse the weights better, until scores outgrow a cache."""
 
     def new_state(self, tower: TowerConfig) -> State[Any]: ...
 
     def encode(self, states: Sequence[State[Any]], steps: Floats) -> tuple[Floats, Codes]:
         """[streams, steps, width] from the front end -> latent and codes, [streams, frames, _]."""
 
-    def decode(self, states: Sequence[State[Any]], codes: Codes) -> Floats:
-        """[streams, frames, all codebooks] -> [streams, steps, width] for the back end."""
+    def decode(self, states: Sequence[State[Any]], codes: Codes, trust: Floats) -> Floats:
+        """Both [streams, frames, all codebooks] -> [streams, steps, width] for the back end.
+
+        `trust` scales each code's vector. It is 1 but for guesses at lost frames.
+        """
 
     def predictor(self, prior: PriorCheckpoint) -> Predictor | None:
         """The float prior on this runtime, or None to leave its jobs to the exact one."""

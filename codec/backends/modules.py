@@ -170,11 +170,12 @@ class Quantizer(nn.Module):
             residual = residual - book.out_proj(book.codebook(codes[-1]))
         return torch.stack(codes, -1)
 
-    def decode(self, codes: Tensor) -> Tensor:
+    def decode(self, codes: Tensor, trust: Tensor) -> Tensor:
         """The reverse. A negative code is an omitted codebook, which adds nothing."""
+        rows, kept = codes.clamp(min=0), (codes >= 0).to(trust.dtype)
         parts = [
-            book.out_proj(book.codebook(code.clamp(min=0))) * (code >= 0)[..., None]
-            for book, code in zip(self.books, codes.unbind(-1), strict=True)
+            book.out_proj(book.codebook(rows[..., k]) * trust[..., k, None]) * kept[..., k, None]
+            for k, book in enumerate(self.books)
         ]
         latent: Tensor = self.output_proj(torch.stack(parts).sum(0))
         return latent

@@ -30,6 +30,7 @@ States = Sequence[State[Ring]]
 
 class OnnxBackend:
     name = "onnx"
+    step_tokens = 128
 
     def __init__(self, checkpoint: Checkpoint, threads: int | None, precision: str) -> None:
         self._checkpoint, self._config = checkpoint, checkpoint.config
@@ -55,9 +56,10 @@ class OnnxBackend:
         latent, codes = self._step(encoder_graph, tower, states, frames, {"steps": steps})
         return latent, codes
 
-    def decode(self, states: States, codes: Codes) -> Floats:
+    def decode(self, states: States, codes: Codes, trust: Floats) -> Floats:
         tower, frames = self._config.decoder, codes.shape[1]
-        steps: Floats = self._step(decoder_graph, tower, states, frames, {"codes": codes})[0]
+        feed = {"codes": codes, "trust": trust}
+        steps: Floats = self._step(decoder_graph, tower, states, frames, feed)[0]
         return steps
 
     def predictor(self, prior: PriorCheckpoint) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from ..arrays import CODEBOOK_SIZE
 from ..checkpoint import Checkpoint
 from ..config import StageConfig
+from .folding import Lookup, Scaled, Search, fold_layer, fold_lookup, fold_search
 from .positions import port_name, ring_slots
 
 _OPSET = 23  # the first with RotaryEmbedding
@@ -80,11 +80,12 @@ class _Graph:
     def linear(self, x: str, weight: NDArray[Any]) -> str:
         return self.op("MatMul", x, weight.T)
 
-    def layer_linear(self, x: str, weight: NDArray[Any]) -> str:
+    def layer_linear(self, x: str, matrix: Scaled) -> str:
         """With `int8`, weights and activations are rounded in blocks along each row.
 
         Each token has scales of its own, so its result depends on neither chunk nor batch.
         """
+        weight = matrix.weight * matrix.scales[:, None]
         rows, columns = weight.shape
         if not self._int8 or columns % _INT8_BLOCK:
             return self.linear(x, weight)
@@ -128,25 +129,11 @@ class _Graph:
         return self.linear(x, self.weights[f"{stage.name}.output_proj.weight"])
 
     def _layer(self, x: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
-        def weight(name: str) -> NDArray[np.float32]:
-            return self.weights[f"{stage.name}.transformer.layers.{index}.{name}"]
-
-        def norm(x: str, name: str) -> str:
-            gain, bias = weight(f"{name}.weight"), weight(f"{name}.bias")
-            return self.op("LayerNormalization", x, gain, bias, epsilon=1e-5)
-
-        def scaled(matrix: str, scale: str) -> NDArray[np.float32]:
-            return weight(f"{matrix}.weight") * weight(f"{scale}.scale")[:, None]
-
-        in_proj = weight("self_attn.in_proj.weight").copy()
-        in_proj[: stage.width] *= stage.head_width**-0.5
-        qkv = self.layer_linear(norm(x, "norm1"), in_proj)
-        attended = self._attend(qkv, stage, index, ring_and_chunk)
-        x = self.op(
-            "Add", x, self.layer_linear(attended, scaled("self_attn.out_proj", "layer_scale_1"))
-        )
-        hidden = self.op("Gelu", self.layer_linear(norm(x, "norm2"), weight("ffn.0.weight")))
-        return self.op("Add", x, self.layer_linear(hidden, scaled("ffn.2", "layer_scale_2")))
+        op, linear, weights = self.op, self.layer_linear, fold_layer(self.weights, stage, index)
+        qkv = linear(op("LayerNormalization", x, *weights.norm1, epsilon=1e-5), weights.in_proj)
+        x = op("Add", x, linear(self._attend(qkv, stage, index, ring_and_chunk), weights.out_proj))
+        hidden = linear(op("LayerNormalization", x, *weights.norm2, epsilon=1e-5), weights.up)
+        return op("Add", x, linear(op("Gelu", hidden), weights.down))
 
     def _attend(self, qkv: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
         op, tokens = self.op, port_name(stage, "tokens")
@@ -175,45 +162,23 @@ class _Graph:
         mixed = op("Add", op("MatMul", values, on_ring), op("MatMul", v, on_chunk))
         return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, stage.width])
 
-    def affine(self, name: str) -> NDArray[np.float64]:
-        """A quantizer projection as [out, in + 1], its bias last."""
-        weight, bias = (self.weights[f"quantizer.{name}.{part}"] for part in ("weight", "bias"))
-        return np.column_stack([weight, bias]).astype(np.float64)
-
-    def rows(self, book: int) -> NDArray[np.float64]:
-        """A codebook with a column of ones, to meet the bias of `affine`."""
-        rows = self.weights[f"quantizer.quantizers.{book}.codebook.weight"]
-        return np.column_stack([rows, np.ones(CODEBOOK_SIZE)])
-
-    def quantize(self, latent: str) -> str:
-        # The residual is only ever seen through the codebooks' narrow input projections, so we
-        # track those instead: each chosen row subtracts its image in the ones still to come.
-        books, width = self.config.quantizer.codebooks, self.config.quantizer.code_width
-        inward = np.concatenate([self.affine(f"quantizers.{k}.in_proj") for k in range(books)])
-        start = inward[:, :-1] @ self.affine("input_proj")
-        views = self.op("Add", self.linear(latent, start[:, :-1]), start[:, -1] + inward[:, -1])
-        codes = []
-        for k in range(books):
-            later, rows = inward[(k + 1) * width :, :-1], self.rows(k)
-            view, views = self.split(views, 2, [width, len(later)]) if len(later) else (views, "")
-            lengths = np.linalg.norm(rows[:, :-1], axis=1, keepdims=True).clip(1e-12)
-            similarity = self.linear(view, rows[:, :-1] / lengths)
-            codes.append(self.op("ArgMax", similarity, axis=2, keepdims=0))
-            if len(later):
-                images = rows @ (later @ self.affine(f"quantizers.{k}.out_proj")).T
+    def quantize(self, latent: str, search: Search) -> str:
+        views, codes = self.op("Add", self.linear(latent, search.weight), search.bias), []
+        for directions, images in zip(search.directions, search.images, strict=True):
+            sizes = [len(directions), later := images.shape[1]]
+            view, views = self.split(views, 2, sizes) if later else (views, "")
+            codes.append(self.op("ArgMax", self.linear(view, directions.T), axis=2, keepdims=0))
+            if later:
                 views = self.op("Sub", views, self.op("Gather", images, codes[-1]))
         return self.op("Concat", *(self.op("Unsqueeze", code, [2]) for code in codes), axis=2)
 
-    def dequantize(self, codes: str) -> str:
-        # One table holds all codebooks, each after a row of zeros that code -1 (omitted) selects.
-        books = range(self.config.quantizer.codebooks)
-        table = np.concatenate([np.pad(self.rows(k), ((1, 0), (0, 0))) for k in books])
-        offsets = [1 + k * (CODEBOOK_SIZE + 1) for k in books]
-        rows = self.op("Gather", table, self.op("Add", codes, offsets))
-        outward = np.concatenate([self.affine(f"quantizers.{k}.out_proj") for k in books], axis=1)
-        end = self.affine("output_proj")
-        joined = self.op("Reshape", rows, [0, 0, outward.shape[1]])
-        return self.op("Add", self.linear(joined, end[:, :-1] @ outward), end[:, -1])
+    def dequantize(self, codes: str, trust: str, lookup: Lookup) -> str:
+        op = self.op
+        rows = op("Gather", lookup.table, op("Add", codes, lookup.offsets))
+        vectors, ones = self.split(rows, 3, [self.config.quantizer.code_width, 1])
+        rows = op("Concat", op("Mul", vectors, op("Unsqueeze", trust, [3])), ones, axis=3)
+        joined = op("Reshape", rows, [0, 0, lookup.weight.shape[1]])
+        return op("Add", self.linear(joined, lookup.weight), lookup.bias)
 
     def harmonic_head(self, x: str, widths: Sequence[int]) -> str:
         op, weights = self.op, self.weights
@@ -231,17 +196,18 @@ def encoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     for stage in config.encoder.stages:
         x = graph.stage(graph.patch(x, stage.patch, stage.in_width), stage)
     latent = graph.patch(x, config.encoder.final_patch, config.quantizer.in_width)
-    codes = graph.quantize(latent)
+    codes = graph.quantize(latent, fold_search(checkpoint))
     graph.output(latent, "latent", ["frames", config.quantizer.in_width])
     graph.output(codes, "codes", ["frames", config.quantizer.codebooks], TensorProto.INT64)
     return graph.finish(latent, codes)
 
 
 def decoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
-    """`codes` -> steps."""
+    """`codes`, `trust` -> steps."""
     graph, config = _Graph(checkpoint, "decoder", int8), checkpoint.config
     codes = graph.input("codes", ["frames", config.quantizer.codebooks], TensorProto.INT64)
-    x = graph.dequantize(codes)
+    trust = graph.input("trust", ["frames", config.quantizer.codebooks])
+    x = graph.dequantize(codes, trust, fold_lookup(checkpoint))
     for stage in config.decoder.stages:
         x = graph.stage(graph.unpatch(x, stage.patch, stage.in_width), stage)
     x = graph.unpatch(x, config.decoder.final_patch, config.step_widths[1])

@@ -30,13 +30,19 @@ def _frequencies(head_width: int, base: float) -> NDArray[np.float64]:
 
 
 def rotation(stage: StageConfig, starts: NDArray[np.int64], tokens: int) -> tuple[Floats, Floats]:
-    """RoPE's cosines and sines, each [streams, tokens, head_width / 2].
+    """RoPE's cosines and sines, each [streams, tokens, head_width / 2]."""
+    both = turns(stage, starts, tokens)
+    return both.real.copy(), both.imag.copy()
+
+
+def turns(stage: StageConfig, starts: NDArray[np.int64], tokens: int) -> NDArray[np.complex64]:
+    """The same, side by side.
 
     The angles are float64: float32 ones cannot tell neighbours apart after some hours.
     """
     positions = starts[:, None, None] + np.arange(tokens)[:, None]
     angles = positions * _frequencies(stage.head_width, stage.rope_base)
-    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    return np.asarray(np.exp(1j * angles), np.complex64)
 
 
 @lru_cache(maxsize=64)

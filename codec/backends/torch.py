@@ -30,6 +30,7 @@ def find_device(name: str) -> torch.device:
 
 class TorchBackend:
     name = "torch"
+    step_tokens = 128
     precision = "fp32"
 
     def __init__(self, checkpoint: Checkpoint, threads: int | None, device: str) -> None:
@@ -50,8 +51,9 @@ class TorchBackend:
         return latent.cpu().numpy(), self._network.quantizer.encode(latent).cpu().numpy()
 
     @torch.inference_mode()
-    def decode(self, states: States, codes: Codes) -> Floats:
-        latent = self._network.quantizer.decode(torch.tensor(codes, device=self._device))
+    def decode(self, states: States, codes: Codes, trust: Floats) -> Floats:
+        given = (torch.tensor(x, device=self._device) for x in (codes, trust))
+        latent = self._network.quantizer.decode(*given)
         steps = self._step(self._network.decoder, states, latent, codes.shape[1])
         out: Floats = self._network.head(steps).cpu().numpy()
         return out

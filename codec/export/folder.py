@@ -48,7 +48,7 @@ def export_coreml(
 def export_pt2(
     model: ModelSpec, folder: PathLike, *, prior: PathLike | None = None, force: bool = False
 ) -> None:
-    """`torch.export` programs for any number of streams. They take and return named tensors."""
+    """`torch.export` programs for any number of streams. They take a dict and return one."""
     require_extra("torch", "export pt2", "torch")
     import torch
 

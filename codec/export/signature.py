@@ -22,7 +22,7 @@ class Port:
 class Signature:
     part: Part
     stages: tuple[StageConfig, ...]
-    data: Port
+    data: tuple[Port, ...]
     results: tuple[Port, ...]
     stateful: bool = False
     """The graph keeps its caches, oldest token first. Otherwise the host keeps them, as rings."""
@@ -56,7 +56,7 @@ class Signature:
     @property
     def inputs(self) -> list[Port]:
         rings = [] if self.stateful else [p for stage in self.stages for p in self.caches(stage)]
-        return [self.data, *(p for stage in self.stages for p in self.positions(stage)), *rings]
+        return [*self.data, *(p for stage in self.stages for p in self.positions(stage)), *rings]
 
     @property
     def outputs(self) -> list[Port]:
@@ -99,8 +99,14 @@ def codec_signatures(config: ModelConfig, integer: str, **layout: bool) -> list[
         for width in (config.step_widths[0], out_width)
     )
     return [
-        Signature("encoder", config.encoder.stages, steps_in, (latent, codes), **layout),
-        Signature("decoder", config.decoder.stages, codes, (steps_out,), **layout),
+        Signature("encoder", config.encoder.stages, (steps_in,), (latent, codes), **layout),
+        Signature(
+            "decoder",
+            config.decoder.stages,
+            (codes, Port("trust", codes.shape)),
+            (steps_out,),
+            **layout,
+        ),
     ]
 
 
@@ -110,5 +116,8 @@ def prior_signature(config: PriorConfig, integer: str, stateful: bool = False) -
         Port("hidden", (1, 1, config.width)),
         Port("eos", (1, 1)),
         Port("guess", shape, integer),
+        Port("trust", shape),
     )
-    return Signature("prior", (config.backbone,), Port("codes", shape, integer), results, stateful)
+    return Signature(
+        "prior", (config.backbone,), (Port("codes", shape, integer),), results, stateful
+    )

@@ -27,8 +27,8 @@ class _Decoder(nn.Module):
         super().__init__()
         self.quantizer, self.tower, self.head = network.quantizer, network.decoder, network.head
 
-    def forward(self, codes: Tensor, contexts: list[Context]) -> _Run:
-        steps, news = self.tower(self.quantizer.decode(codes), contexts)
+    def forward(self, codes: Tensor, trust: Tensor, contexts: list[Context]) -> _Run:
+        steps, news = self.tower(self.quantizer.decode(codes, trust), contexts)
         return [self.head(steps)], news
 
 
@@ -39,7 +39,8 @@ class _Prior(nn.Module):
 
     def forward(self, codes: Tensor, contexts: list[Context]) -> _Run:
         hidden, eos, new = self.network(codes, contexts[0])
-        return [hidden, eos, self.network.guess(hidden[:, 0], codes[:, 0])[:, None]], [new]
+        guess, trust = self.network.guess(hidden[:, 0], codes[:, 0])
+        return [hidden, eos, guess[:, None], trust[:, None]], [new]
 
 
 class _Step(nn.Module):
@@ -51,14 +52,14 @@ class _Step(nn.Module):
         for port in signature.states:
             self.register_buffer(port.name, torch.zeros(port.shape))
 
-    def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         signature, contexts = self.signature, []
-        inputs |= {port.name: getattr(self, port.name) for port in signature.states}
+        inputs = inputs | {port.name: getattr(self, port.name) for port in signature.states}
         for stage in signature.stages:
             cos, sin, mask = (inputs[port.name] for port in signature.positions(stage))
             caches = [inputs[port.name] for port in signature.caches(stage)]
             contexts.append(Context(cos, sin, mask, [*zip(caches[::2], caches[1::2], strict=True)]))
-        results, news = self.part(inputs[signature.data.name], contexts)
+        results, news = self.part(*(inputs[port.name] for port in signature.data), contexts)
         added = [tensor for stage in news for layer in stage for tensor in layer]
         # Backwards: coremltools fails unless the last value computed is the first state's.
         for port, new in reversed([*zip(signature.states, added, strict=False)]):
@@ -82,9 +83,7 @@ def trace(
         port.name: torch.zeros(batch, *port.shape[1:], dtype=getattr(torch, port.dtype))
         for port in signature.inputs
     }
-    shapes, streams = torch.export.ShapesCollection(), torch.export.Dim("streams", min=1)
-    for tensor in example.values():
-        shapes[tensor] = {0: streams}
+    streams = torch.export.Dim("streams", min=1)
     step = _Step(part, signature).eval().requires_grad_(False)
-    dynamic = shapes.dynamic_shapes(step, (), example) if any_batch else None
-    return torch.export.export(step, (), example, dynamic_shapes=dynamic)
+    dynamic = [{name: {0: streams} for name in example}] if any_batch else None
+    return torch.export.export(step, (example,), dynamic_shapes=dynamic)

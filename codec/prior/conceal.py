@@ -1,18 +1,24 @@
 """Codes to stand in for frames that never arrived."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Codes
+from ..arrays import Codes, Floats
 from ..backends.interface import OMITTED
 from .interface import Predictor
 
 _HISTORY_FRAMES = 24  # older ones no longer change the guess enough to hear
-_GUESSED_CODEBOOKS = 16
-_GUESSED_LEVELS = (1.0, 0.7, 0.35)
+_GUESSED_LEVELS = (1.0, 1.0, 0.7, 0.35)
 _REPEATED_LEVELS = (2 / 3, 1 / 3)  # a repeated frame sounds like a stuck note after that
+
+
+class StandIn(NamedTuple):
+    codes: Codes
+    trust: Floats
+    level: float
+    """To reach by the frame's end."""
 
 
 class Concealer:
@@ -34,24 +40,24 @@ class Concealer:
             self._remember(rows)
             self._lost = 0
 
-    def stand_in(self) -> tuple[Codes, float]:
-        """The next frame's codes, and the level to reach by its end."""
+    def stand_in(self) -> StandIn:
+        trust = np.ones(self._recent.shape[1], np.float32)
         if not len(self._recent):
-            return np.full(self._recent.shape[1], OMITTED), 0
+            return StandIn(np.full(len(trust), OMITTED), trust, 0)
         predictor, codes = self._predictor(), self._recent[-1]
         levels = _GUESSED_LEVELS if predictor else _REPEATED_LEVELS
         self._lost += 1
         if predictor and self._lost <= len(levels) + 1:
-            codes = np.where(codes == OMITTED, OMITTED, self._guess(predictor))
+            guess, trust = self._guess(predictor)
+            codes = np.where(codes == OMITTED, OMITTED, guess)
             self._remember(codes[None])
-            codes[_GUESSED_CODEBOOKS:] = OMITTED
-        return codes, levels[self._lost - 1] if self._lost <= len(levels) else 0
+        return StandIn(codes, trust, levels[self._lost - 1] if self._lost <= len(levels) else 0)
 
     def _remember(self, rows: Codes) -> None:
         self._recent = np.concatenate([self._recent, rows[-_HISTORY_FRAMES:]])[-_HISTORY_FRAMES:]
         self._unheard += len(rows)
 
-    def _guess(self, predictor: Predictor) -> Codes:
+    def _guess(self, predictor: Predictor) -> tuple[Codes, Floats]:
         if self._state is None or self._unheard > len(self._recent):
             self._state, self._unheard = predictor.new_state(), len(self._recent)
         predictor.hear(self._state, self._recent[-self._unheard :])

@@ -72,8 +72,15 @@ class Prior:
         logits = linear(hidden, self._matrices["out_eos"]) + self._values["out_eos_bias"]
         return (logits[:, 0] / fixed.ONE).astype(np.float32)
 
-    def guess(self, state: ExactState) -> Codes:
-        return self.choose(state, self.config.codebooks, lambda counts: int(counts.argmax()))
+    def guess(self, state: ExactState) -> tuple[Codes, Floats]:
+        sums, matches = linear(state.hidden[None, None], self._matrices["depth_context"]), []
+        for k, vectors in enumerate(self._values["vectors"]):
+            counts = self._counts(sums, slice(k, k + 1), state.last[:, None])[0, 0]
+            mean = counts @ vectors // counts.sum()
+            matches.append(vectors @ mean)
+            sums = sums + linear(mean, self._matrices["depth_code"][k])
+        trust = np.max(matches, axis=1) / (self.config.code_width * fixed.ONE**2)
+        return np.argmax(matches, axis=1), trust.astype(np.float32)
 
     def counts(self, hidden: Ints, last: Codes, codes: Codes) -> Ints:
         """[codebooks, frames, CODEBOOK_SIZE] for known frames, from what came before each."""

@@ -14,5 +14,8 @@ class Predictor(Protocol):
     def hear(self, state: Any, codes: Codes) -> Floats:
         """Take [frames, codebooks]; return for each the logit that the talker has stopped."""
 
-    def guess(self, state: Any) -> Codes:
-        """[codebooks]: the next frame, each code the likeliest after those before it."""
+    def guess(self, state: Any) -> tuple[Codes, Floats]:
+        """The next frame's expected vectors: the nearest codes, and how far to trust each.
+
+        Both are [codebooks]. The likeliest codes, at full length, would be confidently wrong.
+        """

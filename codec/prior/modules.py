@@ -101,16 +101,18 @@ class PriorNetwork(_Named):
         last = last.flatten(0, 1).T[..., None]
         return logits.scatter_add_(2, last.clamp(min=0), repeat * (last >= 0))
 
-    def guess(self, hidden: Tensor, last: Tensor) -> Tensor:
-        """[batch, width] and [batch, codebooks] -> the likeliest next codes."""
-        sums, codes = self._linear(hidden, "depth_context")[None], []
+    def guess(self, hidden: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, width] and [batch, codebooks] -> `Predictor.guess` for each."""
+        sums, matches = self._linear(hidden, "depth_context")[None], []
         candidates = torch.arange(CODEBOOK_SIZE, device=hidden.device)
         for k in range(self.config.codebooks):
             logits, repeat = self._logits(sums, slice(k, k + 1))
             same = (candidates == last[:, k : k + 1]).to(logits.dtype)
-            codes.append((logits + repeat * same)[0].argmax(-1))
-            sums = sums + F.embedding(codes[-1], self.vectors[k]) @ self.depth_code_weight[k].T
-        return torch.stack(codes, -1)
+            mean = (logits + repeat * same)[0].softmax(-1) @ self.vectors[k]
+            matches.append(mean @ self.vectors[k].T)
+            sums = sums + mean @ self.depth_code_weight[k].T
+        match = torch.stack(matches, 1)
+        return match.argmax(-1), match.amax(-1) / self.config.code_width
 
     def _look_up(self, codes: Tensor) -> Tensor:
         firsts = torch.arange(self.config.codebooks, device=codes.device) * CODEBOOK_SIZE

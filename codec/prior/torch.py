@@ -45,5 +45,6 @@ class TorchPredictor:
         return torch.cat(logits).cpu().numpy()
 
     @torch.inference_mode()
-    def guess(self, state: TorchState) -> Codes:
-        return self._network.guess(state.hidden, state.last)[0].cpu().numpy()
+    def guess(self, state: TorchState) -> tuple[Codes, Floats]:
+        codes, trust = self._network.guess(state.hidden, state.last)
+        return codes[0].cpu().numpy(), trust[0].cpu().numpy()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import make_weights
-from helpers import CONFORMANCE, chunks
+from helpers import CONFORMANCE, backend_decode, chunks
 from tonewire import codec
 from tonewire.codec.backends import positions
 
@@ -89,8 +89,8 @@ def test_a_day_into_a_stream_is_as_exact_as_a_minute(model):
         encoding.frames = decoding.frames = frames
         steps = SIGNAL[: 6 * 3840].reshape(3, 1, -1, 1)
         latent = [backend.encode([encoding], step)[0] for step in steps]
-        codes = VECTORS["codes"].T[:6].astype(np.int64).reshape(3, 1, 2, 16)
-        results.append((latent, [backend.decode([decoding], step) for step in codes]))
+        codes = VECTORS["codes"].T[:6].astype(np.int64).reshape(3, 2, 16)
+        results.append((latent, [backend_decode(model, decoding, step) for step in codes]))
     assert_close(results[1][0], results[0][0], EARLY)
     assert_close(results[1][1], results[0][1], AUDIO)
 

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import make_weights
 import mil
-from helpers import failure, run
+from helpers import backend_decode, failure, run
 from tonewire import codec
 from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2
 
@@ -26,7 +26,7 @@ def open_graph(runtime, path):
         module = torch.export.load(path).run_decompositions().module()
         return lambda feed: {
             name: out.numpy()
-            for name, out in module(**{k: torch.tensor(v) for k, v in feed.items()}).items()
+            for name, out in module({k: torch.tensor(v) for k, v in feed.items()}).items()
         }
     return mil.runtime()(path, "cpu_only").predict
 
@@ -43,6 +43,8 @@ class Driver:
         feed = {
             p["name"]: np.zeros([streams, *p["shape"][1:]], p["dtype"]) for p in graph["inputs"]
         }
+        if "trust" in feed:
+            feed["trust"] += 1
         for number, frame in enumerate(frames):
             feed[graph["inputs"][0]["name"]][:] = frame
             for stage in graph["stages"]:
@@ -118,9 +120,7 @@ def test_mini_and_its_prior_from_the_command(mini, speech, tmp_path):
     for n, clip in enumerate(clips):
         np.testing.assert_allclose(encoded["latent"][n], mini.latent(clip)[:10], atol=2e-3)
         own, state = encoded["codes"][n], mini.backend.new_state(mini.config.decoder)
-        np.testing.assert_allclose(
-            magnitudes[n], mini.backend.decode([state], own[None])[0], atol=2e-3
-        )
+        np.testing.assert_allclose(magnitudes[n], backend_decode(mini, state, own), atol=2e-3)
         np.testing.assert_allclose(
             eos[n, 1:], mini.prior.hear(mini.prior.new_state(), own), atol=0.1
         )

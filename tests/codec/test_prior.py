@@ -71,9 +71,11 @@ def test_each_backend_predicts_as_the_exact_prior_does(load_on_backend, mini, co
     results = []
     for predictor in (mini.prior, load_on_backend("mini").predictor):
         state = predictor.new_state()
-        steps = [(predictor.hear(state, c), predictor.guess(state)) for c in chunks(rows, 2)]
+        steps = [(predictor.hear(state, c), *predictor.guess(state)) for c in chunks(rows, 2)]
         results.append([np.array(part) for part in zip(*steps, strict=True)])
-    (eos, guesses), (float_eos, float_guesses) = results
+    (eos, guesses, trust), (float_eos, float_guesses, float_trust) = results
+    np.testing.assert_allclose(float_trust, trust, atol=0.03)
+    assert 0 < trust.min() < 0.5 < trust.max() <= 1
     np.testing.assert_allclose(float_eos, eos, atol=0.1)
     rows = mini.codebook_rows[0]
     assert np.mean((rows[guesses[:, 0]] * rows[float_guesses[:, 0]]).sum(1)) > 0.95

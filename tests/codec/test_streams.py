@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import assert_same_codes, chunks, intelligibility, level_db
+from helpers import assert_same_codes, backend_decode, chunks, intelligibility, level_db
 from tonewire import codec
 from tonewire.codec.resample import resample
 
@@ -16,11 +16,9 @@ def model(load_on_backend):
     return load_on_backend("mini")
 
 
-def log_magnitudes(model, codes, frames):
+def log_magnitudes(model, codes, frames, trust=1):
     state = model.backend.new_state(model.config.decoder)
-    return np.concatenate(
-        [model.backend.decode([state], c[None])[0] for c in chunks(codes, frames)]
-    )
+    return np.concatenate([backend_decode(model, state, c, trust) for c in chunks(codes, frames)])
 
 
 @pytest.mark.parametrize("size", [1, 128, 3840, "random"])
@@ -37,6 +35,13 @@ def test_any_chunking_gives_the_magnitudes_of_the_whole(model, mini, speech, fra
     codes = mini.encode(speech)
     whole = log_magnitudes(mini, codes, len(codes))
     np.testing.assert_allclose(log_magnitudes(model, codes, frames), whole, rtol=0, atol=2e-3)
+
+
+def test_trust_scales_codes_alike_on_every_backend(model, mini, speech):
+    codes = mini.encode(speech[:9000])
+    doubtful = log_magnitudes(model, codes, 1, trust=0.5)
+    np.testing.assert_allclose(doubtful, log_magnitudes(mini, codes, 8, 0.5), rtol=0, atol=2e-3)
+    assert np.abs(doubtful - log_magnitudes(mini, codes, 8)).mean() > 0.1
 
 
 def test_streams_on_threads_do_not_disturb_each_other(model, speech):
@@ -112,8 +117,9 @@ def test_output_is_aligned_with_the_input_at_any_rate(mini, speech, rate, channe
     assert abs(best_ms) <= 1
 
 
-def test_int8_is_close_to_fp32_however_it_is_chunked(mini, speech):
-    int8 = codec.load("mini", precision="int8")
+@pytest.mark.parametrize("backend", [None, "onnx"])
+def test_int8_is_close_to_fp32_however_it_is_chunked(mini, speech, backend):
+    int8 = codec.load("mini", backend, precision="int8")
     error = int8.latent(speech) - mini.latent(speech)
     assert -80 < level_db(error) - level_db(mini.latent(speech)) < -30
     encoder = int8.encoder()
@@ -151,7 +157,7 @@ def test_concealment_keeps_the_length_fades_and_recovers(mini, speech):
     audio = np.concatenate(pieces)
     assert len(audio) == len(codes) * 1280
     assert level_db(pieces[1][:640]) > -50
-    assert not pieces[1][4 * 1280 :].any()
+    assert not pieces[1][5 * 1280 :].any()
     assert intelligibility(speech[32 * 1280 :], audio[32 * 1280 :]) > 0.88
     assert not mini.decoder().conceal(2).any()
 

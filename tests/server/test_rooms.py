@@ -45,9 +45,9 @@ def test_everyone_hears_one_encoding_and_one_decoding(mini, speech, monkeypatch,
     with serving(mini) as server, ExitStack() as stack, ThreadPoolExecutor(4) as pool:
         for name in calls:
 
-            def counted(states, data, name=name, real=getattr(mini.backend, name)):  # noqa: B008
+            def counted(states, data, *rest, name=name, real=getattr(mini.backend, name)):  # noqa: B008
                 calls[name] += len(states) * data.shape[1] // (8 if name == "encode" else 1)
-                return real(states, data)
+                return real(states, data, *rest)
 
             monkeypatch.setattr(mini.backend, name, counted)
         listeners = [
@@ -203,6 +203,6 @@ def test_a_call_with_local_codecs_holds_through_4_kbit_s(server, speech, tmp_pat
         saving = ["--no-playback", "--once", "-o", tmp_path / "heard.wav"]
         with started("listen", *common, *saving, text=True) as listener:
             assert any("nobody is publishing" in line for line in listener.stderr)
-            assert "2400 with message headers" in run("stream", said, *common).stderr
+            assert "90 frames" in run("stream", said, *common).stderr
             assert listener.wait(60) == 0
     assert intelligibility(speech, soundfile.read(tmp_path / "heard.wav")[0]) > 0.9

@@ -1,0 +1,113 @@
+"""The weights with all that is constant multiplied out, as the fast backends want them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import CODEBOOK_SIZE, Floats
+from ..checkpoint import Checkpoint, Weights
+from ..config import StageConfig
+
+
+class Scaled(NamedTuple):
+    weight: Floats
+    """[outputs, inputs]"""
+    scales: Floats
+    """[outputs]"""
+
+    @classmethod
+    def by_one(cls, weight: Floats) -> "Scaled":
+        return cls(weight, np.ones(len(weight), np.float32))
+
+
+class LayerWeights(NamedTuple):
+    """Norms are (gain, bias)."""
+
+    norm1: tuple[Floats, Floats]
+    in_proj: Scaled
+    out_proj: Scaled
+    norm2: tuple[Floats, Floats]
+    up: Scaled
+    down: Scaled
+
+
+class Search(NamedTuple):
+    """The quantizer's search, without the residual.
+
+    That is only ever seen through the codebooks' narrow input projections, so we track those views
+    instead: each chosen row subtracts its image in the ones still to come.
+    """
+
+    weight: Floats
+    """[codebooks * code_width, latent width]: with `bias`, the first views."""
+    bias: Floats
+    directions: list[Floats]
+    """For each codebook, [code_width, CODEBOOK_SIZE], at unit length."""
+    images: list[Floats]
+    """For each codebook, [CODEBOOK_SIZE, the later codebooks * code_width]."""
+
+
+class Lookup(NamedTuple):
+    """Codes to the decoder's input, as a gather and one product."""
+
+    table: Floats
+    """Each row ends in a 1, for its codebook's bias. Before each codebook is a row of zeros."""
+    offsets: NDArray[np.int64]
+    """Of each codebook's code 0, so that `OMITTED` selects the zeros."""
+    weight: Floats
+    bias: Floats
+
+
+def fold_layer(weights: Weights, stage: StageConfig, index: int) -> LayerWeights:
+    def weight(name: str) -> Floats:
+        return weights[f"{stage.name}.transformer.layers.{index}.{name}"]
+
+    in_proj = Scaled.by_one(weight("self_attn.in_proj.weight"))
+    in_proj.scales[: stage.width] *= stage.head_width**-0.5
+    return LayerWeights(
+        (weight("norm1.weight"), weight("norm1.bias")),
+        in_proj,
+        Scaled(weight("self_attn.out_proj.weight"), weight("layer_scale_1.scale")),
+        (weight("norm2.weight"), weight("norm2.bias")),
+        Scaled.by_one(weight("ffn.0.weight")),
+        Scaled(weight("ffn.2.weight"), weight("layer_scale_2.scale")),
+    )
+
+
+def fold_search(checkpoint: Checkpoint) -> Search:
+    weights, quantizer = checkpoint.weights, checkpoint.config.quantizer
+    books = range(quantizer.codebooks)
+    inward = np.concatenate([_affine(weights, f"quantizers.{k}.in_proj") for k in books])
+    start = inward[:, :-1] @ _affine(weights, "input_proj")
+    directions, images = [], []
+    for k in books:
+        later, rows = inward[(k + 1) * quantizer.code_width :, :-1], _rows(weights, k)
+        lengths = np.linalg.norm(rows[:, :-1], axis=1, keepdims=True).clip(1e-12)
+        directions.append(_single((rows[:, :-1] / lengths).T))
+        images.append(_single(rows @ (later @ _affine(weights, f"quantizers.{k}.out_proj")).T))
+    return Search(_single(start[:, :-1]), _single(start[:, -1] + inward[:, -1]), directions, images)
+
+
+def fold_lookup(checkpoint: Checkpoint) -> Lookup:
+    weights, books = checkpoint.weights, range(checkpoint.config.quantizer.codebooks)
+    table = np.concatenate([np.pad(_rows(weights, k), ((1, 0), (0, 0))) for k in books])
+    outward = np.concatenate([_affine(weights, f"quantizers.{k}.out_proj") for k in books], axis=1)
+    end, offsets = _affine(weights, "output_proj"), 1 + np.array(books) * (CODEBOOK_SIZE + 1)
+    return Lookup(_single(table), offsets, _single(end[:, :-1] @ outward), _single(end[:, -1]))
+
+
+def _affine(weights: Weights, name: str) -> NDArray[np.float64]:
+    """A quantizer projection as [out, in + 1], its bias last."""
+    weight, bias = (weights[f"quantizer.{name}.{part}"] for part in ("weight", "bias"))
+    return np.column_stack([weight, bias]).astype(np.float64)
+
+
+def _rows(weights: Weights, book: int) -> NDArray[np.float64]:
+    """A codebook with a column of ones, to meet the bias of `_affine`."""
+    rows = weights[f"quantizer.quantizers.{book}.codebook.weight"]
+    return np.column_stack([rows, np.ones(CODEBOOK_SIZE)])
+
+
+def _single(values: NDArray[np.float64]) -> Floats:
+    return np.ascontiguousarray(values, np.float32)

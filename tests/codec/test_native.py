@@ -1,0 +1,44 @@
+"""What is particular to the C kernel. The shared backend tests hold it to the vectors."""
+
+import numpy as np
+import pytest
+
+import make_weights
+from helpers import chunks, edited_checkpoint
+from tonewire import codec
+from tonewire.assets import MINI_FOLDER
+from tonewire.codec.backends import kernel
+
+pytestmark = pytest.mark.skipif(kernel.library() is None, reason="the kernel does not run here")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_neither_threads_nor_chunks_change_a_rows_sums_by_more_than_rounding(small_nano, precision):
+    signal = make_weights.nano_signal().T[: 23 * 3840]
+    one, three = (codec.load(small_nano, "native", n, precision=precision) for n in (1, 3))
+    np.testing.assert_array_equal(one.latent(signal), three.latent(signal))
+    decoder, codes = three.decoder(), one.encode(signal)
+    streamed = np.concatenate([decoder.push(piece) for piece in chunks(codes, 5)])
+    np.testing.assert_allclose(
+        streamed, one.decode(codes), atol=1e-5 if precision == "fp32" else 1e-3
+    )
+
+
+def test_without_the_kernel_onnx_is_the_default(monkeypatch):
+    assert codec.load("mini").backend.name == "native"
+    monkeypatch.setattr(kernel, "library", lambda: None)
+    assert codec.load("mini").backend.name == "onnx"
+    with pytest.raises(codec.BackendError, match="AVX2, and a C compiler"):
+        codec.load("mini", "native")
+
+
+@pytest.mark.parametrize(("heads", "backend"), [(1, "native"), (16, "native"), (32, "onnx")])
+def test_other_shapes_run_on_it_or_fall_back(tmp_path, speech, heads, backend):
+    def change(config):
+        config["encoder_kwargs"][1].update(num_heads=heads, context_duration=0.04 * heads)
+
+    folder = edited_checkpoint(MINI_FOLDER, tmp_path / "m", change)
+    model = codec.load(folder)
+    assert model.backend.name == backend
+    expected = codec.load(folder, "torch").latent(speech)
+    np.testing.assert_allclose(model.latent(speech), expected, atol=2e-3)
