@@ -28,11 +28,12 @@ bench-peer: .venv/.dev build/nano-formula/config.json
 	$(INSTALL) --no-deps vllm-omni
 	$(BIN)/tonewire bench --model build/nano-formula --peer
 
-# Rebuilds the corpus and trains the bundled model afresh, on one core. A rerun resumes.
+# Rebuilds the corpus and trains the bundled model and prior afresh, on one core. A rerun resumes.
 mini: .venv/.dev
 	$(BIN)/tonewire train corpus build/corpus
-	$(BIN)/tonewire train codec build/corpus/train -o build/mini --minutes 115 --threads 1 --compile
-	cp build/mini/config.json build/mini/model.safetensors assets/mini
+	$(BIN)/tonewire train codec build/corpus/train -o build/mini --minutes 300 --batch 48 --threads 1 --compile
+	$(BIN)/tonewire train prior build/corpus/train -o build/mini --model build/mini --minutes 30 --threads 1
+	cp build/mini/config.json build/mini/model.safetensors build/mini/prior.safetensors assets/mini
 
 clean:
 	rm -rf .venv build *.egg-info tonewire-demo.wav codec/backends/*.so

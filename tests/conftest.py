@@ -113,7 +113,7 @@ def load_on_backend(request):
             return codec.load(model, backend, threads=1, device=device or "cpu")
         except codec.BackendError as error:
             if not device and (
-                backend != "native" or os.environ.get("CI") and platform.machine() == "x86_64"
+                backend != "native" or (os.environ.get("CI") and platform.machine() == "x86_64")
             ):
                 raise
             pytest.skip(str(error))

@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These need a device, a hub or a cluster, or take minutes. Other tests run their like.
 NOT_RUN = re.compile(
-    r"tonewire (serve|mic|listen|train|bench|eval)|--ray|--url|nano|coreml|pt2|build/"
+    r"tonewire (serve|mic|listen|train|bench|eval)|--ray|--url|nano|my-model|coreml|pt2|build/"
 )
 
 

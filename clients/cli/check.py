@@ -39,11 +39,8 @@ def check(
         about = {"model": chosen.name, "backend": ran.name, "precision": ran.precision}
         print(json.dumps(about | asdict(found) | {"passes": passes}, indent=2))
     else:
-        print(
-            printable(
-                f"{chosen.name} on {ran.name}, {ran.precision}, against {reference.backend.name}, fp32"
-            )
-        )
+        against = f"{reference.backend.name}, fp32"
+        print(printable(f"{chosen.name} on {ran.name}, {ran.precision}, against {against}"))
         print(
             f"codes     {found.codes_equal:.1%} equal; {found.first_codes_equal:.1%} of the first"
         )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from ...assets import MINI_FOLDER
 from ...codec.errors import require_extra
 from . import options
 from .console import Bar, say
@@ -61,6 +62,7 @@ def prior(
         Path | None,
         Option("--output", "-o", help="Its folder. Default: MODEL-prior. A rerun resumes."),
     ] = None,
+    start: Annotated[str | None, Option("--from", help="Fine-tune this: mini or a path.")] = None,
     minutes: Minutes = 20,
     seed: Seed = 0,
     model: options.ModelName = None,
@@ -70,11 +72,13 @@ def prior(
 ) -> None:
     """Fit a prior to a model's codes, for --entropy, concealment and the end of speech."""
     _set_up_torch(threads)
+    from ...codec.prior.store import read_prior
     from ...codec.training.prior_run import PriorRun
 
     chosen = options.choose_model(model, backend, threads, device, "fp32", or_mini=False)
     folder = output or Path(f"{chosen.name}-prior")
-    run = PriorRun(folder, chosen, minutes, device, seed)
+    first = read_prior(MINI_FOLDER if start == "mini" else Path(start)) if start else None
+    run = PriorRun(folder, chosen, minutes, device, seed, first)
     _train(run, audio_dir, chosen.sample_rate, minutes)
     say(f"done after {run.progress.steps} steps; use it with --prior {folder}")
 

@@ -35,7 +35,7 @@ class Backend(Protocol):
     batch_streams: int
     """The most streams that it pays to step together."""
     step_tokens: int
-    """The most tokens of one stream. More reuse the weights better, until scores outgrow a cache."""
+    """The most of one stream. More reuse the weights better, until scores outgrow a cache."""
 
     def new_state(self, tower: TowerConfig) -> State[Any]: ...
 

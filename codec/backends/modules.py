@@ -49,12 +49,16 @@ def attend(
     qkv: Tensor, heads: int, context: Context, cache: KeysAndValues | None
 ) -> tuple[Tensor, KeysAndValues]:
     """[batch, tokens, 3 * width] -> [batch, tokens, width], and the chunk's keys and values."""
-    q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    q, k = rotate(q, context) * q.shape[-1] ** -0.5, rotate(k, context)
+    both, v = qkv.unflatten(-1, (3 * heads, -1)).transpose(1, 2).split([2 * heads, heads], 1)
+    q, k = rotate(both, context).split(heads, 1)
+    q = q * q.shape[-1] ** -0.5
     if cache is None:
         mixed = (q @ k.mT + context.mask).softmax(-1) @ v
+    elif cache[0].shape[-2] == context.mask.shape[-1]:  # it ends in room for the chunk
+        cache[0][:, :, -k.shape[2] :], cache[1][:, :, -k.shape[2] :] = k, v
+        mixed = F.scaled_dot_product_attention(q, *cache, context.mask, scale=1)
     else:  # joining the scores, not the keys, leaves the large cache uncopied
-        weights = (torch.cat([q @ cache[0].mT, q @ k.mT], -1) + context.mask).softmax(-1)
+        weights = torch.cat([q @ cache[0].mT, q @ k.mT], -1).add_(context.mask).softmax(-1)
         slots = cache[0].shape[-2]
         mixed = weights[..., :slots] @ cache[1] + weights[..., slots:] @ v
     # Not a view: under dynamic shapes, exporters cannot prove the transpose contiguous.

@@ -60,8 +60,9 @@ def attention_mask(
     age = (newest - np.arange(slots)) % ring_slots(stage)  # 0 for the token just before the chunk
     seen_by = np.where(age <= newest, ring_slots(stage) - age, 0)  # by this many of the chunk
     mask = np.zeros((len(starts), 1, tokens, slots + tokens), np.float32)
-    hidden = seen_by[:, None, :] <= np.arange(tokens)[:, None]
-    np.copyto(mask[:, 0, :, :slots], HIDDEN, where=hidden)
+    stream, slot = np.nonzero(seen_by < tokens)  # few, once the ring is full
+    hidden = seen_by[stream, slot, None] <= np.arange(tokens)
+    mask[stream, 0, :, slot] = hidden * np.float32(HIDDEN)
     mask[..., slots:] = chunk_mask(stage.window_tokens, tokens)
     return mask
 

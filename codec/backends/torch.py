@@ -17,6 +17,8 @@ from .modules import Context, KeysAndValues, Network, Tower
 
 States = Sequence[State[Tensor]]
 
+_ROOM_FRAMES = 4  # a chunk that fits after the ring can use torch's fused attention
+
 
 def find_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
@@ -38,6 +40,9 @@ class TorchBackend:
         if threads is not None:
             torch.set_num_threads(threads)  # torch has only this process-wide setting
         self._network = Network.from_checkpoint(checkpoint).to(self._device).requires_grad_(False)
+        for layer in self._network.modules():
+            if isinstance(layer, torch.nn.Linear):  # stored by column, a few rows multiply faster
+                layer.weight.data = layer.weight.data.T.contiguous().T
         self._steps_per_frame = checkpoint.config.steps_per_frame
         self.batch_streams = cpu_batch_streams(checkpoint.config) if device == "cpu" else 32
 
@@ -72,15 +77,17 @@ class TorchBackend:
 
 
 def new_cache(stage: StageConfig, device: torch.device) -> Tensor:
-    """[layers, 2 (keys, values), 1, heads, slots, head_width]"""
-    shape = (stage.layers, 2, 1, stage.heads, positions.ring_slots(stage), stage.head_width)
+    """[layers, 2 (keys, values), 1, heads, the ring's slots and some room, head_width]"""
+    slots = positions.ring_slots(stage) + _ROOM_FRAMES * stage.tokens_per_frame
+    shape = (stage.layers, 2, 1, stage.heads, slots, stage.head_width)
     return torch.zeros(shape, device=device)
 
 
 def stage_context(states: States, index: int, stage: StageConfig, frames: int) -> Context:
     starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
     filled = min(int(starts.max()), positions.ring_slots(stage))
-    caches = [state.caches[index][..., :filled, :] for state in states]
+    span = filled + tokens if frames <= _ROOM_FRAMES else filled
+    caches = [state.caches[index][..., :span, :] for state in states]
     host = (
         *positions.rotation(stage, starts, tokens),
         positions.attention_mask(stage, starts, tokens, filled),

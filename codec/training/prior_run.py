@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from ..arrays import Floats
 from ..backends.interface import OMITTED
 from ..backends.torch import find_device
-from ..errors import FileError
+from ..errors import FileError, ModelError
 from ..model import Model
 from ..prior.config import PriorConfig
 from ..prior.modules import PriorNetwork
-from ..prior.store import PRIOR_FILE, from_floats, write_prior
+from ..prior.store import PRIOR_FILE, PriorCheckpoint, from_floats, write_prior
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus
 from .learner import Learner
@@ -26,7 +26,7 @@ from .scenes import SCENE_FRAMES, draw_scene
 STATE_FILE = "prior-training.safetensors"
 
 _RATE = 3e-3
-_ENCODING_SHARE = 0.3  # of the budget; the rest then makes a few passes over those codes
+_ENCODING_SHARE = 0.25  # of the budget; the rest then makes a few passes over those codes
 _BATCH_SCENES = 8
 _LONG_SCENES = 4  # joined, they fill the window
 _EOS_WEIGHT = 0.2
@@ -51,18 +51,33 @@ def new_weights(config: PriorConfig, model: Model, seed: int) -> dict[str, Float
 
 
 class PriorRun(BudgetedRun[Tensor]):
-    """Trains into `folder`, resuming what it finds there. Its loss is about bits a code."""
+    """Trains into `folder`, resuming what it finds there. Its loss is about bits a code.
+
+    `start` is a prior to go on from, such as that of the model that this one was fine-tuned from.
+    """
 
     def __init__(
-        self, folder: Path, model: Model, minutes: float, device: str = "cpu", seed: int = 0
+        self,
+        folder: Path,
+        model: Model,
+        minutes: float,
+        device: str = "cpu",
+        seed: int = 0,
+        start: PriorCheckpoint | None = None,
     ) -> None:
         if (folder / PRIOR_FILE).exists() and not (folder / STATE_FILE).exists():
             raise FileError(f"{folder}: holds a prior but no run to resume; choose another folder")
         self._folder, self._model, self._device = folder, model, find_device(device)
         config = PriorConfig(model.codebooks, model.config.quantizer.code_width)
-        self._network = PriorNetwork(config, new_weights(config, model, seed)).to(self._device)
+        weights = new_weights(config, model, seed)
+        if start:
+            if start.tensors["vectors"].shape != weights["vectors"].shape:
+                raise ModelError("the prior to start from is for codebooks of another shape")
+            config, weights = start.config, start.float_weights() | {"vectors": weights["vectors"]}
+        self._network = PriorNetwork(config, weights).to(self._device)
         learner = Learner(self._network, _RATE, ("backbone.attn", "backbone.linear", "depth_lin"))
-        super().__init__(learner, folder / STATE_FILE, {"model": model.fingerprint}, minutes, seed)
+        identity = {"model": model.fingerprint, "from": start and start.fingerprint}
+        super().__init__(learner, folder / STATE_FILE, identity, minutes, seed)
 
     def train(self, corpus: Corpus, report: Callable[[Progress], None]) -> None:
         """Encode augmented speech for the first part of the budget, and learn from it after."""

@@ -122,7 +122,7 @@ def test_a_prior_is_fitted_to_nanos_layout_resumed_and_used(
     soundfile.write(source := tmp_path / "a.wav", speech[:16000], 16000)
     encode = ["encode", source, "--entropy", *model]
     assert "tonewire train prior" in failure(*encode)
-    train = ["train", "prior", recordings, *model, "--threads", "1", "--minutes"]
+    train = ["train", "prior", recordings, *model, "--from", "mini", "--threads", "1", "--minutes"]
     run(*train, "0.001", cwd=tmp_path)
     assert "resuming at step 1" in run(*train, "0.001", cwd=tmp_path).stderr
     run(*encode, *prior)

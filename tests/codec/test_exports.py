@@ -1,6 +1,8 @@
 """Each export, driven from its manifest and docs/backends.md alone, as another program would."""
 
 import json
+import re
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,9 +13,10 @@ from safetensors.numpy import load_file
 
 import make_weights
 import mil
-from helpers import backend_decode, failure, run
+from helpers import GOLDEN, backend_decode, edited_checkpoint, failure, run
 from tonewire import codec
 from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2
+from tonewire.codec.prior.store import PRIOR_FILE, write_prior
 
 
 def open_graph(runtime, path):
@@ -86,14 +89,33 @@ def features(folder, audio):
     return np.hstack([(np.log(mel) + 6) / 4, 2 * mel**0.15 - 1, fine, pitch, formants])
 
 
+@pytest.fixture(scope="module")
+def tiny(small_nano):
+    """`small_nano` with three codebooks and a prior, since tracing takes time by the op."""
+
+    def drop(tensors):
+        for name in [name for name in tensors if re.search(r"quantizers\.([3-9]|1\d)", name)]:
+            del tensors[name]
+
+    def shrink(config):
+        config["quantizer_kwargs"]["num_quantizers"] = 3
+
+    folder = edited_checkpoint(small_nano, small_nano.with_name("tiny"), shrink, drop)
+    prior = codec.load_prior(GOLDEN / "v1-prior.safetensors").checkpoint
+    write_prior(
+        folder / PRIOR_FILE, replace(prior, model_fingerprint=codec.load(folder).fingerprint)
+    )
+    return folder
+
+
 @pytest.mark.parametrize("runtime", ["onnx", "pt2", "coreml"])
-def test_nanos_layout_from_samples_to_samples(small_nano, tmp_path, runtime):
+def test_nanos_layout_from_samples_to_samples(tiny, tmp_path, runtime):
     if runtime == "coreml":
-        export_coreml(small_nano, tmp_path, CoreMLOptions("fp32"))
+        export_coreml(tiny, tmp_path, CoreMLOptions("fp32"))
     else:
-        (export_onnx if runtime == "onnx" else export_pt2)(small_nano, tmp_path)
+        (export_onnx if runtime == "onnx" else export_pt2)(tiny, tmp_path)
     model, encoder, decoder = (
-        codec.load(small_nano),
+        codec.load(tiny),
         Driver(tmp_path, "encoder"),
         Driver(tmp_path, "decoder"),
     )
@@ -107,23 +129,28 @@ def test_nanos_layout_from_samples_to_samples(small_nano, tmp_path, runtime):
             np.testing.assert_allclose(
                 audio[n].reshape(-1, 2), model.decode(codes), rtol=0, atol=1.5e-5
             )
+    if runtime != "onnx":
+        codes = encoded["codes"].swapaxes(0, 1)[:, :, None]
+        heard = Driver(tmp_path, "prior")(np.concatenate([np.full_like(codes[:1], -1), codes]))
+        for n, own in enumerate(encoded["codes"]):
+            state = model.prior.new_state()
+            np.testing.assert_allclose(heard["eos"][n, 1:], model.prior.hear(state, own), atol=0.05)
+            np.testing.assert_allclose(
+                heard["trust"][n, -1], model.prior.guess(state)[1], atol=0.05
+            )
 
 
-def test_mini_and_its_prior_from_the_command(mini, speech, tmp_path):
-    run("export", "pt2", "--model", "mini", "-o", tmp_path)
+@pytest.mark.parametrize("runtime", ["onnx", pytest.param("pt2", marks=pytest.mark.slow)])
+def test_mini_from_the_command(mini, speech, tmp_path, runtime):
+    run("export", runtime, "--model", "mini", "-o", tmp_path)
     clips = speech[: 3 * 10 * 1280, 0].reshape(3, -1)
     steps = np.array([features(tmp_path, clip).reshape(10, 8, -1) for clip in clips])
     encoded = Driver(tmp_path, "encoder")(steps.swapaxes(0, 1))
-    codes = encoded["codes"].swapaxes(0, 1)[:, :, None]
-    magnitudes = Driver(tmp_path, "decoder")(codes)["steps"]
-    eos = Driver(tmp_path, "prior")(np.concatenate([np.full_like(codes[:1], -1), codes]))["eos"]
+    magnitudes = Driver(tmp_path, "decoder")(encoded["codes"].swapaxes(0, 1)[:, :, None])["steps"]
     for n, clip in enumerate(clips):
         np.testing.assert_allclose(encoded["latent"][n], mini.latent(clip)[:10], atol=2e-3)
         own, state = encoded["codes"][n], mini.backend.new_state(mini.config.decoder)
         np.testing.assert_allclose(magnitudes[n], backend_decode(mini, state, own), atol=2e-3)
-        np.testing.assert_allclose(
-            eos[n, 1:], mini.prior.hear(mini.prior.new_state(), own), atol=0.1
-        )
 
 
 def test_an_export_replaces_only_an_export_and_only_by_force(tmp_path):

@@ -148,7 +148,7 @@ def test_the_page_can_simulate_loss(visit, server, speech, tmp_path):
     page, received = visit(server), []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda m: received.append(m)))
     page.select_option("#loss", "0.2")
-    soundfile.write(clip := tmp_path / "a.wav", speech[:32000], 16000)
+    soundfile.write(clip := tmp_path / "a.wav", speech[:64000], 16000)
     page.set_input_files("#file", clip)
     expect(page.locator("#status")).to_have_text("Finished.")
     assert json.loads(received[-1])["concealed_frames"] > 0
