@@ -40,7 +40,8 @@ def demo(
     )
     with serve_in_background(chosen) as server, open_audio(SPEECH_CLIP) as clip:
         say(f"streaming speech in real time through {server.url}")
-        entropy = chosen.prior is not None
+        if not (entropy := chosen.prior is not None):
+            say(f"note: {chosen.name} has no prior, so nothing is entropy-coded; see --prior")
         config = StreamConfig(sample_rate=clip.sample_rate, channels=clip.channels, entropy=entropy)
         with Client(server.url, config, prior=chosen.prior) as client:
             relay = Relay(client, paced(clip.blocks, clip.sample_rate))

@@ -1,5 +1,6 @@
 """The fastest backend on x86-64: the stages run in kernel.c, and the small parts in NumPy."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +29,7 @@ class _Crew:
 
     def __init__(self, threads: int) -> None:
         self._threads, self._local = threads, threading.local()
-        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "tonewire-kernel")
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
 
     def share(self, job: Callable[[int, int], object], count: int, worth_it: bool) -> None:
         """Call `job(first, how many)` until `count` is covered."""
@@ -37,7 +38,11 @@ class _Crew:
             job(0, count)
             return
         (_, own), *others = pairwise(count * n // parts for n in range(parts + 1))
-        futures = [self._pool.submit(job, first, end - first) for first, end in others]
+        if (pool := self._pools.get(os.getpid())) is None:
+            pool = self._pools[os.getpid()] = ThreadPoolExecutor(
+                self._threads - 1, "tonewire-kernel"
+            )
+        futures = [pool.submit(job, first, end - first) for first, end in others]
         try:
             job(0, own)
         finally:  # the others hold pointers into the caller's arrays
@@ -76,7 +81,8 @@ class _Stage:
     def __call__(self, x: Floats, states: States, caches: list[Floats]) -> Floats:
         """[streams, tokens, in_width] -> [streams, tokens, out_width]"""
         config, run, crew, layers = self.config, self._kernel, self._crew, self._addresses
-        streams, tokens, _ = x.shape
+        streams, tokens, width = x.shape
+        assert width == config.in_width  # the kernel would read past the end
         starts, rows = first_tokens(states, config), streams * tokens
         turns = positions.turns(config, starts, tokens)
         given = np.ascontiguousarray(x, np.float32)

@@ -11,14 +11,13 @@ from ..errors import FormatError
 from ..prior.entropy import EntropyCoder
 from ..prior.exact import Prior
 
-_PLAIN_FRAMES = 125  # damage costs 10 s at most, for 0.6% in size
-_CODED_FRAMES = 500  # longer, since the prior needs a while to learn the voice again
+_FILE_FRAMES = 125  # damage costs 10 s at most, for under 1% in size
 _PIPE_FRAMES = 4
 
 
 def write_blocks(writer: Writer, pieces: Iterable[Codes], prior: Prior | None, live: bool) -> None:
     """With `live`, nothing waits for a block to fill, and the prior runs on through the blocks."""
-    span = MAX_BLOCK_FRAMES if live else _CODED_FRAMES if prior else _PLAIN_FRAMES
+    span = MAX_BLOCK_FRAMES if live else _FILE_FRAMES
     coder = None
     for block in _as_they_come(pieces) if live else _in_blocks(pieces, span):
         if prior is None:

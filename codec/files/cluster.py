@@ -5,6 +5,7 @@ threads each lend one file at a time to an actor, which bounds the work in fligh
 """
 
 import logging
+import math
 import os
 import queue
 import site
@@ -86,14 +87,14 @@ class RayCluster:
                 raise BackendError(f"cannot reach Ray at {self._address!r}: {cause}") from error
             stack.callback(ray.shutdown)
 
-            needs: dict[str, Any] = {"num_cpus": self._options["threads"]}
-            needs["num_gpus"] = int(str(self._options.get("device")).startswith("cuda"))
+            cpus, gpus = self._options["threads"], int(self._options.get("device") == "cuda")
             have = ray.cluster_resources()
-            fits = min(have.get(k[4:-1].upper(), 0) // count for k, count in needs.items() if count)
+            fits = min(have.get("CPU", 0) // cpus, have.get("GPU", 0) if gpus else math.inf)
             # An actor that cannot be placed would hold its file for ever.
             self.actors = int(min(self.actors or fits, fits))
             if not self.actors:
-                raise BackendError(f"the Ray cluster has no room for one worker ({needs})")
+                raise BackendError(f"the Ray cluster has no room for {cpus} CPUs and {gpus} GPUs")
+            needs: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus}
             actor = ray.remote(max_restarts=-1, max_task_retries=_RETRIES, **needs)(TonewireWorker)
             for _ in range(self.actors):
                 self._idle.put(actor.remote(self._model, self._options))

@@ -21,6 +21,8 @@ def bundled_prior() -> Prior:
 
 def own_prior(folder: Path, model_fingerprint: str) -> Prior | None:
     """The one in a model's folder, or else the bundled one, if it was made for these codes."""
-    has_its_own = folder != MINI_FOLDER and (folder / PRIOR_FILE).exists()
-    prior = load_prior(folder) if has_its_own else bundled_prior()
-    return prior if prior.model_fingerprint == model_fingerprint else None
+    source = folder if (folder / PRIOR_FILE).exists() else MINI_FOLDER
+    checkpoint = read_prior(source)
+    if checkpoint.model_fingerprint != model_fingerprint:
+        return None
+    return bundled_prior() if source == MINI_FOLDER else Prior(checkpoint)

@@ -1,5 +1,8 @@
 """What is particular to the C kernel. The shared backend tests hold it to the vectors."""
 
+import multiprocessing
+import os
+
 import numpy as np
 import pytest
 
@@ -42,3 +45,15 @@ def test_other_shapes_run_on_it_or_fall_back(tmp_path, speech, heads, backend):
     assert model.backend.name == backend
     expected = codec.load(folder, "torch").latent(speech)
     np.testing.assert_allclose(model.latent(speech), expected, atol=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_can_use_its_parents_model(speech):
+    model = codec.load("mini", "native", threads=2)
+    codes = model.encode(speech)
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(int((model.encode(speech) != codes).any())), daemon=True
+    )
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0

@@ -1,11 +1,14 @@
 """What the prior is for: smaller files, concealed loss and the end of speech."""
 
 import io
+import zlib
 from itertools import islice
 
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from helpers import GOLDEN, chunks, level_db
 from tonewire import codec
@@ -67,19 +70,34 @@ def test_a_block_that_would_grow_is_stored_plain_and_the_rest_still_decodes(live
 
 
 @pytest.mark.parametrize(
-    ("live", "damaged", "lost"), [(False, 2, (500, 500)), (True, 3, (4, 1020))]
+    ("live", "damaged", "lost"), [(False, 2, (125, 125)), (True, 3, (4, 1020))]
 )
 def test_damage_reaches_only_as_far_as_the_next_restart(live, damaged, lost):
     codes = np.full((1100, 3), 7)
     parts = parts_of(codes, live)
     starts = [int.from_bytes(part[3:7], "little") for part in parts[1:] if part[2] == 2]
-    assert starts == ([0, 1024] if live else [0, 500, 1000])
+    assert starts == ([0, 1024] if live else [*range(0, 1100, 125)])
     parts[damaged] = parts[damaged][:-1]
     items = read(parts, salvage=True)
     (loss,) = (item for item in items if isinstance(item, twr.Loss))
     assert (loss.first_frame, loss.frames) == lost
     kept = np.concatenate([item for item in items if item is not loss])
     np.testing.assert_array_equal(kept, codes[lost[1] :])
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 5), st.integers(0, 16), st.binary(min_size=1, max_size=2), st.booleans())
+def test_forged_coded_blocks_with_good_checksums_are_not_trusted(index, offset, value, salvage):
+    parts = parts_of(np.full((16, 3), 7), live=True, piece=4)
+    body = parts[index][:offset] + value + parts[index][offset + len(value) : -4]
+    parts[index] = body + zlib.crc32(body).to_bytes(4, "little")
+    try:
+        items = read(parts, salvage)
+    except codec.FormatError:
+        return
+    kept = [item for item in items if not isinstance(item, twr.Loss)]
+    assert sum(map(len, kept)) <= 16 + salvage * twr.MAX_BLOCK_FRAMES
+    assert all(0 <= codes.min() <= codes.max() < 1024 for codes in kept)
 
 
 def test_a_file_names_the_prior_that_it_lacks(mini, tmp_path):
