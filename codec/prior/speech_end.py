@@ -6,7 +6,7 @@ from ..arrays import as_codes
 from ..backends.interface import with_omitted
 from .interface import Predictor
 
-_STOPPED_LOGIT, _TALKING_LOGIT = 1.4, -1.4  # 80% and 20%
+_STOPPED_LOGIT, _TALKING_LOGIT = 0.5, -1.4  # 62% and 20%: a missed stop is worse than an early one
 _TALKING_FRAMES = 3  # a click or a stream's uncertain start is no talk
 
 

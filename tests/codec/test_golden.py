@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from helpers import GOLDEN, ROOT
+from helpers import GOLDEN, ROOT, intelligibility
 from tonewire.codec import files, load_prior
 from tonewire.codec.bitstream import twr
 from tonewire.codec.files.blocks import read_blocks, write_blocks
@@ -56,3 +56,11 @@ def test_entropy_coding_is_read_and_written_to_the_byte(kind):
     write_blocks(writer, [codes], prior, live=kind == "pipe")
     writer.end(reader.samples)
     assert again.getvalue() == data
+
+
+def test_minis_files_still_find_their_model_and_prior_and_still_speak(speech, tmp_path):
+    for name in ("v1-mini", "v1-mini-entropy"):
+        files.decode_file(GOLDEN / f"{name}.twr", tmp_path / f"{name}.npy")
+        files.decode_file(GOLDEN / f"{name}.twr", tmp_path / f"{name}.wav")
+        assert intelligibility(speech[:48000], files.read_audio(tmp_path / f"{name}.wav")[0]) > 0.92
+    assert len({path.read_bytes() for path in tmp_path.glob("*.npy")}) == 1
