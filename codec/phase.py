@@ -129,7 +129,7 @@ class Synthesis:
         return angles
 
     def _synthesise(self, spectra: Spectra, past: Floats) -> Floats:
-        signal = self._overlap_add(np.fft.irfft(spectra) * self._window)
+        signal = self._overlap_add(np.asarray(np.fft.irfft(spectra) * self._window, np.float32))
         signal *= self._normalise
         signal[:, : past.shape[1]] += past
         return signal
@@ -138,8 +138,7 @@ class Synthesis:
         hops = (signal.shape[1] - self._size) // self._hop + 1
         row, item = signal.strides
         windows = as_strided(signal, (len(signal), hops, self._size), (row, item * self._hop, item))
-        spectra: Spectra = np.fft.rfft(windows * self._window)
-        return spectra
+        return np.asarray(np.fft.rfft(windows * self._window), np.complex64)
 
     def _overlap_add(self, pieces: Floats) -> Floats:
         streams, hops, _ = pieces.shape

@@ -29,7 +29,7 @@ class Postfilter:
         rows = log_magnitude.reshape(-1, log_magnitude.shape[-1])
         power = np.exp(2 * rows)
         local_power, smooth = _both(power, rows, self._narrow)
-        envelope = 0.5 * np.log(local_power)
+        envelope = np.log(local_power) * np.float32(0.5)
         region_power, trend = _both(power, envelope, self._wide)
         boost = self._formant_gain * (envelope - trend) + self._harmonic_gain * (rows - smooth)
         sharp = rows + boost.clip(-2, 2)

@@ -100,7 +100,7 @@ class _Graph:
         return out
 
     def _positions(self, frame: int) -> _Arrays:
-        feed = {}
+        feed: _Arrays = {}
         for stage in self._signature.stages:
             tokens, slots = stage.tokens_per_frame, positions.ring_slots(stage)
             start = np.array([frame * tokens])

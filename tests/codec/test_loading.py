@@ -93,7 +93,7 @@ def test_the_fingerprint_survives_a_new_decoder(tmp_path, mini):
         ({"device": "tpu"}, "unknown device"),
         ({"device": "cuda:99"}, "not available"),
         ({"threads": 0}, "threads"),
-        ({"backend": "torch", "precision": "int8"}, "int8 on onnx"),
+        ({"backend": "torch", "precision": "int8"}, "must be fp32, not .int8."),
     ],
 )
 def test_bad_backends(options, cause):
