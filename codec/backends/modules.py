@@ -54,9 +54,6 @@ def attend(
     q = q * q.shape[-1] ** -0.5
     if cache is None:
         mixed = (q @ k.mT + context.mask).softmax(-1) @ v
-    elif cache[0].shape[-2] == context.mask.shape[-1]:  # it ends in room for the chunk
-        cache[0][:, :, -k.shape[2] :], cache[1][:, :, -k.shape[2] :] = k, v
-        mixed = F.scaled_dot_product_attention(q, *cache, context.mask, scale=1)
     else:  # joining the scores, not the keys, leaves the large cache uncopied
         weights = torch.cat([q @ cache[0].mT, q @ k.mT], -1).add_(context.mask).softmax(-1)
         slots = cache[0].shape[-2]

@@ -12,6 +12,7 @@ from ..errors import BackendError
 from ..prior.interface import Predictor
 from ..prior.store import PriorCheckpoint
 from . import positions
+from .eager import make_eager
 from .interface import State, cpu_batch_streams, first_tokens
 from .modules import Context, KeysAndValues, Network, Tower
 
@@ -39,10 +40,9 @@ class TorchBackend:
         self._device = find_device(device)
         if threads is not None:
             torch.set_num_threads(threads)  # torch has only this process-wide setting
-        self._network = Network.from_checkpoint(checkpoint).to(self._device).requires_grad_(False)
-        for layer in self._network.modules():
-            if isinstance(layer, torch.nn.Linear):  # stored by column, a few rows multiply faster
-                layer.weight.data = layer.weight.data.T.contiguous().T
+        self._network = Network.from_checkpoint(checkpoint)
+        make_eager(self._network)
+        self._network.to(self._device).requires_grad_(False)
         self._steps_per_frame = checkpoint.config.steps_per_frame
         self.batch_streams = cpu_batch_streams(checkpoint.config) if device == "cpu" else 32
 
@@ -69,8 +69,8 @@ class TorchBackend:
         return TorchPredictor(prior, self._device)
 
     def _step(self, tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
-        stages = tower.config.stages
-        contexts = [stage_context(states, i, stage, frames) for i, stage in enumerate(stages)]
+        stages, room = tower.config.stages, frames <= _ROOM_FRAMES
+        contexts = [stage_context(states, i, s, frames, room) for i, s in enumerate(stages)]
         x, news = tower.forward(x, contexts)
         store(states, stages, news)
         return x
@@ -83,10 +83,13 @@ def new_cache(stage: StageConfig, device: torch.device) -> Tensor:
     return torch.zeros(shape, device=device)
 
 
-def stage_context(states: States, index: int, stage: StageConfig, frames: int) -> Context:
+def stage_context(
+    states: States, index: int, stage: StageConfig, frames: int, room: bool = False
+) -> Context:
+    """With `room`, the caches end in as many spare slots as the chunk has tokens."""
     starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
     filled = min(int(starts.max()), positions.ring_slots(stage))
-    span = filled + tokens if frames <= _ROOM_FRAMES else filled
+    span = filled + tokens if room else filled
     caches = [state.caches[index][..., :span, :] for state in states]
     host = (
         *positions.rotation(stage, starts, tokens),

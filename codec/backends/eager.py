@@ -1,0 +1,54 @@
+"""`modules.Layer` in fewer operations. Eager torch pays for each; training and exports do not."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .modules import Context, KeysAndValues, Layer, attend
+
+
+class EagerLayer(nn.Module):
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        attention = layer.self_attn
+        up, _, down = layer.ffn
+        self._heads, self.norm1, self.norm2 = attention.heads, layer.norm1, layer.norm2
+        self.inward, self.up = attention.in_proj.weight, up.get_parameter("weight")
+        self.outward = nn.Parameter(layer.layer_scale_1(attention.out_proj.weight.T).T)
+        self.down = nn.Parameter(layer.layer_scale_2(down.get_parameter("weight").T).T)
+
+    def forward(
+        self, x: Tensor, context: Context, cache: KeysAndValues
+    ) -> tuple[Tensor, KeysAndValues]:
+        rows = x.flatten(0, 1)
+        qkv = (_norm(rows, self.norm1) @ self.inward.T).view(*x.shape[:2], -1)
+        has_room = cache[0].shape[-2] == context.mask.shape[-1]
+        mixed, new = (_attend_in_place if has_room else attend)(qkv, self._heads, context, cache)
+        rows = rows.addmm(mixed.flatten(0, 1), self.outward.T)
+        rows = rows.addmm(F.gelu(_norm(rows, self.norm2) @ self.up.T), self.down.T)
+        return rows.view(x.shape), new
+
+
+def _norm(rows: Tensor, norm: nn.LayerNorm) -> Tensor:
+    return torch.layer_norm(rows, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
+
+
+def _attend_in_place(
+    qkv: Tensor, heads: int, context: Context, cache: KeysAndValues
+) -> tuple[Tensor, KeysAndValues]:
+    """`attend`, where the cache ends in room for the chunk, so that one fused call sees both."""
+    both, v = qkv.unflatten(-1, (3 * heads, -1)).transpose(1, 2).split([2 * heads, heads], 1)
+    turns = torch.complex(context.cos, context.sin)[:, None]
+    rotated = torch.view_as_real(torch.view_as_complex(both.unflatten(-1, (-1, 2))) * turns)
+    q, k = rotated.flatten(-2).split(heads, 1)
+    cache[0][:, :, -k.shape[2] :], cache[1][:, :, -k.shape[2] :] = k, v
+    mixed = F.scaled_dot_product_attention(q, *cache, context.mask)
+    return mixed.transpose(1, 2).flatten(2), (k, v)
+
+
+def make_eager(network: nn.Module) -> None:
+    """Replace every `Layer` in it."""
+    for parent in list(network.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, Layer):
+                setattr(parent, name, EagerLayer(child))
