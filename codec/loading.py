@@ -43,9 +43,9 @@ def load(
 ) -> Model:
     """Load `nano`, `mini` or a checkpoint folder. It never substitutes another model.
 
-    The defaults are $TONEWIRE_MODEL or else `nano`; `onnx` on the CPU and `torch` on `cuda` or
-    `mps`; up to four threads; and `fp32`. `int8` is faster and changes some codes. `prior` is the
-    path of one to use in place of the model's own. `compute_units` is for `coreml`.
+    The defaults are $TONEWIRE_MODEL or else `nano`; `native` or else `onnx` on the CPU, and `torch`
+    on `cuda` or `mps`; up to four threads; and `fp32`. `int8` is faster and changes some codes.
+    `prior` is the path of one to use in place of the model's own. `compute_units` is for `coreml`.
     """
     name, folder = locate((os.environ.get(MODEL_VARIABLE) or "nano") if model is None else model)
     checkpoint, find_prior = read_model(name, folder, prior)
