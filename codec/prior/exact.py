@@ -47,8 +47,11 @@ class Prior:
                 self._values[name] = tensor.astype(np.int64)
         vectors = self._values["vectors"]
         i, j = np.triu_indices(self.config.code_width)
-        pairs = rescaled(vectors[..., i] * vectors[..., j])
-        self._features = operand(np.concatenate([vectors, pairs], axis=2)).mT
+        # Where the codebooks are all alike, as in mini, one copy stays in the CPU's cache.
+        distinct = vectors[:1] if (vectors == vectors[0]).all() else vectors
+        pairs = rescaled(distinct[..., i] * distinct[..., j])
+        features = operand(np.concatenate([distinct, pairs], axis=2)).mT
+        self._features = np.broadcast_to(features, (len(vectors), *features.shape[1:]))
         self._vectors = np.pad(vectors, ((0, 0), (0, 1), (0, 0)))  # OMITTED picks these zeros
 
     def new_state(self) -> ExactState:
