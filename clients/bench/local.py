@@ -17,7 +17,7 @@ from ..latency import percentiles
 
 FILE_SECONDS = 14
 _ROUNDS, _ROUND_FRAMES = 8, 25
-_STREAMS = 8
+_MIN_STREAMS, _MAX_STREAMS, _GROWTH_MB = 10, 500, 100
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,15 @@ def stream_megabytes(model: Model) -> float | None:
     statm = Path("/proc/self/statm")
     if not statm.exists():
         return None
-    audio, streams, pages = speech(0.2, model.sample_rate, model.channels), [], []
-    for _ in range(2 + _STREAMS):
+    audio = speech(0.2, model.sample_rate, model.channels)
+    streams: list[object] = []
+    resident: list[float] = []
+    while len(streams) < _MAX_STREAMS:
         streams.append((encoder := model.encoder(), decoder := model.decoder()))
         decoder.push(encoder.push(audio))
-        pages.append(int(statm.read_text().split()[1]))
-    return round((pages[-1] - pages[1]) * mmap.PAGESIZE / _STREAMS / 1e6, 1)
+        resident.append(int(statm.read_text().split()[1]) * mmap.PAGESIZE / 1e6)
+        # Small streams first use up the memory that loading left free.
+        if len(streams) >= _MIN_STREAMS and resident[-1] - resident[0] > _GROWTH_MB:
+            break
+    later = len(streams) // 2
+    return round((resident[-1] - resident[-1 - later]) / later, 1)
