@@ -67,6 +67,7 @@ class Matrix(ctypes.Structure):
 
     def __init__(self, matrix: Scaled, int8: bool = False) -> None:
         weight, scales = matrix
+        self._shape = weight.shape
         if padding := -len(weight) % PANEL:
             weight, scales = np.pad(weight, ((0, padding), (0, 0))), np.pad(scales, (0, padding))
         (outputs, inputs), pair = weight.shape, 1
@@ -81,6 +82,15 @@ class Matrix(ctypes.Structure):
         self.arrays = panels, np.array(scales, np.float32)  # pointers alone would not keep them
         kind = _KINDS.index(panels.dtype.type)
         super().__init__(kind, inputs, outputs, *(array.ctypes.data for array in self.arrays))
+
+    def times(self, rows: Floats) -> Floats:
+        """`rows @ weight.T`"""
+        kernel, rows = library(), np.ascontiguousarray(rows, np.float32)
+        assert kernel
+        assert rows.shape[1:] == self._shape[1:]  # the kernel would read past the end
+        out = np.empty((len(rows), self.outputs), np.float32)
+        kernel.tw_linear(ctypes.addressof(self), rows.ctypes.data, len(rows), out.ctypes.data)
+        return out[:, : self._shape[0]]
 
 
 def _narrowest(weight: Floats) -> NDArray[Any]:

@@ -1,12 +1,9 @@
 """The fastest backend on x86-64: the stages run in kernel.c, and the small parts in NumPy."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import addressof
 from functools import cached_property, partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,51 +14,17 @@ from ..cores import usable_cores
 from ..errors import BackendError
 from ..prior.store import PriorCheckpoint
 from . import folding, kernel, positions
+from .crew import Crew
 from .interface import State, cpu_batch_streams, first_tokens
 
 States = Sequence[State[Floats]]
 
 _SHARED_ROWS = 32  # with fewer, waking a thread takes longer than its share
-
-
-class _Crew:
-    """Divides a range among threads, which sleep between jobs."""
-
-    def __init__(self, threads: int) -> None:
-        self._threads, self._local = threads, threading.local()
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
-
-    def share(self, job: Callable[[int, int], object], count: int, worth_it: bool) -> None:
-        """Call `job(first, how many)` until `count` is covered."""
-        parts = min(self._threads, count) if worth_it else 1
-        if parts == 1:
-            job(0, count)
-            return
-        (_, own), *others = pairwise(count * n // parts for n in range(parts + 1))
-        if (pool := self._pools.get(os.getpid())) is None:
-            pool = self._pools[os.getpid()] = ThreadPoolExecutor(
-                self._threads - 1, "tonewire-kernel"
-            )
-        futures = [pool.submit(job, first, end - first) for first, end in others]
-        try:
-            job(0, own)
-        finally:  # the others hold pointers into the caller's arrays
-            for future in futures:
-                future.result()
-
-    def memory(self, name: str, floats: int) -> int:
-        """The address of this thread's buffer of that name, which only ever grows."""
-        buffers: dict[str, tuple[Floats, int]] = vars(self._local)
-        if name not in buffers or len(buffers[name][0]) < floats:
-            buffer = kernel.aligned((floats,))
-            buffers[name] = buffer, buffer.ctypes.data
-        return buffers[name][1]
+_PIECE_ROWS = 96  # enough to repay a pass over the weights
 
 
 class _Stage:
-    def __init__(
-        self, checkpoint: Checkpoint, config: StageConfig, int8: bool, crew: _Crew
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: StageConfig, int8: bool, crew: Crew) -> None:
         library, weights = kernel.library(), checkpoint.weights
         assert library
         self.config, self._kernel, self._crew = config, library, crew
@@ -116,10 +79,11 @@ class _Stage:
                 chunk = (qkv + 3 * at, tokens, start, turn + n * turns.strides[0], cache + offset)
                 run.tw_attend(layers[index], *chunk, head, heads, mixed + at, scratch)
 
+        rows_a_piece, heads_a_piece = (_PIECE_ROWS, 1) if rows >= _SHARED_ROWS else (None, None)
         for index in range(config.layers + 1):
-            crew.share(partial(between, index), rows, rows >= _SHARED_ROWS)
+            crew.share(partial(between, index), rows, rows_a_piece)
             if index < config.layers:
-                crew.share(partial(attend, index), config.heads, rows >= _SHARED_ROWS)
+                crew.share(partial(attend, index), config.heads, heads_a_piece)
         return out[:, : config.out_width].reshape(streams, tokens, -1)
 
 
@@ -135,7 +99,7 @@ class NativeBackend:
         if not kernel.fits(checkpoint.config):
             raise BackendError("the native backend needs widths that are multiples of 16")
         self._checkpoint, self._config, self.precision = checkpoint, checkpoint.config, precision
-        self._crew = _Crew(threads or min(usable_cores(), 4))
+        self._crew = Crew(threads or min(usable_cores(), 4))
         self._towers: dict[str, list[_Stage]] = {}
         self._packing = threading.Lock()
         self.batch_streams = cpu_batch_streams(checkpoint.config)
@@ -148,7 +112,7 @@ class NativeBackend:
 
     def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
         latent, search = self._run(self._config.encoder, _patch, states, steps), self._search
-        views = latent.reshape(-1, latent.shape[2]) @ search.weight.T + search.bias
+        views = self._search_matrix.times(latent.reshape(-1, latent.shape[2])) + search.bias
         codes, width = [], self._config.quantizer.code_width
         for directions, images in zip(search.directions, search.images, strict=True):
             codes.append((views[:, :width] @ directions).argmax(1))
@@ -159,7 +123,7 @@ class NativeBackend:
         lookup = self._lookup
         rows = lookup.table[codes + lookup.offsets]
         rows[..., :-1] *= trust[..., None]
-        latent = rows.reshape(-1, lookup.weight.shape[1]) @ lookup.weight.T + lookup.bias
+        latent = self._lookup_matrix.times(rows.reshape(-1, lookup.weight.shape[1])) + lookup.bias
         steps = self._run(
             self._config.decoder, _unpatch, states, latent.reshape(*codes.shape[:2], -1)
         )
@@ -175,6 +139,15 @@ class NativeBackend:
     @cached_property
     def _lookup(self) -> folding.Lookup:
         return folding.fold_lookup(self._checkpoint)
+
+    # NumPy would give these two products to BLAS, whose threads then spin on the crew's cores.
+    @cached_property
+    def _search_matrix(self) -> kernel.Matrix:
+        return kernel.Matrix(folding.Scaled.by_one(self._search.weight))
+
+    @cached_property
+    def _lookup_matrix(self) -> kernel.Matrix:
+        return kernel.Matrix(folding.Scaled.by_one(self._lookup.weight))
 
     def _stages(self, tower: TowerConfig) -> list[_Stage]:
         """Packed on first use, since many programs need only one direction."""

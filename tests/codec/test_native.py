@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from helpers import chunks, edited_checkpoint
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER
 from tonewire.codec.backends import kernel
+from tonewire.codec.backends.crew import Crew
 
 pytestmark = pytest.mark.skipif(kernel.library() is None, reason="the kernel does not run here")
 
@@ -25,6 +27,26 @@ def test_neither_threads_nor_chunks_change_a_rows_sums_by_more_than_rounding(sma
     np.testing.assert_allclose(
         streamed, one.decode(codes), atol=1e-5 if precision == "fp32" else 1e-3
     )
+
+
+@pytest.mark.parametrize(("count", "most"), [(1, 1), (4, 1), (33, 96), (1000, 96), (7, None)])
+def test_a_crew_covers_a_range_once(count, most):
+    done = []
+    Crew(3).share(lambda first, n: done.extend(range(first, first + n)), count, most)
+    assert sorted(done) == [*range(count)]
+
+
+def test_a_stalled_thread_leaves_the_other_pieces_to_the_rest():
+    done, rest_done = [], threading.Event()
+
+    def job(first, _):
+        assert first or rest_done.wait(30)
+        done.append(first)
+        if len(done) == 9:
+            rest_done.set()
+
+    Crew(2).share(job, 10, 1)
+    assert done == [*range(1, 10), 0]
 
 
 def test_without_the_kernel_onnx_is_the_default(monkeypatch):
