@@ -1,10 +1,14 @@
 """`modules.Layer` in fewer operations. Eager torch pays for each; training and exports do not."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .modules import Context, KeysAndValues, Layer, attend
+
+_TYPICAL_ROWS = 32
 
 
 class EagerLayer(nn.Module):
@@ -13,20 +17,30 @@ class EagerLayer(nn.Module):
         attention = layer.self_attn
         up, _, down = layer.ffn
         self._heads, self.norm1, self.norm2 = attention.heads, layer.norm1, layer.norm2
-        self.inward, self.up = attention.in_proj.weight, up.get_parameter("weight")
-        self.outward = nn.Parameter(layer.layer_scale_1(attention.out_proj.weight.T).T)
-        self.down = nn.Parameter(layer.layer_scale_2(down.get_parameter("weight").T).T)
+        self._inward = _product(attention.in_proj.weight)
+        self._outward = _product(layer.layer_scale_1(attention.out_proj.weight.T).T)
+        self._up = _product(up.get_parameter("weight"))
+        self._down = _product(layer.layer_scale_2(down.get_parameter("weight").T).T)
 
     def forward(
         self, x: Tensor, context: Context, cache: KeysAndValues
     ) -> tuple[Tensor, KeysAndValues]:
         rows = x.flatten(0, 1)
-        qkv = (_norm(rows, self.norm1) @ self.inward.T).view(*x.shape[:2], -1)
+        qkv = self._inward(_norm(rows, self.norm1)).view(*x.shape[:2], -1)
         has_room = cache[0].shape[-2] == context.mask.shape[-1]
         mixed, new = (_attend_in_place if has_room else attend)(qkv, self._heads, context, cache)
-        rows = rows.addmm(mixed.flatten(0, 1), self.outward.T)
-        rows = rows.addmm(F.gelu(_norm(rows, self.norm2) @ self.up.T), self.down.T)
+        rows = self._outward(mixed.flatten(0, 1)).add_(rows)
+        rows = self._down(F.gelu(self._up(_norm(rows, self.norm2)))).add_(rows)
         return rows.view(x.shape), new
+
+
+def _product(weight: Tensor) -> Callable[[Tensor], Tensor]:
+    """`rows @ weight.T`. MKL would repack the weight in every call; oneDNN lets us do it once."""
+    ops = torch.ops.mkldnn
+    if weight.is_cpu and torch.backends.mkl.is_available() and hasattr(ops, "_linear_pointwise"):
+        packed = ops._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+        return lambda rows: ops._linear_pointwise(rows, packed, None, "none", [], "")
+    return lambda rows: F.linear(rows, weight)
 
 
 def _norm(rows: Tensor, norm: nn.LayerNorm) -> Tensor:
@@ -47,7 +61,7 @@ def _attend_in_place(
 
 
 def make_eager(network: nn.Module) -> None:
-    """Replace every `Layer` in it."""
+    """Replace every `Layer` in it. It must be on its device by now."""
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if isinstance(child, Layer):

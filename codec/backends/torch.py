@@ -40,9 +40,8 @@ class TorchBackend:
         self._device = find_device(device)
         if threads is not None:
             torch.set_num_threads(threads)  # torch has only this process-wide setting
-        self._network = Network.from_checkpoint(checkpoint)
+        self._network = Network.from_checkpoint(checkpoint).to(self._device).requires_grad_(False)
         make_eager(self._network)
-        self._network.to(self._device).requires_grad_(False)
         self._steps_per_frame = checkpoint.config.steps_per_frame
         self.batch_streams = cpu_batch_streams(checkpoint.config) if device == "cpu" else 32
 

@@ -54,6 +54,12 @@ def test_input_that_ends_inside_a_frame(model):
     assert_close(model.latent(short).T[::7], VECTORS["short_latent"], EARLY)
 
 
+def test_torch_without_packed_weights_as_on_arm_and_gpus(nano_folder, monkeypatch):
+    monkeypatch.setattr("torch.backends.mkl.is_available", lambda: False)
+    latent = codec.load(nano_folder, "torch", 1).latent(SIGNAL[: make_weights.SHORT_SAMPLES])
+    assert_close(latent.T[::7], VECTORS["short_latent"], EARLY)
+
+
 def test_one_frame_of_codes_gives_its_audio_at_once(model):
     audio = model.decoder().push(VECTORS["codes"].T[:1])
     assert_close(audio.T, VECTORS["audio_16_frame0"], AUDIO)
