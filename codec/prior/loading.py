@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...assets import MINI_FOLDER
 from .exact import Prior
-from .store import PRIOR_FILE, read_prior
+from .store import PRIOR_FILE, PriorCheckpoint, read_prior
 
 
 def load_prior(path: str | os.PathLike[str]) -> Prior:
@@ -15,14 +15,19 @@ def load_prior(path: str | os.PathLike[str]) -> Prior:
 
 
 @cache
+def _bundled_checkpoint() -> PriorCheckpoint:
+    return read_prior(MINI_FOLDER)
+
+
+@cache
 def bundled_prior() -> Prior:
-    return load_prior(MINI_FOLDER)
+    return Prior(_bundled_checkpoint())
 
 
 def own_prior(folder: Path, model_fingerprint: str) -> Prior | None:
     """The one in a model's folder, or else the bundled one, if it was made for these codes."""
-    source = folder if (folder / PRIOR_FILE).exists() else MINI_FOLDER
-    checkpoint = read_prior(source)
+    has_its_own = folder != MINI_FOLDER and (folder / PRIOR_FILE).exists()
+    checkpoint = read_prior(folder) if has_its_own else _bundled_checkpoint()
     if checkpoint.model_fingerprint != model_fingerprint:
         return None
-    return bundled_prior() if source == MINI_FOLDER else Prior(checkpoint)
+    return Prior(checkpoint) if has_its_own else bundled_prior()
