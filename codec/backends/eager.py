@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .modules import Context, KeysAndValues, Layer, attend
+from .modules import Context, KeysAndValues, Layer, attend, split_heads
 
 _TYPICAL_ROWS = 32
 
@@ -26,11 +26,11 @@ class EagerLayer(nn.Module):
         self, x: Tensor, context: Context, cache: KeysAndValues
     ) -> tuple[Tensor, KeysAndValues]:
         rows = x.flatten(0, 1)
-        qkv = self._inward(_norm(rows, self.norm1)).view(*x.shape[:2], -1)
+        qkv = self._inward(self.norm1(rows)).view(*x.shape[:2], -1)
         has_room = cache[0].shape[-2] == context.mask.shape[-1]
         mixed, new = (_attend_in_place if has_room else attend)(qkv, self._heads, context, cache)
         rows = self._outward(mixed.flatten(0, 1)).add_(rows)
-        rows = self._down(F.gelu(self._up(_norm(rows, self.norm2)))).add_(rows)
+        rows = self._down(F.gelu(self._up(self.norm2(rows)))).add_(rows)
         return rows.view(x.shape), new
 
 
@@ -43,15 +43,11 @@ def _product(weight: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda rows: F.linear(rows, weight)
 
 
-def _norm(rows: Tensor, norm: nn.LayerNorm) -> Tensor:
-    return torch.layer_norm(rows, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
-
-
 def _attend_in_place(
     qkv: Tensor, heads: int, context: Context, cache: KeysAndValues
 ) -> tuple[Tensor, KeysAndValues]:
     """`attend`, where the cache ends in room for the chunk, so that one fused call sees both."""
-    both, v = qkv.unflatten(-1, (3 * heads, -1)).transpose(1, 2).split([2 * heads, heads], 1)
+    both, v = split_heads(qkv, heads)
     turns = torch.complex(context.cos, context.sin)[:, None]
     rotated = torch.view_as_real(torch.view_as_complex(both.unflatten(-1, (-1, 2))) * turns)
     q, k = rotated.flatten(-2).split(heads, 1)

@@ -45,11 +45,17 @@ def rotate(x: Tensor, context: Context) -> Tensor:
     return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2).to(x.dtype)
 
 
+def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, Tensor]:
+    """Queries and keys as one tensor of twice the heads, since they rotate alike; and values."""
+    both, v = qkv.unflatten(-1, (3 * heads, -1)).transpose(1, 2).split([2 * heads, heads], 1)
+    return both, v
+
+
 def attend(
     qkv: Tensor, heads: int, context: Context, cache: KeysAndValues | None
 ) -> tuple[Tensor, KeysAndValues]:
     """[batch, tokens, 3 * width] -> [batch, tokens, width], and the chunk's keys and values."""
-    both, v = qkv.unflatten(-1, (3 * heads, -1)).transpose(1, 2).split([2 * heads, heads], 1)
+    both, v = split_heads(qkv, heads)
     q, k = rotate(both, context).split(heads, 1)
     q = q * q.shape[-1] ** -0.5
     if cache is None:
