@@ -87,7 +87,8 @@ class RayCluster:
                 raise BackendError(f"cannot reach Ray at {self._address!r}: {cause}") from error
             stack.callback(ray.shutdown)
 
-            cpus, gpus = self._options["threads"], int(self._options.get("device") == "cuda")
+            cpus = self._options["threads"]
+            gpus = int(str(self._options.get("device")).startswith("cuda"))
             have = ray.cluster_resources()
             fits = min(have.get("CPU", 0) // cpus, have.get("GPU", 0) if gpus else math.inf)
             # An actor that cannot be placed would hold its file for ever.

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import soundfile
@@ -49,3 +50,15 @@ def test_a_killed_actor_costs_nothing_and_the_tokens_equal_a_plain_runs(speech, 
     assert (
         "1 encoded, 7 already done" in run(*command, "ray", "--ray", "local", cwd=tmp_path).stderr
     )
+
+
+def test_a_numbered_cuda_device_needs_a_gpu_too():
+    program = (
+        "from tonewire.codec.files import RayCluster\n"
+        "with RayCluster('local', 'mini', device='cuda:0'): pass"
+    )
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=no_gpu, capture_output=True, text=True, check=False
+    )
+    assert "no room for 1 CPUs and 1 GPUs" in done.stderr
