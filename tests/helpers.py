@@ -21,6 +21,7 @@ from tonewire.server import ServerConfig, serve_in_background
 ROOT = Path(__file__).parent.parent
 CONFORMANCE = ROOT / "tests" / "conformance"
 GOLDEN = ROOT / "tests" / "golden"
+RELEASED = GOLDEN / "0.1.0"
 TONEWIRE = [sys.executable, "-m", "tonewire.clients.cli"]
 
 
@@ -121,6 +122,13 @@ def assert_same_codes(ours, theirs):
     assert ours.shape == theirs.shape
     assert (ours != theirs).any(axis=1).sum() <= len(ours) // 50 + 1
     assert (ours == theirs).mean() > 0.9
+
+
+def assert_codes_equal_but_for_ties(ours, expected, margin, tie=1e-4):
+    """A frame may differ only from a codebook onwards whose two best rows were within `tie`."""
+    assert ours.shape == expected.shape
+    for frame in np.flatnonzero((ours != expected).any(axis=1)):
+        assert margin[frame, np.argmax(ours[frame] != expected[frame])] < tie
 
 
 def edited_checkpoint(source, target, config=None, tensors=None):

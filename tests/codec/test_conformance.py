@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import make_weights
-from helpers import CONFORMANCE, backend_decode, chunks
+from helpers import CONFORMANCE, assert_codes_equal_but_for_ties, backend_decode, chunks
 from tonewire import codec
 from tonewire.codec.backends import positions
 
@@ -25,11 +25,7 @@ def assert_close(ours, expected, tolerance):
 
 
 def assert_codes(ours, prefix=""):
-    """A frame may differ only from a near-tie onwards."""
-    expected, margin = VECTORS[f"{prefix}codes"].T, VECTORS[f"{prefix}margin"].T
-    assert ours.shape == expected.shape
-    for frame in np.flatnonzero((ours != expected).any(axis=1)):
-        assert margin[frame, np.argmax(ours[frame] != expected[frame])] < 1e-4
+    assert_codes_equal_but_for_ties(ours, VECTORS[f"{prefix}codes"].T, VECTORS[f"{prefix}margin"].T)
 
 
 def test_the_signal_is_the_one_the_vectors_were_made_from():
