@@ -4,29 +4,44 @@ To pin what you have added: python tests/test_public.py >> tests/public.txt
 """
 
 import inspect
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
 from typer.main import get_command
 
+from tonewire import codec
 from tonewire.clients.cli.app import app
-from tonewire.server import protocol
+from tonewire.codec.bitstream.twr import Header, Loss
+from tonewire.server import ProtocolError, Server, protocol
 
 PINNED = set(Path(__file__).with_name("public.txt").read_text().splitlines())
 MODULES = ("codec", "codec.files", "codec.export", "server", "clients")
 # Users get these from a function or a model, and never call the class.
 MADE_FOR_YOU = ("Model", "Encoder", "Decoder", "Prior", "SpeechEndDetector", "Batch")
+DOCUMENTED_ATTRIBUTES = {
+    "Model": "name fingerprint sample_rate channels frame_samples codebooks delay_samples prior",
+    "Encoder": "sample_rate channels",
+    "Decoder": "sample_rate channels",
+    "Prior": "fingerprint model_fingerprint",
+    "Server": "model config max_streams",
+    "ProtocolError": "code",
+}
 
 
 def parameters(name, function):
-    """One line for each: its place, if it may be given by place, and whether it is required."""
+    """One line for each: its place, if it may be given by place, and whether it is required.
+
+    A default value has a line of its own.
+    """
     yield name
     for place, p in enumerate(inspect.signature(function).parameters.values()):
         if p.name != "self" and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
             at = f" at {place}" * (p.kind is p.POSITIONAL_OR_KEYWORD)
             yield f"{name}({p.name}{at}{'' if p.default is p.empty else ', optional'})"
+            if p.default is not p.empty:
+                yield f"{name}({p.name}={p.default!r})"
 
 
 def python_names():
@@ -42,12 +57,29 @@ def python_names():
                     yield from parameters(f"{label}.{member}", thing)
                 elif not member.startswith("_") and isinstance(thing, property):
                     yield f"{label}.{member}"
+            if is_class and is_dataclass(value):
+                yield from (f"{label}.{field.name}" for field in fields(value))
+
+
+def attributes():
+    """Those that exist only on an instance."""
+    model = codec.load("mini")
+    made = (model, model.encoder(), model.decoder(), model.prior, Server(model))
+    for instance in (*made, ProtocolError("busy", "")):
+        name = type(instance).__name__
+        for attribute in DOCUMENTED_ATTRIBUTES[name].split():
+            if hasattr(instance, attribute):
+                yield f"attribute {name}.{attribute}"
+    yield from (f"attribute Header.{field.name}" for field in fields(Header))
+    yield from (f"attribute Loss.{field.name}" for field in fields(Loss))
 
 
 def flags(name, command):
     yield name
     for parameter in command.params:
         yield from (f"{name} {flag}" for flag in parameter.opts + parameter.secondary_opts)
+        if not parameter.required:
+            yield f"{name} {parameter.opts[0]} defaults to {parameter.default}"
     for child, subcommand in getattr(command, "commands", {}).items():
         yield from flags(f"{name} {child}", subcommand)
 
@@ -60,7 +92,7 @@ def wire():
 
 
 def public():
-    return {*python_names(), *flags("tonewire", get_command(app)), *wire()}
+    return {*python_names(), *attributes(), *flags("tonewire", get_command(app)), *wire()}
 
 
 def test_nothing_that_was_released_is_gone():
