@@ -142,10 +142,17 @@ def test_with_no_prior_a_gap_repeats_the_last_frame_and_fades(nano):
     assert not gap[3 * 3840 :].any()
 
 
-def test_a_gap_keeps_the_streams_codebook_count(mini, speech):
-    decoder = mini.decoder()
+def test_a_gap_keeps_the_streams_codebook_count(mini, speech, monkeypatch):
+    decoder, decode, given = mini.decoder(), mini.backend.decode, []
     before = decoder.push(mini.encode(speech, 4)[:20])
+
+    def watched(states, codes, trust):
+        given.append(codes)
+        return decode(states, codes, trust)
+
+    monkeypatch.setattr(mini.backend, "decode", watched)
     assert abs(level_db(decoder.conceal(1)) - level_db(before[-2560:])) < 15
+    assert (given[0][0, 0] >= 0).tolist() == [True] * 4 + [False] * 12
 
 
 @pytest.mark.parametrize("background", ["room", "silence"])

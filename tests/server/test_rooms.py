@@ -46,8 +46,9 @@ def test_everyone_hears_one_encoding_and_one_decoding(mini, speech, monkeypatch,
         for name in calls:
 
             def counted(states, data, *rest, name=name, real=getattr(mini.backend, name)):  # noqa: B008
-                calls[name] += len(states) * data.shape[1] // (8 if name == "encode" else 1)
-                return real(states, data, *rest)
+                result = real(states, data, *rest)
+                calls[name] += (result[1] if name == "encode" else data)[..., 0].size
+                return result
 
             monkeypatch.setattr(mini.backend, name, counted)
         listeners = [
