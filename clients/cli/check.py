@@ -24,7 +24,7 @@ def check(
     precision: options.Precision = "fp32",
     compute_units: options.ComputeUnits = None,
 ) -> None:
-    """Compare a backend with the default one, in agreement and speed."""
+    """Compare a backend with another, independent one, in agreement and speed."""
     from ...codec.export.reload import load_packages
     from ..check import compare
 
@@ -32,11 +32,15 @@ def check(
         chosen = load_packages(model, packages, compute_units or "all")
     else:
         chosen = load(model, backend, threads, device, precision, compute_units=compute_units)
-    reference = load(model, threads=threads)
+    # The two share no arithmetic, so a fault in one cannot hide in both.
+    reference = load(model, "onnx" if chosen.backend.name == "native" else None, threads)
+    if reference.backend.name == chosen.backend.name:  # onnx is the default here
+        reference = load(model, "torch", threads)
     found, ran = compare(chosen, reference), chosen.backend
     passes = found.passes(ran.precision)
     if as_json:
         about = {"model": chosen.name, "backend": ran.name, "precision": ran.precision}
+        about["reference"] = reference.backend.name
         print(json.dumps(about | asdict(found) | {"passes": passes}, indent=2))
     else:
         against = f"{reference.backend.name}, fp32"

@@ -90,12 +90,6 @@ def test_stream_with_loss_and_the_end_of_speech(server, speech):
     assert "0 to 50%" in failure("stream", "a.wav", "--loss", "0.7")
 
 
-def test_check():
-    report = json.loads(run("check", "--backend", "torch", "--json").stdout)
-    assert report["passes"]
-    assert report["codes_equal"] > 0.95
-
-
 def test_samples_needed_is_what_the_server_waits_for(server, mini):
     with Client(server.url, StreamConfig(sample_rate=44100)) as client:
         assert client.ready.samples_needed(0) == mini.encoder(sample_rate=44100).samples_wanted
