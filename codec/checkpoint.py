@@ -13,9 +13,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from .arrays import Floats
-from .atomic import atomic_write
 from .config import Json, ModelConfig, parse_config
 from .errors import ModelError
+from .system.atomic import atomic_write
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"

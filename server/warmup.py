@@ -5,7 +5,7 @@ import time
 
 from ..codec import Model
 from ..codec.bitstream.packets import PCM_TAG
-from ..codec.cores import usable_cores
+from ..codec.system.cores import usable_cores
 from .protocol import Settings
 from .session import Session, advance
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from ...codec import InputError, Model
-from ...codec.cores import usable_cores
 from ...codec.loading import locate
+from ...codec.system.cores import usable_cores
 from . import options
 from .console import print_table, printable, say
 from .plots import Plot, check_plot, save_plot

@@ -11,7 +11,7 @@ from ...codec import FileError, InputError, Model
 from ...codec.arrays import CODE_BITS
 from ...codec.bitstream.packets import HEADER_BYTES
 from ...codec.files import ModelFinder
-from ...codec.files.streams import PIPE, check_target
+from ...codec.system.paths import PIPE, check_target
 from ...server.protocol import Media, Mode
 from ..events import Event, Publisher, Ready, Reconnected, SpeechEnd
 from ..latency import percentiles

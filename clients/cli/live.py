@@ -10,7 +10,7 @@ from ...assets import SPEECH_CLIP
 from ...codec import InputError, load_prior
 from ...codec.files.audio import open_audio
 from ...codec.files.audio_out import audio_format
-from ...codec.files.streams import PIPE, check_target
+from ...codec.system.paths import PIPE, check_target
 from ..conversation import DEFAULT_URL, StreamConfig
 from . import options
 from .calls import local_model, room_settings, summary, tell

@@ -7,7 +7,7 @@ from typer import Option
 
 from ...codec import FileError
 from ...codec.errors import require_extra
-from ...codec.files.streams import PIPE, check_target, open_output
+from ...codec.system.paths import PIPE, check_target, open_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Codes, Floats
-from ..atomic import atomic_folder
 from ..checkpoint import Checkpoint
 from ..config import TowerConfig
 from ..errors import BackendError, require_extra
 from ..export.options import CoreMLOptions
 from ..export.signature import Port, Signature, codec_signatures, prior_signature
 from ..prior.store import PriorCheckpoint
+from ..system.atomic import atomic_folder
 from . import positions
 from .interface import OMITTED, State
 

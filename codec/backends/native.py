@@ -10,9 +10,9 @@ import numpy as np
 from ..arrays import Codes, Floats
 from ..checkpoint import Checkpoint
 from ..config import StageConfig, TowerConfig
-from ..cores import usable_cores
 from ..errors import BackendError
 from ..prior.store import PriorCheckpoint
+from ..system.cores import usable_cores
 from . import folding, kernel, positions
 from .crew import Crew
 from .interface import State, cpu_batch_streams, first_tokens

@@ -10,8 +10,8 @@ import onnxruntime
 from ..arrays import Codes, Floats
 from ..checkpoint import Checkpoint
 from ..config import StageConfig, TowerConfig
-from ..cores import usable_cores
 from ..prior.store import PriorCheckpoint
+from ..system.cores import usable_cores
 from . import positions
 from .interface import State, cpu_batch_streams, first_tokens
 from .onnx_graph import decoder_graph, encoder_graph

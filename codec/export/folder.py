@@ -9,12 +9,12 @@ from typing import Any
 
 from safetensors.numpy import save_file
 
-from ..atomic import atomic_folder
 from ..checkpoint import Checkpoint
 from ..errors import FileError, require_extra
 from ..loading import ModelSpec, locate, read_model
 from ..prior.store import PriorCheckpoint
 from ..spectral import shared_analysis
+from ..system.atomic import atomic_folder
 from .options import CoreMLOptions
 from .signature import Signature, codec_signatures, prior_signature
 

@@ -17,7 +17,7 @@ import soundfile
 from ..arrays import Floats, check_range
 from ..errors import FileError, FormatError
 from ..resample import MAX_RATE, MIN_RATE
-from .streams import PIPE, PathLike, open_input
+from ..system.paths import PIPE, PathLike, open_input
 from .wav_stream import RawFormat, raw_blocks, read_wav_header
 
 MEDIA_SUFFIXES = frozenset(

@@ -10,7 +10,7 @@ import soundfile
 from ..arrays import Floats
 from ..bitstream.pcm import pack_pcm
 from ..errors import FileError
-from .streams import is_stream, open_output
+from ..system.paths import is_stream, open_output
 from .wav_stream import streaming_wav_header
 
 AUDIO_FORMATS = {

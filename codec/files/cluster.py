@@ -18,9 +18,9 @@ from typing import Any
 from ..errors import BackendError, FileError, ModelError, TonewireError, require_extra
 from ..loading import ModelSpec, load
 from ..model import Model
+from ..system.paths import is_stream
 from .encode import encode_file
 from .observer import Observer
-from .streams import is_stream
 
 _RETRIES = 3
 

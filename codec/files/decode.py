@@ -12,12 +12,12 @@ from ..arrays import Codes, Floats, as_codes
 from ..bitstream.twr import Loss, Reader
 from ..errors import FormatError
 from ..model import Model
+from ..system.paths import PathLike, check_target, is_stream, open_input, open_output
 from .audio_out import AUDIO_FORMATS, audio_format, write_audio
 from .blocks import read_blocks
 from .finder import ModelFinder
 from .info import describe_loss
 from .observer import Observer
-from .streams import PathLike, check_target, is_stream, open_input, open_output
 from .tokens import NPY_MAGIC, parse_rows, read_npy, write_npy
 
 DECODE_FORMATS = (*AUDIO_FORMATS, "npy")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import FileError, InputError, TonewireError
 from ..model import Model
+from ..system.paths import PIPE, PathLike, is_stream, naming, open_input
 from .audio import visible_files
 from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
 from .decode import DECODE_FORMATS, decode_file, sniff, write_decoded
@@ -17,7 +18,6 @@ from .encode import CODE_FORMATS
 from .finder import ModelFinder
 from .ledger import digest
 from .observer import Observer
-from .streams import PIPE, PathLike, is_stream, naming, open_input
 from .tokens import AUDIO_FIELD, as_file_name, parse_rows
 
 

@@ -11,10 +11,10 @@ from ..bitstream import twr
 from ..errors import FileError, InputError
 from ..model import Model
 from ..prior.exact import Prior
+from ..system.paths import PathLike, check_target, is_stream, open_output
 from .audio import open_audio
 from .blocks import write_blocks
 from .observer import Observer
-from .streams import PathLike, check_target, is_stream, open_output
 from .tokens import AUDIO_FIELD, Row, write_npy
 from .wav_stream import RawFormat
 

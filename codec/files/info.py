@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..bitstream.twr import VERSION, Header, Loss, Reader
-from .streams import PathLike, open_input
+from ..system.paths import PathLike, open_input
 
 
 @dataclass(frozen=True)

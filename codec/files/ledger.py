@@ -6,7 +6,7 @@ import os
 import threading
 from pathlib import Path
 
-from .streams import naming
+from ..system.paths import naming
 
 LEDGER_FILE = ".tonewire-done"
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import FileError, FormatError, TonewireError
+from ..system.paths import PIPE, check_target, is_stream, naming, open_output
 from .batch import Outcome, Task, run_tasks
 from .ledger import Ledger, digest
 from .observer import Observer
-from .streams import PIPE, check_target, is_stream, naming, open_output
 from .tokens import AUDIO_FIELD, Row, read_npy, read_rows
 
 

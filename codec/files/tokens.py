@@ -15,7 +15,7 @@ import numpy as np
 
 from ..arrays import Codes, as_codes
 from ..errors import FormatError
-from .streams import PIPE, is_stream, naming, open_input
+from ..system.paths import PIPE, is_stream, naming, open_input
 
 NPY_MAGIC = b"\x93NUMPY"
 AUDIO_FIELD, CODES_FIELD = "audio", "audio_codes"

@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ..arrays import Floats
-from ..atomic import atomic_write
 from ..config import Shape
 from ..errors import ModelError
+from ..system.atomic import atomic_write
 from . import fixed
 from .config import PriorConfig
 

@@ -9,8 +9,8 @@ import numpy as np
 from ..arrays import Floats, as_audio, remix
 from ..errors import InputError
 from ..files import read_audio
-from ..files.streams import naming
 from ..resample import resample
+from ..system.paths import naming
 from .codecs import Contender
 from .conditions import CONDITIONS
 from .scores import RATE, score

@@ -13,8 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ..atomic import atomic_write
 from ..errors import FileError, InputError
+from ..system.atomic import atomic_write
 from .learner import Learner, under
 
 _SAVE_SECONDS = 120

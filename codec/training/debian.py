@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 
 from ..arrays import Floats, remix
-from ..atomic import atomic_write
 from ..errors import FileError
 from ..resample import resample
+from ..system.atomic import atomic_write
 from .corpus import level_and_trim
 
 RATE = 16_000

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ..atomic import atomic_write
 from ..errors import FileError, TonewireError
+from .atomic import atomic_write
 
 PathLike = str | os.PathLike[str]
 PIPE = Path("-")

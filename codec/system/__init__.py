@@ -1,0 +1,1 @@
+"""What the operating system provides: atomic writes, pipes and paths, and the count of cores."""
