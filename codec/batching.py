@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from .backends import Backend
-from .config import ModelConfig
+from .spec.description import ModelConfig
 
 
 def plan_steps(

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from ..assets import MINI_FOLDER
 from .backends import create_backend
-from .checkpoint import Checkpoint, read_checkpoint
 from .errors import ModelError
 from .model import Model
 from .prior.exact import Prior
 from .prior.loading import load_prior, own_prior
+from .spec.checkpoint import Checkpoint, read_checkpoint
 
 MODEL_VARIABLE = "TONEWIRE_MODEL"
 NAMED_MODELS = ("nano", "mini")
@@ -23,7 +23,7 @@ def locate(model: ModelSpec) -> tuple[str, Path]:
     if model == "mini":
         return "mini", MINI_FOLDER
     if model == "nano":
-        from .hub import NANO, fetch
+        from .spec.hub import NANO, fetch
 
         return "nano", fetch(NANO)
     folder = Path(model).expanduser()

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from .arrays import CODE_BITS, Codes, Floats, check_range
 from .backends import Backend
-from .checkpoint import Checkpoint
 from .decoder import Decoder
 from .encoder import Encoder, drain_latent
 from .errors import ModelError
@@ -17,6 +16,7 @@ from .prior.entropy import EntropyCoder
 from .prior.exact import Prior
 from .prior.interface import Predictor
 from .prior.speech_end import SpeechEndDetector
+from .spec.checkpoint import Checkpoint
 
 
 class Model:

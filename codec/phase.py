@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from .arrays import Floats
-from .config import SpectralConfig
 from .postfilter import Postfilter
+from .spec.description import SpectralConfig
 from .spectral import hann
 
 Spectra = NDArray[np.complex64]

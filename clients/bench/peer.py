@@ -16,8 +16,8 @@ from typing import Any
 
 from ...codec import MissingExtraError, ModelError
 from ...codec.arrays import Floats
-from ...codec.checkpoint import CONFIG_FILE
-from ...codec.config import WAVEFORM_TYPE
+from ...codec.spec.checkpoint import CONFIG_FILE
+from ...codec.spec.description import WAVEFORM_TYPE
 from .local import Engine
 
 _ALIAS = "_tonewire_peer"

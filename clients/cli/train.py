@@ -45,8 +45,8 @@ def codec(
 ) -> None:
     """Train or fine-tune a speech codec of mini's kind."""
     _set_up_torch(threads)
-    from ...codec.checkpoint import read_checkpoint
     from ...codec.loading import locate
+    from ...codec.spec.checkpoint import read_checkpoint
     from ...codec.training.run import Run, Settings
 
     settings = Settings(minutes, batch, decoder_only, device, compile, seed, learning_rate)
@@ -72,7 +72,7 @@ def prior(
 ) -> None:
     """Fit a prior to a model's codes, for --entropy, concealment and the end of speech."""
     _set_up_torch(threads)
-    from ...codec.prior.store import read_prior
+    from ...codec.spec.prior_file import read_prior
     from ...codec.training.prior_run import PriorRun
 
     chosen = options.choose_model(model, backend, threads, device, "fp32", or_mini=False)

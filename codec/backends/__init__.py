@@ -1,8 +1,8 @@
 """Runtimes for the network. Everything above this package is the same for all of them."""
 
 from ..arrays import check_range
-from ..checkpoint import Checkpoint
 from ..errors import BackendError, require_extra
+from ..spec.checkpoint import Checkpoint
 from .interface import Backend
 
 __all__ = ["Backend", "create_backend"]

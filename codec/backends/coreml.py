@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Codes, Floats
-from ..checkpoint import Checkpoint
-from ..config import TowerConfig
 from ..errors import BackendError, require_extra
 from ..export.options import CoreMLOptions
 from ..export.signature import Port, Signature, codec_signatures, prior_signature
-from ..prior.store import PriorCheckpoint
+from ..spec import kv_cache
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import TowerConfig
+from ..spec.prior_file import PriorCheckpoint
 from ..system.atomic import atomic_folder
-from . import positions
 from .interface import OMITTED, State
 
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")
@@ -94,7 +94,7 @@ class _Graph:
             tokens = stage.tokens_per_frame
             pairs = zip(signature.caches(stage), signature.caches(stage, new=True), strict=True)
             for ring, new in pairs:
-                for slots, part in positions.ring_writes(stage, state.frames * tokens, tokens):
+                for slots, part in kv_cache.ring_writes(stage, state.frames * tokens, tokens):
                     held[ring.name][:, :, slots] = out[new.name][:, :, part]
         state.frames += 1
         return out
@@ -102,12 +102,12 @@ class _Graph:
     def _positions(self, frame: int) -> _Arrays:
         feed: _Arrays = {}
         for stage in self._signature.stages:
-            tokens, slots = stage.tokens_per_frame, positions.ring_slots(stage)
+            tokens, slots = stage.tokens_per_frame, kv_cache.ring_slots(stage)
             start = np.array([frame * tokens])
-            mask = positions.attention_mask(stage, start, tokens, slots)
+            mask = kv_cache.attention_mask(stage, start, tokens, slots)
             if self._signature.stateful:  # the ring, turned so that its oldest slot is first
                 mask[..., :slots] = np.roll(mask[..., :slots], -start[0], axis=3)
-            given = (*positions.rotation(stage, start, tokens), mask)
+            given = (*kv_cache.rotation(stage, start, tokens), mask)
             feed |= {
                 p.name: x for p, x in zip(self._signature.positions(stage), given, strict=True)
             }

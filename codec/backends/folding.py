@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import CODEBOOK_SIZE, Floats
-from ..checkpoint import Checkpoint, Weights
-from ..config import StageConfig
+from ..spec.checkpoint import Checkpoint, Weights
+from ..spec.description import StageConfig
 
 
 class Scaled(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Codes, Floats
-from ..config import ModelConfig, StageConfig, TowerConfig
 from ..prior.interface import Predictor
-from ..prior.store import PriorCheckpoint
+from ..spec.description import ModelConfig, StageConfig, TowerConfig
+from ..spec.prior_file import PriorCheckpoint
 
 OMITTED = -1
 """In place of a code: this codebook was not sent."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..config import ModelConfig, StageConfig
+from ..spec.description import ModelConfig, StageConfig
 from .folding import LayerWeights, Scaled
 
 PANEL = 16

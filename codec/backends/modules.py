@@ -12,8 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE
-from ..checkpoint import Checkpoint
-from ..config import ModelConfig, QuantizerConfig, SpectralConfig, StageConfig, TowerConfig
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import (
+    ModelConfig,
+    QuantizerConfig,
+    SpectralConfig,
+    StageConfig,
+    TowerConfig,
+)
 
 KeysAndValues = tuple[Tensor, Tensor]
 """Each [batch, heads, tokens, head_width]."""

@@ -8,12 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..arrays import Codes, Floats
-from ..checkpoint import Checkpoint
-from ..config import StageConfig, TowerConfig
 from ..errors import BackendError
-from ..prior.store import PriorCheckpoint
+from ..spec import kv_cache
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import StageConfig, TowerConfig
+from ..spec.prior_file import PriorCheckpoint
 from ..system.cores import usable_cores
-from . import folding, kernel, positions
+from . import folding, kernel
 from .crew import Crew
 from .interface import State, cpu_batch_streams, first_tokens
 
@@ -47,7 +48,7 @@ class _Stage:
         streams, tokens, width = x.shape
         assert width == config.in_width  # the kernel would read past the end
         starts, rows = first_tokens(states, config), streams * tokens
-        turns = positions.turns(config, starts, tokens)
+        turns = kv_cache.turns(config, starts, tokens)
         given = np.ascontiguousarray(x, np.float32)
         out = np.empty((rows, self._output.outputs), np.float32)
 

@@ -8,14 +8,14 @@ import numpy as np
 import onnxruntime
 
 from ..arrays import Codes, Floats
-from ..checkpoint import Checkpoint
-from ..config import StageConfig, TowerConfig
-from ..prior.store import PriorCheckpoint
+from ..spec import kv_cache
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import StageConfig, TowerConfig
+from ..spec.kv_cache import port_name
+from ..spec.prior_file import PriorCheckpoint
 from ..system.cores import usable_cores
-from . import positions
 from .interface import State, cpu_batch_streams, first_tokens
 from .onnx_graph import decoder_graph, encoder_graph
-from .positions import port_name
 
 
 class Ring(NamedTuple):
@@ -42,7 +42,7 @@ class OnnxBackend:
 
     def new_state(self, tower: TowerConfig) -> State[Ring]:
         def ring(stage: StageConfig) -> Ring:
-            outer, slots = (stage.layers, 1, stage.heads), positions.ring_slots(stage)
+            outer, slots = (stage.layers, 1, stage.heads), kv_cache.ring_slots(stage)
             # Unlike `zeros`, `full` maps the pages now, and not in a live stream's first frames.
             return Ring(
                 np.full((*outer, slots, stage.head_width), 0, np.float32),
@@ -100,7 +100,7 @@ class OnnxBackend:
             keys, values = np.array(news[0::2]), np.array(news[1::2])
             for row, state in enumerate(states):
                 ring, start = state.caches[index], state.frames * stage.tokens_per_frame
-                for slots, tokens in positions.ring_writes(stage, start, keys.shape[-2]):
+                for slots, tokens in kv_cache.ring_writes(stage, start, keys.shape[-2]):
                     ring.keys[:, 0, :, slots] = keys[:, row, :, tokens]
                     ring.values[:, 0, :, :, slots] = values[:, row, :, :, tokens]
         for state in states:
@@ -112,8 +112,8 @@ def _stage_inputs(
     stage: StageConfig, rings: list[Ring], states: States, frames: int
 ) -> dict[str, Floats]:
     starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
-    cos, sin = positions.rotation(stage, starts, tokens)
-    mask = positions.attention_mask(stage, starts, tokens, positions.ring_slots(stage))
+    cos, sin = kv_cache.rotation(stage, starts, tokens)
+    mask = kv_cache.attention_mask(stage, starts, tokens, kv_cache.ring_slots(stage))
     inputs = {
         port_name(stage, "cos"): cos,
         port_name(stage, "sin"): sin,

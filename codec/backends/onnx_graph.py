@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from ..checkpoint import Checkpoint
-from ..config import StageConfig
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import StageConfig
+from ..spec.kv_cache import port_name, ring_slots
 from .folding import Lookup, Scaled, Search, fold_layer, fold_lookup, fold_search
-from .positions import port_name, ring_slots
 
 _OPSET = 23  # the first with RotaryEmbedding
 _IR_VERSION = 11

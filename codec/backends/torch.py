@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from ..arrays import Codes, Floats
-from ..checkpoint import Checkpoint
-from ..config import StageConfig, TowerConfig
 from ..errors import BackendError
 from ..prior.interface import Predictor
-from ..prior.store import PriorCheckpoint
-from . import positions
+from ..spec import kv_cache
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import StageConfig, TowerConfig
+from ..spec.prior_file import PriorCheckpoint
 from .eager import make_eager
 from .interface import State, cpu_batch_streams, first_tokens
 from .modules import Context, KeysAndValues, Network, Tower
@@ -77,7 +77,7 @@ class TorchBackend:
 
 def new_cache(stage: StageConfig, device: torch.device) -> Tensor:
     """[layers, 2 (keys, values), 1, heads, the ring's slots and some room, head_width]"""
-    slots = positions.ring_slots(stage) + _ROOM_FRAMES * stage.tokens_per_frame
+    slots = kv_cache.ring_slots(stage) + _ROOM_FRAMES * stage.tokens_per_frame
     shape = (stage.layers, 2, 1, stage.heads, slots, stage.head_width)
     return torch.zeros(shape, device=device)
 
@@ -87,12 +87,12 @@ def stage_context(
 ) -> Context:
     """With `room`, the caches end in as many spare slots as the chunk has tokens."""
     starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
-    filled = min(int(starts.max()), positions.ring_slots(stage))
+    filled = min(int(starts.max()), kv_cache.ring_slots(stage))
     span = filled + tokens if room else filled
     caches = [state.caches[index][..., :span, :] for state in states]
     host = (
-        *positions.rotation(stage, starts, tokens),
-        positions.attention_mask(stage, starts, tokens, filled),
+        *kv_cache.rotation(stage, starts, tokens),
+        kv_cache.attention_mask(stage, starts, tokens, filled),
     )
     cos, sin, mask = (torch.from_numpy(x).to(caches[0].device) for x in host)
     joined = torch.cat(caches, 2) if len(caches) > 1 else caches[0]
@@ -107,6 +107,6 @@ def store(
     for row, state in enumerate(states):
         for stage, cache, new in zip(stages, state.caches, news, strict=True):
             start = state.frames * stage.tokens_per_frame
-            for slots, tokens in positions.ring_writes(stage, start, new.shape[-2]):
+            for slots, tokens in kv_cache.ring_writes(stage, start, new.shape[-2]):
                 cache[:, :, 0, :, slots] = new[:, :, row, :, tokens]
         state.frames += news[0].shape[-2] // stages[0].tokens_per_frame

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoint import Checkpoint
-from ..prior.store import PriorCheckpoint
+from ..spec.checkpoint import Checkpoint
+from ..spec.prior_file import PriorCheckpoint
 from .options import CoreMLOptions
 from .signature import Signature
 from .steps import trace

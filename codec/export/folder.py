@@ -9,10 +9,10 @@ from typing import Any
 
 from safetensors.numpy import save_file
 
-from ..checkpoint import Checkpoint
 from ..errors import FileError, require_extra
 from ..loading import ModelSpec, locate, read_model
-from ..prior.store import PriorCheckpoint
+from ..spec.checkpoint import Checkpoint
+from ..spec.prior_file import PriorCheckpoint
 from ..spectral import shared_analysis
 from ..system.atomic import atomic_folder
 from .options import CoreMLOptions

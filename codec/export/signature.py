@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from ..backends.positions import HIDDEN, port_name, ring_slots
-from ..config import ModelConfig, StageConfig
-from ..prior.config import PriorConfig
+from ..spec.description import ModelConfig, StageConfig
+from ..spec.kv_cache import HIDDEN, port_name, ring_slots
+from ..spec.prior import PriorConfig
 
 Part = Literal["encoder", "decoder", "prior"]
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from ..backends.modules import Context, KeysAndValues, Network
-from ..checkpoint import Checkpoint
 from ..prior.modules import PriorNetwork
-from ..prior.store import PriorCheckpoint
+from ..spec.checkpoint import Checkpoint
+from ..spec.prior_file import PriorCheckpoint
 from .signature import Signature
 
 _Run = tuple[list[Tensor], list[list[KeysAndValues]]]

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Codes, Floats
-from ..backends import positions
 from ..backends.interface import OMITTED
+from ..spec import kv_cache
+from ..spec.prior import REPEAT_GAIN
+from ..spec.prior_file import PriorCheckpoint
 from . import fixed
-from .config import REPEAT_GAIN
 from .fixed import Ints, Operand, linear, operand, product, rescaled
-from .store import PriorCheckpoint
 
 CHUNK_FRAMES = 32  # bounds the scratch memory; the results do not depend on it
 _NEVER = -(1 << 60)
@@ -56,7 +56,7 @@ class Prior:
 
     def new_state(self) -> ExactState:
         stage, nothing = self._stage, np.full(self.config.codebooks, OMITTED)
-        shape = (stage.layers, 2, stage.heads, positions.ring_slots(stage), stage.head_width)
+        shape = (stage.layers, 2, stage.heads, kv_cache.ring_slots(stage), stage.head_width)
         state = ExactState(np.zeros(shape), 0, np.empty(0, np.int64), nothing)
         self._step([state], self._values["bos_emb"][None, None])
         return state
@@ -137,8 +137,8 @@ class Prior:
 
     def _unseen(self, start: int, frames: int) -> Ints:
         """[frames, filled slots + frames], to add to the scores."""
-        filled = min(start, positions.ring_slots(self._stage))
-        mask = positions.attention_mask(self._stage, np.array([start]), frames, filled)
+        filled = min(start, kv_cache.ring_slots(self._stage))
+        mask = kv_cache.attention_mask(self._stage, np.array([start]), frames, filled)
         return np.where(mask[0, 0] < 0, _NEVER, 0)
 
     def _attend(self, layer: int, state: ExactState, qkv: Operand, unseen: Ints) -> Ints:
@@ -150,7 +150,7 @@ class Prior:
         weights = fixed.exponentials(scores + unseen, self._values["table_exp"])
         on_ring, on_chunk = np.split(operand(weights), [filled], axis=2)
         mixed = (product(on_ring, values) + product(on_chunk, v)) // weights.sum(2, keepdims=True)
-        for slots, part in positions.ring_writes(self._stage, state.steps, frames):
+        for slots, part in kv_cache.ring_writes(self._stage, state.steps, frames):
             state.cache[layer, :, :, slots] = qkv[1:, :, part]
         return np.asarray(mixed.swapaxes(0, 1).reshape(frames, -1))
 

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from ...assets import MINI_FOLDER
+from ..spec.prior_file import PRIOR_FILE, PriorCheckpoint, read_prior
 from .exact import Prior
-from .store import PRIOR_FILE, PriorCheckpoint, read_prior
 
 
 def load_prior(path: str | os.PathLike[str]) -> Prior:

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE, Floats
 from ..backends.modules import Context, KeysAndValues, attend
-from ..config import Shape, StageConfig
-from .config import REPEAT_GAIN, PriorConfig, backbone_shapes
+from ..spec.description import Shape, StageConfig
+from ..spec.prior import REPEAT_GAIN, PriorConfig, backbone_shapes
 
 Heard = tuple[Tensor, Tensor, list[KeysAndValues]]
 """Hidden vectors, EOS logits, and each layer's new keys and values."""

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE
 from ..backends.modules import HarmonicHead, Network
-from ..config import SPECTRAL_TYPE, Json, ModelConfig, SpectralConfig
+from ..spec.description import SPECTRAL_TYPE, Json, ModelConfig, SpectralConfig
 from ..spectral import harmonic_combs, mel_centres, pitch_basis, triangles
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..config import SpectralConfig
+from ..spec.description import SpectralConfig
 from ..spectral import POWER_FLOOR, contrast, even_filters, mel_filters
 
 WEIGHTS = {

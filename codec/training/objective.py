@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..backends import positions
 from ..backends.modules import Context, Network, Quantizer
-from ..config import ModelConfig, StageConfig
+from ..spec import kv_cache
+from ..spec.description import ModelConfig, StageConfig
 from ..spectral import shared_analysis
 from .augment import draw_crop
 from .corpus import Corpus
@@ -45,8 +45,8 @@ def draw_batch(
 def crop_context(stage: StageConfig, frames: int, device: torch.device) -> Context:
     """For a crop that has no past."""
     tokens = frames * stage.tokens_per_frame
-    cos, sin = positions.rotation(stage, np.zeros(1, np.int64), tokens)
-    mask = positions.chunk_mask(stage.window_tokens, tokens)
+    cos, sin = kv_cache.rotation(stage, np.zeros(1, np.int64), tokens)
+    mask = kv_cache.chunk_mask(stage.window_tokens, tokens)
     cos_t, sin_t, mask_t = (torch.tensor(x, device=device) for x in (cos, sin, mask))
     return Context(cos_t, sin_t, mask_t, None)
 

@@ -14,9 +14,9 @@ from ..backends.interface import OMITTED
 from ..backends.torch import find_device
 from ..errors import FileError, ModelError
 from ..model import Model
-from ..prior.config import PriorConfig
 from ..prior.modules import PriorNetwork
-from ..prior.store import PRIOR_FILE, PriorCheckpoint, from_floats, write_prior
+from ..spec.prior import PriorConfig
+from ..spec.prior_file import PRIOR_FILE, PriorCheckpoint, from_floats, write_prior
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus
 from .learner import Learner

@@ -9,9 +9,9 @@ import torch
 
 from ..backends.modules import Network
 from ..backends.torch import find_device
-from ..checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint
-from ..config import parse_config
 from ..errors import FileError, InputError, ModelError
+from ..spec.checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint
+from ..spec.description import parse_config
 from .blueprint import mini_config, new_network
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus

@@ -9,7 +9,7 @@ import soundfile
 from helpers import failure, intelligibility, need, run, started
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER, SPEECH_CLIP
-from tonewire.codec.checkpoint import read_checkpoint
+from tonewire.codec.spec.checkpoint import read_checkpoint
 from tonewire.codec.training import budget, prior_run
 from tonewire.codec.training import run as training
 from tonewire.codec.training.corpus import read_corpus

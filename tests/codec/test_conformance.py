@@ -8,7 +8,7 @@ import pytest
 import make_weights
 from helpers import CONFORMANCE, assert_codes_equal_but_for_ties, backend_decode, chunks
 from tonewire import codec
-from tonewire.codec.backends import positions
+from tonewire.codec.spec import kv_cache
 
 VECTORS = dict(np.load(CONFORMANCE / "nano-vectors.npz"))
 SIGNAL = make_weights.nano_signal().T
@@ -111,12 +111,12 @@ def test_each_stage_of_the_reference(nano_folder):
 @pytest.mark.parametrize("tokens", [1, 3, 5, 6, 13])
 def test_the_ring_shows_each_token_exactly_its_window(mini, tokens):
     stage = mini.config.encoder.stages[1]
-    ring = np.full(positions.ring_slots(stage), -100)
+    ring = np.full(kv_cache.ring_slots(stage), -100)
     for start in range(0, 40, tokens):
         chunk = np.arange(start, start + tokens)
-        mask = positions.attention_mask(stage, np.array([start]), tokens, len(ring))[0, 0]
+        mask = kv_cache.attention_mask(stage, np.array([start]), tokens, len(ring))[0, 0]
         for token, row in zip(chunk, mask, strict=True):
             seen = sorted(np.concatenate([ring, chunk])[row == 0])
             assert seen == list(range(max(token - stage.window_tokens + 1, 0), token + 1))
-        for slots, part in positions.ring_writes(stage, start, tokens):
+        for slots, part in kv_cache.ring_writes(stage, start, tokens):
             ring[slots] = chunk[part]

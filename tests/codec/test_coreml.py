@@ -70,11 +70,11 @@ def test_through_the_server_with_all_three_graphs(speech):
 
 def test_check_passes_a_true_backend_and_fails_a_faulty_one(mini, monkeypatch):
     assert compare(model := codec.load("mini", "coreml"), mini).passes("fp32")
-    rotation = coreml.positions.rotation
+    rotation = coreml.kv_cache.rotation
     with monkeypatch.context() as patch:
         faulty = type(sys)("positions")
-        vars(faulty).update(vars(coreml.positions), rotation=lambda *a: rotation(*a)[::-1])
-        patch.setattr(coreml, "positions", faulty)
+        vars(faulty).update(vars(coreml.kv_cache), rotation=lambda *a: rotation(*a)[::-1])
+        patch.setattr(coreml, "kv_cache", faulty)
         assert not compare(model, mini).passes("fp16")
 
 

@@ -16,7 +16,7 @@ import mil
 from helpers import GOLDEN, backend_decode, edited_checkpoint, failure, run
 from tonewire import codec
 from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2
-from tonewire.codec.prior.store import PRIOR_FILE, write_prior
+from tonewire.codec.spec.prior_file import PRIOR_FILE, write_prior
 
 
 def open_graph(runtime, path):

@@ -14,13 +14,13 @@ import pytest
 from helpers import CONFORMANCE, failure, intelligibility, run
 from tonewire import codec
 from tonewire.assets import SPEECH_CLIP
-from tonewire.codec.hub import NANO
+from tonewire.codec.spec.hub import NANO
 
 # Formula weights have another hash than the trained ones, and that alone is replaced.
 LOAD = """
 import sys
 from tonewire import codec
-from tonewire.codec.hub import NANO
+from tonewire.codec.spec.hub import NANO
 if sys.argv[1]:
     NANO.sha256["model-00001-of-00001.safetensors"] = sys.argv[1]
 try:

@@ -22,9 +22,9 @@ from tonewire.codec.backends import torch as torch_backend
 from tonewire.codec.backends.interface import State
 from tonewire.codec.bitstream.range_coder import RangeDecoder, RangeEncoder
 from tonewire.codec.prior import fixed
-from tonewire.codec.prior.config import backbone_config
 from tonewire.codec.prior.entropy import prepare_together
 from tonewire.codec.prior.modules import StepTransformer
+from tonewire.codec.spec.prior import backbone_config
 
 TINY = GOLDEN / "v1-prior.safetensors"
 

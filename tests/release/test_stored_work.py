@@ -10,7 +10,7 @@ import pytest
 from helpers import RELEASED
 from tonewire import codec
 from tonewire.codec import files
-from tonewire.codec.checkpoint import read_checkpoint
+from tonewire.codec.spec.checkpoint import read_checkpoint
 from tonewire.codec.training import prior_run, run
 from tonewire.codec.training.corpus import Corpus
 

@@ -14,11 +14,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ..arrays import Floats
-from ..config import Shape
 from ..errors import ModelError
+from ..prior import fixed
 from ..system.atomic import atomic_write
-from . import fixed
-from .config import PriorConfig
+from .description import Shape
+from .prior import PriorConfig
 
 PRIOR_FILE = "prior.safetensors"
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..config import StageConfig
+from .description import StageConfig
 
 HIDDEN = -3e4  # exp() of it is exactly 0, and unlike -1e9 it is finite in float16
 

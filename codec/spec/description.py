@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from .arrays import CODEBOOK_SIZE, MAX_CODEBOOKS
-from .errors import ModelError
+from ..arrays import CODEBOOK_SIZE, MAX_CODEBOOKS
+from ..errors import ModelError
 
 WAVEFORM_TYPE = "moss-audio-tokenizer"
 SPECTRAL_TYPE = "tonewire-spectral"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import huggingface_hub as hub
 
-from .errors import DownloadError
+from ..errors import DownloadError
 
 _PROBE_SECONDS = 3
 

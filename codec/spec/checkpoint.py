@@ -12,10 +12,10 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from .arrays import Floats
-from .config import Json, ModelConfig, parse_config
-from .errors import ModelError
-from .system.atomic import atomic_write
+from ..arrays import Floats
+from ..errors import ModelError
+from ..system.atomic import atomic_write
+from .description import Json, ModelConfig, parse_config
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 from ..arrays import CODEBOOK_SIZE, MAX_CODEBOOKS
-from ..config import Shape, StageConfig
 from ..errors import ModelError
+from .description import Shape, StageConfig
 
 REPEAT_GAIN = 4
 """Scales the logit for repeating the last frame's code, which in silence must be very large."""
