@@ -9,7 +9,7 @@ import numpy as np
 
 from ..codec import TonewireError
 from ..codec.arrays import Floats, remix
-from ..codec.resample import Resampler
+from ..codec.dsp.resample import Resampler
 from .jitter import JitterBuffer
 from .relay import LIVE_CHUNK_SECONDS
 

@@ -9,10 +9,10 @@ from .arrays import MAX_CHANNELS, Codes, Floats, as_codes, check_range, remix
 from .backends import Backend
 from .backends.interface import with_omitted
 from .batching import plan_steps
+from .dsp.griffin_lim import shared_synthesis
+from .dsp.resample import Resampler
 from .errors import InputError
-from .phase import shared_synthesis
 from .prior.conceal import Concealer
-from .resample import Resampler
 from .spec.description import ModelConfig
 
 MAX_GAP_FRAMES = 45_000  # an hour

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from .arrays import MAX_CHANNELS, Codes, Floats, as_audio, check_range, remix
 from .backends import Backend
 from .batching import plan_steps
+from .dsp.features import shared_analysis
+from .dsp.resample import Resampler
 from .errors import InputError
-from .resample import Resampler
 from .spec.description import ModelConfig
-from .spectral import shared_analysis
 
 _PIECE_SAMPLES = 1 << 16  # long input is resampled in pieces, to bound the scratch memory
 

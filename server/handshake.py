@@ -4,7 +4,7 @@ import hmac
 from dataclasses import asdict
 
 from ..codec import Model, ModelError
-from ..codec.resample import Resampler
+from ..codec.dsp.resample import Resampler
 from .protocol import (
     ROOM_MODES,
     ROOM_PATH,

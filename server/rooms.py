@@ -8,7 +8,7 @@ from ..codec import Model
 from ..codec.arrays import Floats, faded_in, remix
 from ..codec.bitstream.packets import PCM_TAG, Packet
 from ..codec.bitstream.pcm import PcmFormat, pack_pcm
-from ..codec.resample import Resampler
+from ..codec.dsp.resample import Resampler
 from .protocol import Message, ProtocolError, Settings, text_message
 
 MAX_FORMATS = 8  # each is one conversion a frame, which runs on the event loop

@@ -15,7 +15,7 @@ import pytest
 from pystoi import stoi
 from safetensors.numpy import load_file, save_file
 
-from tonewire.codec.resample import resample
+from tonewire.codec.dsp.resample import resample
 from tonewire.server import ServerConfig, serve_in_background
 
 ROOT = Path(__file__).parent.parent

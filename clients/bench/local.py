@@ -11,8 +11,8 @@ import numpy as np
 from ...assets import SPEECH_CLIP
 from ...codec import Model
 from ...codec.arrays import Floats, remix
+from ...codec.dsp.resample import resample
 from ...codec.files import read_audio
-from ...codec.resample import resample
 from ..latency import percentiles
 
 FILE_SECONDS = 14

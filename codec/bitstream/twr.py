@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..arrays import MAX_CHANNELS, MAX_CODEBOOKS, Codes
+from ..dsp.resample import MAX_RATE, MIN_RATE
 from ..errors import FormatError
-from ..resample import MAX_RATE, MIN_RATE
 from .packing import pack_codes, packed_size, unpack_codes
 
 MAGIC = b"\x89TWR"

@@ -9,11 +9,11 @@ from typing import Any
 
 from safetensors.numpy import save_file
 
+from ..dsp.features import shared_analysis
 from ..errors import FileError, require_extra
 from ..loading import ModelSpec, locate, read_model
 from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
-from ..spectral import shared_analysis
 from ..system.atomic import atomic_folder
 from .options import CoreMLOptions
 from .signature import Signature, codec_signatures, prior_signature

@@ -15,8 +15,8 @@ import numpy as np
 import soundfile
 
 from ..arrays import Floats, check_range
+from ..dsp.resample import MAX_RATE, MIN_RATE
 from ..errors import FileError, FormatError
-from ..resample import MAX_RATE, MIN_RATE
 from ..system.paths import PIPE, PathLike, open_input
 from .wav_stream import RawFormat, raw_blocks, read_wav_header
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import soundfile
 
 from ..arrays import MAX_CHANNELS, Floats, check_range
+from ..dsp.resample import MAX_RATE, MIN_RATE
 from ..errors import FormatError, InputError
-from ..resample import MAX_RATE, MIN_RATE
 
 # ffmpeg's name -> libsndfile's subtype, bytes a sample
 ENCODINGS = {

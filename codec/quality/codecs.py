@@ -14,9 +14,9 @@ from scipy import signal
 
 from ..arrays import CODE_BITS, Floats
 from ..bitstream.pcm import pack_pcm, unpack_pcm
+from ..dsp.resample import resample
 from ..errors import TonewireError
 from ..model import Model
-from ..resample import resample
 from .scores import RATE
 
 

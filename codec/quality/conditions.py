@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy import signal
 
-from ..acoustics import room_response
 from ..arrays import Floats
-from ..resample import resample
+from ..dsp.acoustics import room_response
+from ..dsp.resample import resample
 from .scores import RATE
 
 

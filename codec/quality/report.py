@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Floats, as_audio, remix
+from ..dsp.resample import resample
 from ..errors import InputError
 from ..files import read_audio
-from ..resample import resample
 from ..system.paths import naming
 from .codecs import Contender
 from .conditions import CONDITIONS

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from ..acoustics import find_pauses, room_tone
 from ..arrays import Floats
+from ..dsp.acoustics import find_pauses, room_tone
 from ..model import Model
 from .conditions import CONDITIONS
 from .scores import RATE

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from ..acoustics import room_response
 from ..arrays import Floats
+from ..dsp.acoustics import room_response
 from .corpus import Corpus
 
 

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE
 from ..backends.modules import HarmonicHead, Network
+from ..dsp.features import harmonic_combs, mel_centres, pitch_basis, triangles
 from ..spec.description import SPECTRAL_TYPE, Json, ModelConfig, SpectralConfig
-from ..spectral import harmonic_combs, mel_centres, pitch_basis, triangles
 
 
 def mini_config() -> Json:

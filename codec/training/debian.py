@@ -10,8 +10,8 @@ import numpy as np
 import soundfile
 
 from ..arrays import Floats, remix
+from ..dsp.resample import resample
 from ..errors import FileError
-from ..resample import resample
 from ..system.atomic import atomic_write
 from .corpus import level_and_trim
 

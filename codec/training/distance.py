@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..dsp.features import POWER_FLOOR, contrast, even_filters, mel_filters
 from ..spec.description import SpectralConfig
-from ..spectral import POWER_FLOOR, contrast, even_filters, mel_filters
 
 WEIGHTS = {
     "bins": 10.0,

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..backends.modules import Context, Network, Quantizer
+from ..dsp.features import shared_analysis
 from ..spec import kv_cache
 from ..spec.description import ModelConfig, StageConfig
-from ..spectral import shared_analysis
 from .augment import draw_crop
 from .corpus import Corpus
 from .distance import Distance

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..acoustics import find_pauses, room_tone
 from ..arrays import Codes, Floats
+from ..dsp.acoustics import find_pauses, room_tone
 from ..model import Model
 from .augment import draw_length, recorded
 from .corpus import Corpus

@@ -25,7 +25,7 @@ from helpers import (
 from tonewire.assets import SPEECH_CLIP
 from tonewire.clients.jitter import JitterBuffer
 from tonewire.codec import files
-from tonewire.codec.resample import resample
+from tonewire.codec.dsp.resample import resample
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,8 @@ from helpers import GOLDEN, chunks, level_db
 from tonewire import codec
 from tonewire.assets import SPEECH_CLIP
 from tonewire.codec import files
-from tonewire.codec.acoustics import room_tone
 from tonewire.codec.bitstream import twr
+from tonewire.codec.dsp.acoustics import room_tone
 from tonewire.codec.files.blocks import read_blocks, write_blocks
 from tonewire.codec.loss import lost_frames
 from tonewire.codec.quality.concealment import METHODS, decode_with_loss

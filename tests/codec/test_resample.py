@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import level_db
-from tonewire.codec.resample import Resampler, resample
+from tonewire.codec.dsp.resample import Resampler, resample
 
 PAIRS = [
     (48000, 16000),

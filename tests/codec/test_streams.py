@@ -8,7 +8,7 @@ import torch
 
 from helpers import assert_same_codes, backend_decode, chunks, intelligibility, level_db
 from tonewire import codec
-from tonewire.codec.resample import resample
+from tonewire.codec.dsp.resample import resample
 
 
 @pytest.fixture(scope="module")

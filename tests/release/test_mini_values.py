@@ -5,7 +5,7 @@ import pytest
 
 from helpers import RELEASED, assert_codes_equal_but_for_ties, backend_decode
 from tonewire.codec.backends.interface import with_omitted
-from tonewire.codec.spectral import shared_analysis
+from tonewire.codec.dsp.features import shared_analysis
 
 EXPECTED = dict(np.load(RELEASED / "mini.npz"))
 SAMPLES = 48_000

@@ -18,7 +18,7 @@ from helpers import assert_same_codes, chunks, get, intelligibility, metric, ser
 from tonewire import codec
 from tonewire.codec.bitstream.packets import Packet
 from tonewire.codec.bitstream.pcm import pack_pcm, unpack_pcm
-from tonewire.codec.resample import resample
+from tonewire.codec.dsp.resample import resample
 from tonewire.server import ServerConfig
 
 END = '{"type": "end"}'

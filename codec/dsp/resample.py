@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .arrays import Floats, check_range
+from ..arrays import Floats, check_range
 
 MIN_RATE = 1_000
 MAX_RATE = 384_000

@@ -7,8 +7,8 @@ where the fewest bits go.
 
 import numpy as np
 
-from .arrays import Floats
-from .spectral import local_mean
+from ..arrays import Floats
+from .features import local_mean
 
 _FORMANT_GAIN = (0.15, 0.9)  # in the lows, and in the highs
 _HARMONIC_GAIN = (0.0, 0.6)

@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .arrays import Floats
-from .spec.description import SpectralConfig
+from ..arrays import Floats
+from ..spec.description import SpectralConfig
 
 POWER_FLOOR = 1e-8  # about the noise of 16-bit audio in one bin
 _LOWEST_PITCH_HZ, _HIGHEST_PITCH_HZ = 55.0, 520.0

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from .arrays import Floats
+from ..arrays import Floats
+from ..spec.description import SpectralConfig
+from .features import hann
 from .postfilter import Postfilter
-from .spec.description import SpectralConfig
-from .spectral import hann
 
 Spectra = NDArray[np.complex64]
 
