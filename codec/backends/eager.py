@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .modules import Context, KeysAndValues, Layer, attend, split_heads
+from ..nn.network import Context, KeysAndValues, Layer, attend, split_heads
 
 _TYPICAL_ROWS = 32
 

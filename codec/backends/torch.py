@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..arrays import Codes, Floats
 from ..errors import BackendError
+from ..nn.network import Context, KeysAndValues, Network, Tower
 from ..prior.interface import Predictor
 from ..spec import kv_cache
 from ..spec.checkpoint import Checkpoint
@@ -14,7 +15,6 @@ from ..spec.description import StageConfig, TowerConfig
 from ..spec.prior_file import PriorCheckpoint
 from .eager import make_eager
 from .interface import State, cpu_batch_streams, first_tokens
-from .modules import Context, KeysAndValues, Network, Tower
 
 States = Sequence[State[Tensor]]
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ..backends.modules import Context, KeysAndValues, Network
-from ..prior.modules import PriorNetwork
+from ..nn.network import Context, KeysAndValues, Network
+from ..nn.prior import PriorNetwork
 from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
 from .signature import Signature

@@ -9,9 +9,9 @@ from torch import Tensor
 from ..arrays import Codes, Floats
 from ..backends.interface import OMITTED, State
 from ..backends.torch import new_cache, stage_context, store
+from ..nn.prior import PriorNetwork
 from ..spec.prior_file import PriorCheckpoint
 from .exact import CHUNK_FRAMES
-from .modules import PriorNetwork
 
 
 @dataclass

@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE
-from ..backends.modules import HarmonicHead, Network
 from ..dsp.features import harmonic_combs, mel_centres, pitch_basis, triangles
+from ..nn.network import HarmonicHead, Network
 from ..spec.description import SPECTRAL_TYPE, Json, ModelConfig, SpectralConfig
 
 

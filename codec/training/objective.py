@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..backends.modules import Context, Network, Quantizer
 from ..dsp.features import shared_analysis
+from ..nn.network import Context, Network, Quantizer
 from ..spec import kv_cache
 from ..spec.description import ModelConfig, StageConfig
 from .augment import draw_crop

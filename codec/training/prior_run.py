@@ -14,7 +14,7 @@ from ..backends.interface import OMITTED
 from ..backends.torch import find_device
 from ..errors import FileError, ModelError
 from ..model import Model
-from ..prior.modules import PriorNetwork
+from ..nn.prior import PriorNetwork
 from ..spec.prior import PriorConfig
 from ..spec.prior_file import PRIOR_FILE, PriorCheckpoint, from_floats, write_prior
 from .budget import BudgetedRun, Progress

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..backends.modules import Network
 from ..backends.torch import find_device
 from ..errors import FileError, InputError, ModelError
+from ..nn.network import Network
 from ..spec.checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint
 from ..spec.description import parse_config
 from .blueprint import mini_config, new_network

@@ -21,9 +21,9 @@ from tonewire import codec
 from tonewire.codec.backends import torch as torch_backend
 from tonewire.codec.backends.interface import State
 from tonewire.codec.bitstream.range_coder import RangeDecoder, RangeEncoder
+from tonewire.codec.nn.prior import StepTransformer
 from tonewire.codec.prior import fixed
 from tonewire.codec.prior.entropy import prepare_together
-from tonewire.codec.prior.modules import StepTransformer
 from tonewire.codec.spec.prior import backbone_config
 
 TINY = GOLDEN / "v1-prior.safetensors"

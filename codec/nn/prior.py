@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE, Floats
-from ..backends.modules import Context, KeysAndValues, attend
 from ..spec.description import Shape, StageConfig
 from ..spec.prior import REPEAT_GAIN, PriorConfig, backbone_shapes
+from .network import Context, KeysAndValues, attend
 
 Heard = tuple[Tensor, Tensor, list[KeysAndValues]]
 """Hidden vectors, EOS logits, and each layer's new keys and values."""
