@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..codec.bitstream.packets import Packet
-    from ..server.protocol import ProtocolError
+    from ..codec.wire.packets import Packet
+    from ..codec.wire.protocol import ProtocolError
     from .client import AsyncClient, Client
     from .conversation import StreamConfig
     from .events import (

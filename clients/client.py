@@ -19,7 +19,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import connect as connect_sync
 
 from ..codec import Prior, TonewireError
-from ..server.protocol import ProtocolError, text_message
+from ..codec.wire.protocol import ProtocolError, text_message
 from .conversation import DEFAULT_URL, Conversation, StreamConfig, socket_options, start_message
 from .events import ConnectError, Event, Ready, Reconnected
 from .reconnect import backoff, may_pass

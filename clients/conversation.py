@@ -12,11 +12,10 @@ from numpy.typing import ArrayLike
 
 from ..codec import EntropyCoder, FileError, InputError, ModelError, Prior
 from ..codec.arrays import as_audio, as_codes, check_range
-from ..codec.bitstream.packets import FRAME_NUMBERS, PCM_TAG, Packet, parse_packet
 from ..codec.bitstream.pcm import PcmFormat, pack_pcm, unpack_pcm
 from ..codec.prior.loading import bundled_prior
-from ..server.config import is_loopback
-from ..server.protocol import (
+from ..codec.wire.packets import FRAME_NUMBERS, PCM_TAG, Packet, parse_packet
+from ..codec.wire.protocol import (
     DEFAULT_PORT,
     ROOM_PATH,
     STREAM_PATH,
@@ -26,6 +25,7 @@ from ..server.protocol import (
     check_room,
     text_message,
 )
+from ..server.config import is_loopback
 from .events import Audio, ConnectError, Done, Event, Publisher, Ready, SpeechEnd, Timing
 
 DEFAULT_URL = f"ws://127.0.0.1:{DEFAULT_PORT}{STREAM_PATH}"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from ..codec import TonewireError
 from ..codec.arrays import Floats
-from ..codec.bitstream.packets import Packet
 from ..codec.bitstream.pcm import PcmFormat
 from ..codec.bitstream.twr import Header
-from ..server.protocol import Media, Mode
+from ..codec.wire.packets import Packet
+from ..codec.wire.protocol import Media, Mode
 
 
 class ConnectError(TonewireError):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..codec.bitstream.packets import Packet
+from ..codec.wire.packets import Packet
 from .events import Audio, Event, Ready, Reconnected, Timing
 
 

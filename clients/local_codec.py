@@ -9,8 +9,8 @@ import numpy as np
 
 from ..codec import Decoder, Model, TonewireError
 from ..codec.arrays import Floats, faded_in
-from ..codec.bitstream.packets import Packet
-from ..server.protocol import MAX_GAP_FRAMES
+from ..codec.wire.packets import Packet
+from ..codec.wire.protocol import MAX_GAP_FRAMES
 from .client import Client
 from .events import Audio, Done, Event, Publisher
 

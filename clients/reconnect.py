@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from ..codec import TonewireError
-from ..server.protocol import ProtocolError
+from ..codec.wire.protocol import ProtocolError
 from .events import ConnectError
 
 _FIRST_SECONDS, _LONGEST_SECONDS = 0.1, 2.0

@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ..codec.wire.protocol import ProtocolError
 from .config import ServerConfig
-from .protocol import ProtocolError
 
 if TYPE_CHECKING:
     from .background import serve_in_background

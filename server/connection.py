@@ -14,8 +14,14 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
+from ..codec.wire.protocol import (
+    CLOSE_CODES,
+    MAX_MESSAGE_BYTES,
+    Message,
+    ProtocolError,
+    text_message,
+)
 from .metrics import Metrics
-from .protocol import CLOSE_CODES, MAX_MESSAGE_BYTES, Message, ProtocolError, text_message
 from .rooms import Room
 from .scheduler import Scheduler
 from .session import Session

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from ..codec import Model, ModelError
 from ..codec.dsp.resample import Resampler
-from .protocol import (
+from ..codec.wire.protocol import (
     ROOM_MODES,
     ROOM_PATH,
     VERSION,

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from ..codec.wire.protocol import Message, ProtocolError, Settings, parse_text, text_message
 from .connection import Socket
-from .protocol import Message, ProtocolError, Settings, parse_text, text_message
 from .rooms import Listener
 
 

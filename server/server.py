@@ -16,12 +16,12 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from ..codec import FileError, Model, TonewireError
+from ..codec.wire.protocol import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
 from .config import ServerConfig
 from .connection import CLOSE_SECONDS, Socket, Stream
 from .handshake import read_start, ready_message
 from .listening import Outlet
 from .metrics import Metrics
-from .protocol import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
 from .rooms import Rooms
 from .routes import origin_allowed, respond, room_in, static_file
 from .scheduler import Scheduler

@@ -11,7 +11,10 @@ import numpy as np
 
 from ..codec import FormatError, InputError, Model, drain_decoders, drain_encoders
 from ..codec.arrays import Codes, Floats, as_audio, check_range
-from ..codec.bitstream.packets import (
+from ..codec.bitstream.pcm import SAMPLE_BYTES, pack_pcm, unpack_pcm
+from ..codec.prior.entropy import prepare_together
+from ..codec.wire.packet_loss import MAX_LOSS, lost_frames
+from ..codec.wire.packets import (
     CODES_TAG,
     FRAME_NUMBERS,
     PCM_TAG,
@@ -19,11 +22,7 @@ from ..codec.bitstream.packets import (
     Packet,
     parse_packet,
 )
-from ..codec.bitstream.pcm import SAMPLE_BYTES, pack_pcm, unpack_pcm
-from ..codec.loss import MAX_LOSS, lost_frames
-from ..codec.prior.entropy import prepare_together
-from .handshake import ready_message
-from .protocol import (
+from ..codec.wire.protocol import (
     MAX_GAP_FRAMES,
     Message,
     ProtocolError,
@@ -34,6 +33,7 @@ from .protocol import (
     share_field,
     text_message,
 )
+from .handshake import ready_message
 
 
 class Session:

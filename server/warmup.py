@@ -4,9 +4,9 @@ import statistics
 import time
 
 from ..codec import Model
-from ..codec.bitstream.packets import PCM_TAG
 from ..codec.system.cores import usable_cores
-from .protocol import Settings
+from ..codec.wire.packets import PCM_TAG
+from ..codec.wire.protocol import Settings
 from .session import Session, advance
 
 _RATE = 48_000

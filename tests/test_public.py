@@ -14,7 +14,8 @@ from typer.main import get_command
 from tonewire import codec
 from tonewire.clients.cli.app import app
 from tonewire.codec.bitstream.twr import Header, Loss
-from tonewire.server import ProtocolError, Server, protocol
+from tonewire.codec.wire import protocol
+from tonewire.server import ProtocolError, Server
 
 PINNED = set(Path(__file__).with_name("public.txt").read_text().splitlines())
 MODULES = ("codec", "codec.files", "codec.export", "server", "clients")

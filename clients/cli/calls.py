@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from ...codec import FileError, InputError, Model
 from ...codec.arrays import CODE_BITS
-from ...codec.bitstream.packets import HEADER_BYTES
 from ...codec.files import ModelFinder
 from ...codec.system.paths import PIPE, check_target
-from ...server.protocol import Media, Mode
+from ...codec.wire.packets import HEADER_BYTES
+from ...codec.wire.protocol import Media, Mode
 from ..events import Event, Publisher, Ready, Reconnected, SpeechEnd
 from ..latency import percentiles
 from .console import say

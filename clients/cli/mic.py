@@ -11,9 +11,9 @@ from typer import Option
 
 from ...codec import InputError, TonewireError, load_prior
 from ...codec.arrays import Codes, Floats
-from ...codec.bitstream.packets import Packet
 from ...codec.files.audio_out import audio_format, write_audio
 from ...codec.files.encode import code_format
+from ...codec.wire.packets import Packet
 from ..conversation import DEFAULT_URL, StreamConfig
 from ..events import Audio
 from . import options

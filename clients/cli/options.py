@@ -8,7 +8,7 @@ from typer import BadParameter, Option
 
 from ...codec import DownloadError, Model, load
 from ...codec.loading import MODEL_VARIABLE
-from ...codec.loss import MAX_BURST, MAX_LOSS
+from ...codec.wire.packet_loss import MAX_BURST, MAX_LOSS
 from .console import say
 
 

@@ -78,8 +78,8 @@ async def _run(model: Model, config: ServerConfig) -> None:
     import asyncio
     import contextlib
 
+    from ...codec.wire.protocol import STREAM_PATH
     from ...server import Server
-    from ...server.protocol import STREAM_PATH
 
     stop, loop, task = asyncio.Event(), asyncio.get_running_loop(), asyncio.current_task()
     assert task

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Codes, as_codes, check_range
 from ..backends.interface import with_omitted
-from ..bitstream.packets import CodedPacket, Packet
 from ..bitstream.packing import packed_size
 from ..bitstream.range_coder import RangeDecoder, RangeEncoder
+from ..wire.packets import CodedPacket, Packet
 from .exact import CHUNK_FRAMES, Prior
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Codes, Floats
-from ..loss import lost_frames
 from ..model import Model
 from ..system.paths import naming
+from ..wire.packet_loss import lost_frames
 from .scores import RATE, pesq_and_stoi
 
 PATTERNS = [*product((0.05, 0.1), (1, 3))]

@@ -10,8 +10,8 @@ from hypothesis.extra.numpy import arrays
 
 from tonewire.codec import FormatError
 from tonewire.codec.bitstream import twr
-from tonewire.codec.bitstream.packets import Packet
 from tonewire.codec.bitstream.pcm import pack_pcm
+from tonewire.codec.wire.packets import Packet
 
 HEADER = twr.Header("mini", "0123456789abcdef", 3, 44100, 2, 16000, 1280, 352)
 CODES = np.random.default_rng(0).integers(0, 1024, (12, 3))

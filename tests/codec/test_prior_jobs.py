@@ -17,10 +17,10 @@ from tonewire.codec import files
 from tonewire.codec.bitstream import twr
 from tonewire.codec.dsp.acoustics import room_tone
 from tonewire.codec.files.blocks import read_blocks, write_blocks
-from tonewire.codec.loss import lost_frames
 from tonewire.codec.quality.concealment import METHODS, decode_with_loss
 from tonewire.codec.quality.scores import pesq_and_stoi
 from tonewire.codec.quality.turns import silence_timer
+from tonewire.codec.wire.packet_loss import lost_frames
 
 TINY = codec.load_prior(GOLDEN / "v1-prior.safetensors")
 HEADER = twr.Header("x", "0123456789abcdef", 3, 16000, 1, 16000, 1280, 0, TINY.fingerprint)

@@ -16,9 +16,9 @@ from websockets.sync.client import connect
 
 from helpers import assert_same_codes, chunks, get, intelligibility, metric, serving, wait_until
 from tonewire import codec
-from tonewire.codec.bitstream.packets import Packet
 from tonewire.codec.bitstream.pcm import pack_pcm, unpack_pcm
 from tonewire.codec.dsp.resample import resample
+from tonewire.codec.wire.packets import Packet
 from tonewire.server import ServerConfig
 
 END = '{"type": "end"}'

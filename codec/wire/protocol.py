@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from ..codec.arrays import check_range
-from ..codec.bitstream.pcm import SAMPLE_BYTES, PcmFormat
-from ..codec.errors import InputError, TonewireError
-from ..codec.loss import MAX_BURST, MAX_LOSS
+from ..arrays import check_range
+from ..bitstream.pcm import SAMPLE_BYTES, PcmFormat
+from ..errors import InputError, TonewireError
+from .packet_loss import MAX_BURST, MAX_LOSS
 
 VERSION = 1
 STREAM_PATH = "/v1/stream"

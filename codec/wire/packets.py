@@ -4,8 +4,8 @@ import struct
 from dataclasses import dataclass
 
 from ..arrays import MAX_CODEBOOKS, Codes
+from ..bitstream.packing import pack_codes, packed_size, unpack_codes
 from ..errors import FormatError
-from .packing import pack_codes, packed_size, unpack_codes
 
 PCM_TAG = b"\x01"
 CODES_TAG = b"\x02"
