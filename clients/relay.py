@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..codec import Model
 from ..codec.arrays import Codes, Floats
-from ..codec.files.audio_out import write_audio
+from ..codec.audio.writing import write_audio
 from ..codec.files.encode import CODE_FORMATS, code_format, write_codes
 from ..codec.wire.packets import Packet
 from .client import Client

@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from ...codec import InputError, Model
 from ...codec.arrays import Floats
+from ...codec.audio.reading import find_audio
 from ...codec.errors import require_extra
-from ...codec.files.audio import find_audio
 from ...codec.files.batch import gather
 from . import options
 from .console import Bar, print_table, say

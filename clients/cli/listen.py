@@ -11,7 +11,7 @@ from typer import Option
 
 from ...codec import TonewireError
 from ...codec.arrays import Floats
-from ...codec.files.audio_out import audio_format, write_audio
+from ...codec.audio.writing import audio_format, write_audio
 from ..conversation import DEFAULT_URL, StreamConfig
 from ..events import Audio, Event, Publisher
 from . import options

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 from ...assets import SPEECH_CLIP
 from ...codec import InputError, load_prior
-from ...codec.files.audio import open_audio
-from ...codec.files.audio_out import audio_format
+from ...codec.audio.reading import open_audio
+from ...codec.audio.writing import audio_format
 from ...codec.system.paths import PIPE, check_target
 from ..conversation import DEFAULT_URL, StreamConfig
 from . import options

@@ -11,7 +11,7 @@ from typer import Option
 
 from ...codec import InputError, TonewireError, load_prior
 from ...codec.arrays import Codes, Floats
-from ...codec.files.audio_out import audio_format, write_audio
+from ...codec.audio.writing import audio_format, write_audio
 from ...codec.files.encode import code_format
 from ...codec.wire.packets import Packet
 from ..conversation import DEFAULT_URL, StreamConfig

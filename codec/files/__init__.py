@@ -1,6 +1,7 @@
 """The codec on files: what `tonewire encode`, `decode` and `info` do, as functions."""
 
-from .audio import read_audio
+from ..audio.reading import read_audio
+from ..audio.wav import RawFormat
 from .batch import Batch, Outcome
 from .cluster import RayCluster
 from .decode import decode_file
@@ -10,7 +11,6 @@ from .encode_many import encode_files
 from .finder import ModelFinder
 from .info import FileInfo, file_info
 from .observer import Observer
-from .wav_stream import RawFormat
 
 __all__ = [
     "Batch",

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Codes, Floats, as_codes
+from ..audio.writing import AUDIO_FORMATS, audio_format, write_audio
 from ..bitstream.twr import Loss, Reader
 from ..errors import FormatError
 from ..model import Model
 from ..system.paths import PathLike, check_target, is_stream, open_input, open_output
-from .audio_out import AUDIO_FORMATS, audio_format, write_audio
 from .blocks import read_blocks
 from .finder import ModelFinder
 from .info import describe_loss

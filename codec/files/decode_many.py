@@ -8,10 +8,10 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from ..audio.reading import visible_files
 from ..errors import FileError, InputError, TonewireError
 from ..model import Model
 from ..system.paths import PIPE, PathLike, is_stream, naming, open_input
-from .audio import visible_files
 from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
 from .decode import DECODE_FORMATS, decode_file, sniff, write_decoded
 from .encode import CODE_FORMATS

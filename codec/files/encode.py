@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Codes
+from ..audio.reading import open_audio
+from ..audio.wav import RawFormat
 from ..bitstream import twr
 from ..errors import FileError, InputError
 from ..model import Model
 from ..prior.exact import Prior
 from ..system.paths import PathLike, check_target, is_stream, open_output
-from .audio import open_audio
 from .blocks import write_blocks
 from .observer import Observer
 from .tokens import AUDIO_FIELD, Row, write_npy
-from .wav_stream import RawFormat
 
 CODE_FORMATS = ("twr", "npy", "jsonl")
 

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats, remix
+from ..audio.reading import find_audio, open_audio
 from ..dsp.resample import Resampler
 from ..errors import InputError, TonewireError
-from ..files.audio import find_audio, open_audio
 
 _LEVEL = 0.05  # RMS, -26 dBFS
 _MIN_SECONDS = 10

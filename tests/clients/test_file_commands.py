@@ -17,9 +17,9 @@ import soundfile
 
 from helpers import failure, intelligibility, run, started
 from tonewire.assets import SPEECH_CLIP
+from tonewire.codec.audio.wav import streaming_wav_header
 from tonewire.codec.bitstream.pcm import pack_pcm
 from tonewire.codec.files import encode_file
-from tonewire.codec.files.wav_stream import streaming_wav_header
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ import soundfile
 
 from helpers import intelligibility, need
 from tonewire import codec
+from tonewire.codec.audio.writing import AUDIO_FORMATS, write_audio
 from tonewire.codec.files import RawFormat, read_audio
-from tonewire.codec.files.audio_out import AUDIO_FORMATS, write_audio
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from ..arrays import Floats, check_range
 from ..dsp.resample import MAX_RATE, MIN_RATE
 from ..errors import FileError, FormatError
 from ..system.paths import PIPE, PathLike, open_input
-from .wav_stream import RawFormat, raw_blocks, read_wav_header
+from .wav import RawFormat, raw_blocks, read_wav_header
 
 MEDIA_SUFFIXES = frozenset(
     ".3gp .aac .aif .aifc .aiff .amr .au .avi .caf .flac .m4a .m4b .mka .mkv .mov .mp3 .mp4 "  # noqa: SIM905

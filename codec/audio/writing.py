@@ -11,7 +11,7 @@ from ..arrays import Floats
 from ..bitstream.pcm import pack_pcm
 from ..errors import FileError
 from ..system.paths import is_stream, open_output
-from .wav_stream import streaming_wav_header
+from .wav import streaming_wav_header
 
 AUDIO_FORMATS = {
     "wav": ("WAV", "PCM_16"),
