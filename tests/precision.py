@@ -11,10 +11,10 @@ import numpy as np
 
 import mil
 from tonewire import codec
+from tonewire.codec.evaluation.scores import pesq_and_stoi
 from tonewire.codec.export import CoreMLOptions, export_coreml
 from tonewire.codec.export.reload import load_packages
 from tonewire.codec.files import read_audio
-from tonewire.codec.quality.scores import pesq_and_stoi
 
 PASSES = 4
 

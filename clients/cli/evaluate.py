@@ -43,8 +43,8 @@ def evaluate(
 ) -> None:
     """Score a model's speech quality: bitrate, PESQ-WB, STOI and DNSMOS."""
     require_extra("eval", "eval", "pesq", "pystoi", "speechmos", "librosa")
-    from ...codec.quality import codecs, report
-    from ...codec.quality.conditions import CONDITIONS
+    from ...codec.evaluation import codecs, report
+    from ...codec.evaluation.conditions import CONDITIONS
 
     check_plot(plot, force)
     clips = report.read_clips([path for path, _ in gather(files, find_audio)])
@@ -94,7 +94,7 @@ def evaluate(
         ]
         print_table([["codec", "speech", "bit/s", "PESQ-WB", "STOI", "DNSMOS"], *lines])
     if plot:
-        from ...codec.quality.picture import draw
+        from ...codec.evaluation.picture import draw
 
         clip, best = next(iter(clips.values())), ours[-1]
         save_plot(draw(results, clip, best.run(clip)[0], f"{best.codec}, {best.setting}"), plot)
@@ -103,7 +103,7 @@ def evaluate(
 def _score_prior(
     model: Model, clips: dict[Path, Floats], loss: bool, speech_end: bool
 ) -> dict[str, list[dict[str, Any]]]:
-    from ...codec.quality import concealment, turns
+    from ...codec.evaluation import concealment, turns
 
     tables: dict[str, list[dict[str, Any]]] = {}
     if speech_end:

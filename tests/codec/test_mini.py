@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from helpers import intelligibility, level_db
 from tonewire.assets import MINI_FOLDER
-from tonewire.codec.quality.conditions import quiet
+from tonewire.codec.evaluation.conditions import quiet
 
 TIME = np.arange(3 * 16000) / 16000
 

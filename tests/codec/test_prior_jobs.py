@@ -16,10 +16,10 @@ from tonewire.assets import SPEECH_CLIP
 from tonewire.codec import files
 from tonewire.codec.bitstream import twr
 from tonewire.codec.dsp.acoustics import room_tone
+from tonewire.codec.evaluation.concealment import METHODS, decode_with_loss
+from tonewire.codec.evaluation.scores import pesq_and_stoi
+from tonewire.codec.evaluation.turns import silence_timer
 from tonewire.codec.files.blocks import read_blocks, write_blocks
-from tonewire.codec.quality.concealment import METHODS, decode_with_loss
-from tonewire.codec.quality.scores import pesq_and_stoi
-from tonewire.codec.quality.turns import silence_timer
 from tonewire.codec.wire.packet_loss import lost_frames
 
 TINY = codec.load_prior(GOLDEN / "v1-prior.safetensors")
