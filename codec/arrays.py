@@ -15,7 +15,12 @@ CODE_BITS = 10
 CODEBOOK_SIZE = 1 << CODE_BITS
 MAX_CODEBOOKS = 16
 MAX_CHANNELS = 1024
+MIN_RATE = 1_000
+MAX_RATE = 384_000
 MAX_SAMPLE = 1e6  # far above any overshoot, and far below where a power overflows float32
+
+OMITTED = -1
+"""In place of a code: this codebook was not sent."""
 
 
 def check_range(name: str, value: object, low: int, high: int) -> int:
@@ -74,6 +79,13 @@ def as_codes(data: ArrayLike, max_codebooks: int = MAX_CODEBOOKS) -> Codes:
     if outside.size:
         raise InputError(f"codes must be in 0..{CODEBOOK_SIZE - 1}, found {outside[0]}")
     return codes.astype(np.int64, copy=False)
+
+
+def with_omitted(codes: Codes, codebooks: int) -> Codes:
+    """Widen [frames, some codebooks] to [frames, `codebooks`]."""
+    rows = np.full((len(codes), codebooks), OMITTED)
+    rows[:, : codes.shape[1]] = codes
+    return rows
 
 
 def remix(audio: Floats, channels: int) -> Floats:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import MAX_CHANNELS, Codes, Floats, as_codes, check_range, remix
+from .arrays import MAX_CHANNELS, Codes, Floats, as_codes, check_range, remix, with_omitted
 from .backends import Backend
-from .backends.interface import with_omitted
-from .batching import plan_steps
+from .backends.batching import plan_steps
 from .dsp.griffin_lim import shared_synthesis
 from .dsp.resample import Resampler
 from .errors import InputError

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import MAX_CHANNELS, Codes, Floats, as_audio, check_range, remix
 from .backends import Backend
-from .batching import plan_steps
+from .backends.batching import plan_steps
 from .dsp.features import shared_analysis
 from .dsp.resample import Resampler
 from .errors import InputError

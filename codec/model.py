@@ -14,9 +14,9 @@ from .errors import ModelError
 from .prior.conceal import Concealer
 from .prior.entropy import EntropyCoder
 from .prior.exact import Prior
-from .prior.interface import Predictor
 from .prior.speech_end import SpeechEndDetector
 from .spec.checkpoint import Checkpoint
+from .spec.predictor import Predictor
 
 
 class Model:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from tonewire.codec.backends import coreml
-from tonewire.codec.export.coreml import quietly
+from tonewire.codec.backends.coreml_conversion import quietly
 
 with quietly():
     import coremltools as ct

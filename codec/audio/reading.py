@@ -14,8 +14,7 @@ from typing import IO, cast
 import numpy as np
 import soundfile
 
-from ..arrays import Floats, check_range
-from ..dsp.resample import MAX_RATE, MIN_RATE
+from ..arrays import MAX_RATE, MIN_RATE, Floats, check_range
 from ..errors import FileError, FormatError
 from ..system.paths import PIPE, PathLike, open_input
 from .wav import RawFormat, raw_blocks, read_wav_header

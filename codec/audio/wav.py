@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import soundfile
 
-from ..arrays import MAX_CHANNELS, Floats, check_range
-from ..dsp.resample import MAX_RATE, MIN_RATE
+from ..arrays import MAX_CHANNELS, MAX_RATE, MIN_RATE, Floats, check_range
 from ..errors import FormatError, InputError
 
 # ffmpeg's name -> libsndfile's subtype, bytes a sample

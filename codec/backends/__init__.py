@@ -46,8 +46,8 @@ def create_backend(
 
         return OnnxBackend(checkpoint, threads, precision)
     if name == "coreml":
-        from ..export.options import CoreMLOptions
         from .coreml import CoreMLBackend
+        from .coreml_options import CoreMLOptions
 
         return CoreMLBackend(checkpoint, CoreMLOptions(precision), compute_units or "all")
     require_extra("torch", "the torch backend", "torch")

@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Codes, Floats
+from ..arrays import OMITTED, Codes, Floats
 from ..errors import BackendError, require_extra
-from ..export.options import CoreMLOptions
-from ..export.signature import Port, Signature, codec_signatures, prior_signature
 from ..spec import kv_cache
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import TowerConfig
 from ..spec.prior_file import PriorCheckpoint
 from ..system.atomic import atomic_folder
-from .interface import OMITTED, State
+from .coreml_options import CoreMLOptions
+from .interface import State
+from .signature import Port, Signature, codec_signatures, prior_signature
 
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")
 
@@ -38,7 +38,7 @@ def apple_runtime() -> Callable[[Path, str], Any]:
     if sys.platform != "darwin":
         raise BackendError("the coreml backend needs macOS; `tonewire export coreml` works here")
     require_extra("coreml", "Core ML", "coremltools", "torch")
-    from ..export.coreml import quietly
+    from .coreml_conversion import quietly
 
     with quietly():
         import coremltools as ct
@@ -187,7 +187,7 @@ class CoreMLBackend:
         folder = cache_folder() / hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
         with _converting:  # coremltools builds its programs in globals
             if not folder.exists():
-                from ..export.coreml import convert
+                from .coreml_conversion import convert
 
                 with atomic_folder(folder) as scratch:
                     convert(

@@ -8,12 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Codes, Floats
-from ..prior.interface import Predictor
 from ..spec.description import ModelConfig, StageConfig, TowerConfig
+from ..spec.predictor import Predictor
 from ..spec.prior_file import PriorCheckpoint
-
-OMITTED = -1
-"""In place of a code: this codebook was not sent."""
 
 Cache = TypeVar("Cache")
 
@@ -62,10 +59,3 @@ def cpu_batch_streams(config: ModelConfig) -> int:
     stages = config.encoder.stages + config.decoder.stages
     cache_bytes = sum(8 * stage.layers * stage.window_tokens * stage.width for stage in stages)
     return 16 if cache_bytes < 1 << 20 else 1
-
-
-def with_omitted(codes: Codes, codebooks: int) -> Codes:
-    """Widen [frames, some codebooks] to [frames, `codebooks`]."""
-    rows = np.full((len(codes), codebooks), OMITTED)
-    rows[:, : codes.shape[1]] = codes
-    return rows

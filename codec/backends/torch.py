@@ -8,10 +8,10 @@ from torch import Tensor
 from ..arrays import Codes, Floats
 from ..errors import BackendError
 from ..nn.network import Context, KeysAndValues, Network, Tower
-from ..prior.interface import Predictor
 from ..spec import kv_cache
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import StageConfig, TowerConfig
+from ..spec.predictor import Predictor
 from ..spec.prior_file import PriorCheckpoint
 from .eager import make_eager
 from .interface import State, cpu_batch_streams, first_tokens
@@ -63,7 +63,7 @@ class TorchBackend:
         return out
 
     def predictor(self, prior: PriorCheckpoint) -> Predictor:
-        from ..prior.torch import TorchPredictor
+        from .torch_prior import TorchPredictor
 
         return TorchPredictor(prior, self._device)
 

@@ -5,8 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..arrays import MAX_CHANNELS, MAX_CODEBOOKS, Codes
-from ..dsp.resample import MAX_RATE, MIN_RATE
+from ..arrays import MAX_CHANNELS, MAX_CODEBOOKS, MAX_RATE, MIN_RATE, Codes
 from ..errors import FormatError
 from .packing import pack_codes, packed_size, unpack_codes
 

@@ -11,10 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ..arrays import Floats, check_range
-
-MIN_RATE = 1_000
-MAX_RATE = 384_000
+from ..arrays import MAX_RATE, MIN_RATE, Floats, check_range
 
 _STOPBAND_DB = 90.0
 _MAX_MATRIX_SIZE = 1 << 20

@@ -9,14 +9,14 @@ from typing import Any
 
 from safetensors.numpy import save_file
 
+from ..backends.coreml_options import CoreMLOptions
+from ..backends.signature import Signature, codec_signatures, prior_signature
 from ..dsp.features import shared_analysis
 from ..errors import FileError, require_extra
 from ..loading import ModelSpec, locate, read_model
 from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
 from ..system.atomic import atomic_folder
-from .options import CoreMLOptions
-from .signature import Signature, codec_signatures, prior_signature
 
 MANIFEST_FILE = "manifest.json"
 _ANALYSIS_FILE = "analysis.safetensors"
@@ -34,7 +34,7 @@ def export_coreml(
 ) -> None:
     """A `.mlpackage` each for the encoder, the decoder and, if there is one, the prior."""
     require_extra("coreml", "Core ML", "coremltools", "torch", "sklearn")
-    from .coreml import convert
+    from ..backends.coreml_conversion import convert
 
     chosen, export = options or CoreMLOptions(), _Export(model, prior, Path(folder), force)
     export.write(
@@ -52,7 +52,7 @@ def export_pt2(
     require_extra("torch", "export pt2", "torch")
     import torch
 
-    from .steps import trace
+    from ..backends.tracing import trace
 
     def save(source: Checkpoint | PriorCheckpoint, signature: Signature, path: Path) -> None:
         program = trace(source, signature, any_batch=True)

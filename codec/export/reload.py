@@ -5,11 +5,11 @@ from dataclasses import fields
 from pathlib import Path
 
 from ..backends.coreml import CoreMLBackend
+from ..backends.coreml_options import CoreMLOptions
 from ..errors import ModelError
 from ..loading import ModelSpec, locate, read_model
 from ..model import Model
 from .folder import MANIFEST_FILE
-from .options import CoreMLOptions
 
 
 def load_packages(model: ModelSpec, folder: Path, compute_units: str = "all") -> Model:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Codes, Floats
-from ..backends.interface import OMITTED
-from .interface import Predictor
+from ..arrays import OMITTED, Codes, Floats
+from ..spec.predictor import Predictor
 
 _HISTORY_FRAMES = 24  # older ones no longer change the guess enough to hear
 _GUESSED_LEVELS = (1.0, 1.0, 0.7, 0.35)

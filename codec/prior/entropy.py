@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Codes, as_codes, check_range
-from ..backends.interface import with_omitted
+from ..arrays import Codes, as_codes, check_range, with_omitted
 from ..bitstream.packing import packed_size
 from ..bitstream.range_coder import RangeDecoder, RangeEncoder
 from ..wire.packets import CodedPacket, Packet

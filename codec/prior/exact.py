@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Codes, Floats
-from ..backends.interface import OMITTED
+from ..arrays import OMITTED, Codes, Floats
 from ..spec import kv_cache
-from ..spec.prior import REPEAT_GAIN
+from ..spec.prior import ONE, REPEAT_GAIN
 from ..spec.prior_file import PriorCheckpoint
 from . import fixed
 from .fixed import Ints, Operand, linear, operand, product, rescaled
@@ -73,7 +72,7 @@ class Prior:
     def hear(self, state: ExactState, codes: Codes) -> Floats:
         hidden = self.advance([state], codes[None])[0]
         logits = linear(hidden, self._matrices["out_eos"]) + self._values["out_eos_bias"]
-        return (logits[:, 0] / fixed.ONE).astype(np.float32)
+        return (logits[:, 0] / ONE).astype(np.float32)
 
     def guess(self, state: ExactState) -> tuple[Codes, Floats]:
         sums, matches = linear(state.hidden[None, None], self._matrices["depth_context"]), []
@@ -82,7 +81,7 @@ class Prior:
             mean = counts @ vectors // counts.sum()
             matches.append(vectors @ mean)
             sums = sums + linear(mean, self._matrices["depth_code"][k])
-        trust = np.max(matches, axis=1) / (self.config.code_width * fixed.ONE**2)
+        trust = np.max(matches, axis=1) / (self.config.code_width * ONE**2)
         return np.argmax(matches, axis=1), trust.astype(np.float32)
 
     def counts(self, hidden: Ints, last: Codes, codes: Codes) -> Ints:

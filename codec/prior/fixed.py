@@ -9,17 +9,11 @@ from math import isqrt
 import numpy as np
 from numpy.typing import NDArray
 
+from ..spec.prior import BITS, EXP_SHIFT, GELU_SHIFT, GELU_STEPS, LIMIT, ONE, TURN_BITS, TURN_STEPS
+
 Ints = NDArray[np.int64]
 Operand = NDArray[np.float64]
 """Integers within `LIMIT`, held as floats so that BLAS can multiply them."""
-
-BITS = 12
-ONE = 1 << BITS
-LIMIT = 1 << 21
-
-EXP_TOP, EXP_STEPS, EXP_SHIFT = 1 << 20, 1024, 6  # steps of 1/64, down to exp(-16)
-GELU_STEPS, GELU_SHIFT = 4096, 4  # steps of 1/256, from -8 to 8
-TURN_BITS, TURN_STEPS = 32, 4096
 
 
 def bounded(x: Ints) -> Ints:

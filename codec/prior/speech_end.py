@@ -2,9 +2,8 @@
 
 from numpy.typing import ArrayLike
 
-from ..arrays import as_codes
-from ..backends.interface import with_omitted
-from .interface import Predictor
+from ..arrays import as_codes, with_omitted
+from ..spec.predictor import Predictor
 
 _STOPPED_LOGIT, _TALKING_LOGIT = 0.5, -1.4  # 62% and 20%: a missed stop is worse than an early one
 _TALKING_FRAMES = 3  # a click or a stream's uncertain start is no talk

@@ -8,6 +8,18 @@ from ..arrays import CODEBOOK_SIZE, MAX_CODEBOOKS
 from ..errors import ModelError
 from .description import Shape, StageConfig
 
+# The fixed-point format. Stored files depend on each of these.
+BITS = 12
+ONE = 1 << BITS
+LIMIT = 1 << 21
+EXP_TOP = 1 << 20
+EXP_STEPS = 1024
+EXP_SHIFT = 6  # steps of 1/64, down to exp(-16)
+GELU_STEPS = 4096
+GELU_SHIFT = 4  # steps of 1/256, from -8 to 8
+TURN_BITS = 32
+TURN_STEPS = 4096
+
 REPEAT_GAIN = 4
 """Scales the logit for repeating the last frame's code, which in silence must be very large."""
 

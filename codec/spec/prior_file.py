@@ -15,8 +15,8 @@ from safetensors.numpy import save
 
 from ..arrays import Floats
 from ..errors import ModelError
-from ..prior import fixed
 from ..system.atomic import atomic_write
+from . import prior as fixed
 from .description import Shape
 from .prior import PriorConfig
 

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..arrays import Floats
-from ..backends.interface import OMITTED
+from ..arrays import OMITTED, Floats
 from ..backends.torch import find_device
 from ..errors import FileError, ModelError
 from ..model import Model

@@ -13,8 +13,8 @@ from tonewire import codec
 from tonewire.clients import Audio, Client, SpeechEnd, StreamConfig
 from tonewire.clients.check import compare
 from tonewire.codec.backends import coreml
+from tonewire.codec.backends import coreml_conversion as conversion
 from tonewire.codec.export import CoreMLOptions, export_coreml
-from tonewire.codec.export import coreml as conversion
 from tonewire.codec.export.reload import load_packages
 from tonewire.server import serve_in_background
 

@@ -24,7 +24,7 @@ from tonewire.codec.bitstream.range_coder import RangeDecoder, RangeEncoder
 from tonewire.codec.nn.prior import StepTransformer
 from tonewire.codec.prior import fixed
 from tonewire.codec.prior.entropy import prepare_together
-from tonewire.codec.spec.prior import backbone_config
+from tonewire.codec.spec.prior import EXP_TOP, LIMIT, backbone_config
 
 TINY = GOLDEN / "v1-prior.safetensors"
 
@@ -127,8 +127,8 @@ def test_tables_do_not_depend_on_the_blas_kernel_or_its_threads(
 
 def test_products_are_exact_at_the_limits():
     rng = np.random.default_rng(0)
-    for terms, other in ((8192, 32767), (256, fixed.LIMIT), (1024, fixed.EXP_TOP)):
-        a = fixed.LIMIT - rng.integers(0, 9, (3, terms))
+    for terms, other in ((8192, 32767), (256, LIMIT), (1024, EXP_TOP)):
+        a = LIMIT - rng.integers(0, 9, (3, terms))
         b = other - rng.integers(0, 9, (terms, 5))
         assert (fixed.product(fixed.operand(a), fixed.operand(b)) == a @ b).all()
 

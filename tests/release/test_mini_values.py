@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from helpers import RELEASED, assert_codes_equal_but_for_ties, backend_decode
-from tonewire.codec.backends.interface import with_omitted
+from tonewire.codec.arrays import with_omitted
 from tonewire.codec.dsp.features import shared_analysis
 
 EXPECTED = dict(np.load(RELEASED / "mini.npz"))

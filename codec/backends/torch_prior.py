@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Codes, Floats
-from ..backends.interface import OMITTED, State
-from ..backends.torch import new_cache, stage_context, store
+from ..arrays import OMITTED, Codes, Floats
 from ..nn.prior import PriorNetwork
 from ..spec.prior_file import PriorCheckpoint
-from .exact import CHUNK_FRAMES
+from .interface import State
+from .torch import new_cache, stage_context, store
+
+_CHUNK_FRAMES = 32  # bounds the scratch memory
 
 
 @dataclass
@@ -36,7 +37,7 @@ class TorchPredictor:
     @torch.inference_mode()
     def hear(self, state: TorchState, codes: Codes) -> Floats:
         stage, logits = self._config.backbone, []
-        for chunk in torch.tensor(codes, device=self._device).split(CHUNK_FRAMES):
+        for chunk in torch.tensor(codes, device=self._device).split(_CHUNK_FRAMES):
             context = stage_context([state.rings], 0, stage, len(chunk))
             hidden, eos, new = self._network(chunk[None], context)
             store([state.rings], [stage], [new])

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from .backends import Backend
-from .spec.description import ModelConfig
+from ..spec.description import ModelConfig
+from . import Backend
 
 
 def plan_steps(

@@ -13,9 +13,9 @@ import numpy as np
 
 from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
-from .options import CoreMLOptions
+from .coreml_options import CoreMLOptions
 from .signature import Signature
-from .steps import trace
+from .tracing import trace
 
 # The layers' matrices. Codebooks and the projections around them keep their precision.
 _PALETTIZED = re.compile(r"tower|backbone|depth_(linear|context)")
