@@ -127,8 +127,8 @@ class Conversation:
         self._frame_out = self._frame_in = 0
         self._coder = None
         if ready.entropy:
-            prior = prior or bundled_prior()
-            if prior.fingerprint != ready.prior:
+            prior = prior or bundled_prior(ready.fingerprint)
+            if prior is None or prior.fingerprint != ready.prior:
                 raise ModelError(f"the server codes with the prior {ready.prior}; pass that one")
             self._coder = EntropyCoder(prior)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ...codec import InputError, Model
-from ...codec.loading import locate
+from ...codec.spec.registry import locate
 from ...codec.system.cores import usable_cores
 from . import options
 from .console import print_table, printable, say

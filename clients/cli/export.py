@@ -1,12 +1,11 @@
 """`export coreml`, `export onnx` and `export pt2`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option, Typer
 
-from ...codec.loading import MODEL_VARIABLE
+from ...codec.spec.registry import default_model
 from . import options
 from .console import Bar, say
 
@@ -31,7 +30,7 @@ def coreml(
     chosen = CoreMLOptions(precision, caches, palettize)
     with Bar() as bar:
         bar.show("converting", 0, None)
-        export_coreml(_named(model), output, chosen, prior=prior, force=force)
+        export_coreml(model or default_model(), output, chosen, prior=prior, force=force)
     _report(output)
 
 
@@ -40,7 +39,7 @@ def onnx(output: Folder, force: options.Force = False, model: options.ModelName 
     """The streaming ONNX graphs of the encoder and the decoder."""
     from ...codec.export import export_onnx
 
-    export_onnx(_named(model), output, force=force)
+    export_onnx(model or default_model(), output, force=force)
     _report(output)
 
 
@@ -54,12 +53,8 @@ def pt2(
     """torch.export programs with a dynamic batch, for TensorRT or ExecuTorch."""
     from ...codec.export import export_pt2
 
-    export_pt2(_named(model), output, prior=prior, force=force)
+    export_pt2(model or default_model(), output, prior=prior, force=force)
     _report(output)
-
-
-def _named(model: str | None) -> str:
-    return model or os.environ.get(MODEL_VARIABLE) or "nano"
 
 
 def _report(folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from ...codec import DownloadError, Model, load
-from ...codec.loading import MODEL_VARIABLE
+from ...codec.spec.registry import MODEL_VARIABLE
 from ...codec.wire.packet_loss import MAX_BURST, MAX_LOSS
 from .console import say
 

@@ -45,8 +45,8 @@ def codec(
 ) -> None:
     """Train or fine-tune a speech codec of mini's kind."""
     _set_up_torch(threads)
-    from ...codec.loading import locate
     from ...codec.spec.checkpoint import read_checkpoint
+    from ...codec.spec.registry import locate
     from ...codec.training.run import Run, Settings
 
     settings = Settings(minutes, batch, decoder_only, device, compile, seed, learning_rate)

@@ -1,29 +1,33 @@
-"""Ten bits a code, most significant first, frame after frame, zero-padded to a whole byte."""
+"""Codes as bits: most significant first, frame after frame, zero-padded to a whole byte."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import CODE_BITS, Codes
 from ..errors import FormatError
 
-_PLACES = 1 << np.arange(CODE_BITS - 1, -1, -1, dtype=np.uint16)
+
+def _place_values(code_bits: int) -> NDArray[np.uint16]:
+    return 1 << np.arange(code_bits - 1, -1, -1, dtype=np.uint16)
 
 
-def packed_size(frames: int, codebooks: int) -> int:
-    return -(-frames * codebooks * CODE_BITS // 8)
+def packed_size(frames: int, codebooks: int, code_bits: int = CODE_BITS) -> int:
+    return -(-frames * codebooks * code_bits // 8)
 
 
-def pack_codes(codes: Codes) -> bytes:
-    return np.packbits(codes.astype(np.uint16).reshape(-1, 1) & _PLACES != 0).tobytes()
+def pack_codes(codes: Codes, code_bits: int = CODE_BITS) -> bytes:
+    bits = codes.astype(np.uint16).reshape(-1, 1) & _place_values(code_bits) != 0
+    return np.packbits(bits).tobytes()
 
 
-def unpack_codes(data: bytes, codebooks: int) -> Codes:
+def unpack_codes(data: bytes, codebooks: int, code_bits: int = CODE_BITS) -> Codes:
     """The padding is shorter than a code, so the length gives the number of frames."""
-    frames = len(data) * 8 // (codebooks * CODE_BITS)
+    frames = len(data) * 8 // (codebooks * code_bits)
     bits = np.unpackbits(np.frombuffer(data, np.uint8))
-    used = frames * codebooks * CODE_BITS
-    if len(data) != packed_size(frames, codebooks) or bits[used:].any():
+    used = frames * codebooks * code_bits
+    if len(data) != packed_size(frames, codebooks, code_bits) or bits[used:].any():
         raise FormatError(
             f"truncated codes: {len(data)} bytes are not whole frames of {codebooks} codes"
         )
-    codes = bits[:used].reshape(frames, codebooks, CODE_BITS) @ _PLACES
+    codes = bits[:used].reshape(frames, codebooks, code_bits) @ _place_values(code_bits)
     return np.asarray(codes, np.int64)

@@ -13,9 +13,10 @@ from ..backends.coreml_options import CoreMLOptions
 from ..backends.signature import Signature, codec_signatures, prior_signature
 from ..dsp.features import shared_analysis
 from ..errors import FileError, require_extra
-from ..loading import ModelSpec, locate, read_model
+from ..loading import read_model
 from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
+from ..spec.registry import ModelSpec, locate
 from ..system.atomic import atomic_folder
 
 MANIFEST_FILE = "manifest.json"

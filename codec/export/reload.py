@@ -7,8 +7,9 @@ from pathlib import Path
 from ..backends.coreml import CoreMLBackend
 from ..backends.coreml_options import CoreMLOptions
 from ..errors import ModelError
-from ..loading import ModelSpec, locate, read_model
+from ..loading import read_model
 from ..model import Model
+from ..spec.registry import ModelSpec, locate
 from .folder import MANIFEST_FILE
 
 

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BackendError, FileError, ModelError, TonewireError, require_extra
-from ..loading import ModelSpec, load
+from ..loading import load
 from ..model import Model
+from ..spec.registry import ModelSpec, by_name
 from ..system.paths import is_stream
 from .encode import encode_file
 from .observer import Observer
@@ -66,7 +67,7 @@ class RayCluster:
     ) -> None:
         require_extra("ray", "--ray", "ray")
         self._address, self.actors = address, actors or 0
-        self._model = model if model in ("nano", "mini") else Path(model).expanduser().absolute()
+        self._model = model if by_name(model) else Path(model).expanduser().absolute()
         self._options = options | {"threads": options.get("threads") or 1}
         if prior := options.get("prior"):
             self._options["prior"] = Path(prior).expanduser().absolute()

@@ -6,10 +6,11 @@ from typing import Any
 
 from ..bitstream.twr import Header
 from ..errors import FormatError, ModelError
-from ..loading import MODEL_VARIABLE, NAMED_MODELS, ModelSpec, load
+from ..loading import load
 from ..model import Model
 from ..prior.exact import Prior
 from ..prior.loading import bundled_prior, load_prior
+from ..spec.registry import MODEL_VARIABLE, ModelSpec, by_fingerprint, by_name
 
 
 class ModelFinder:
@@ -34,8 +35,8 @@ class ModelFinder:
         specs = [self._given]
         if self._given is None:
             # A header may choose among our own models, but it never supplies a path.
-            named = header.model if header.model in NAMED_MODELS else None
-            specs = [os.environ.get(MODEL_VARIABLE), named]
+            known = by_fingerprint(header.fingerprint) or by_name(header.model)
+            specs = [os.environ.get(MODEL_VARIABLE), known.name if known else None]
         problem = "; give its folder with --model"
         for found in map(self._get, filter(None, specs)):
             if isinstance(found, ModelError):
@@ -55,11 +56,10 @@ class ModelFinder:
     def prior_for(self, header: Header) -> Prior:
         """The one given, the bundled one or the model's own: whichever the header names."""
         with self._lock:
-            if self._prior is None:
-                given = self._options.get("prior")
-                self._prior = load_prior(given) if given else bundled_prior()
-        for prior in (self._prior, bundled_prior()):
-            if prior.fingerprint == header.prior_fingerprint:
+            if self._prior is None and (given := self._options.get("prior")):
+                self._prior = load_prior(given)
+        for prior in (self._prior, bundled_prior(header.fingerprint)):
+            if prior and prior.fingerprint == header.prior_fingerprint:
                 return prior
         own = self.for_header(header).prior
         if own and own.fingerprint == header.prior_fingerprint:

@@ -4,30 +4,39 @@ import os
 from functools import cache
 from pathlib import Path
 
-from ...assets import MINI_FOLDER
-from ..spec.prior_file import PRIOR_FILE, PriorCheckpoint, read_prior
+from ..spec import registry
+from ..spec.prior_file import PRIOR_FILE, read_prior
 from .exact import Prior
 
 
 def load_prior(path: str | os.PathLike[str]) -> Prior:
-    """Read what `tonewire train prior` wrote: the file, or its folder."""
+    """Read a prior that `tonewire train prior` wrote.
+
+    Args:
+        path: The `prior.safetensors` file, or the folder that holds it.
+
+    Raises:
+        ModelError: It is missing or damaged.
+
+    Example:
+        coder = codec.EntropyCoder(codec.load_prior("nano-prior"))
+    """
     return Prior(read_prior(Path(path).expanduser()))
 
 
-@cache
-def _bundled_checkpoint() -> PriorCheckpoint:
-    return read_prior(MINI_FOLDER)
+_load_once = cache(load_prior)
 
 
-@cache
-def bundled_prior() -> Prior:
-    return Prior(_bundled_checkpoint())
+def bundled_prior(model_fingerprint: str) -> Prior | None:
+    """The prior that ships with Tonewire for that model's codes, if there is one."""
+    known = registry.by_fingerprint(model_fingerprint)
+    return _load_once(known.prior) if known and known.prior else None
 
 
 def own_prior(folder: Path, model_fingerprint: str) -> Prior | None:
-    """The one in a model's folder, or else the bundled one, if it was made for these codes."""
-    has_its_own = folder != MINI_FOLDER and (folder / PRIOR_FILE).exists()
-    checkpoint = read_prior(folder) if has_its_own else _bundled_checkpoint()
-    if checkpoint.model_fingerprint != model_fingerprint:
-        return None
-    return Prior(checkpoint) if has_its_own else bundled_prior()
+    """The prior in a model's folder if it was made for these codes, or else the bundled one."""
+    is_bundled = any(folder == known.prior for known in registry.KNOWN_MODELS)
+    if is_bundled or not (folder / PRIOR_FILE).exists():
+        return bundled_prior(model_fingerprint)
+    prior = load_prior(folder)
+    return prior if prior.model_fingerprint == model_fingerprint else None

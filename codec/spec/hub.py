@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import huggingface_hub as hub
-
 from ..errors import DownloadError
 
 _PROBE_SECONDS = 3
@@ -38,6 +36,8 @@ NANO = Pin(
 
 def fetch(pin: Pin) -> Path:
     """Return the cache folder that holds `pin`, downloading what is missing or damaged."""
+    import huggingface_hub as hub
+
     for name, sha256 in pin.sha256.items():
         cached = hub.try_to_load_from_cache(pin.repo, name, revision=pin.revision)
         if isinstance(cached, str) and _sha256(path := Path(cached)) == sha256:
@@ -51,6 +51,8 @@ def fetch(pin: Pin) -> Path:
 
 
 def _download(pin: Pin, name: str) -> Path:
+    import huggingface_hub as hub
+
     try:
         _probe(hub.hf_hub_url(pin.repo, name, revision=pin.revision))
         return Path(hub.hf_hub_download(pin.repo, name, revision=pin.revision, force_download=True))
@@ -62,6 +64,8 @@ def _download(pin: Pin, name: str) -> Path:
 
 def _probe(url: str) -> None:
     """Fail within seconds if the hub is away. Its client's own timeouts miss DNS and retries."""
+    import huggingface_hub as hub
+
     errors: list[Exception] = []
 
     def ask() -> None:

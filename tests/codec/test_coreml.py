@@ -10,12 +10,14 @@ import make_weights
 import mil
 from helpers import failure, intelligibility
 from tonewire import codec
+from tonewire.assets import MINI_FOLDER
 from tonewire.clients import Audio, Client, SpeechEnd, StreamConfig
 from tonewire.clients.check import compare
 from tonewire.codec.backends import coreml
 from tonewire.codec.backends import coreml_conversion as conversion
 from tonewire.codec.export import CoreMLOptions, export_coreml
 from tonewire.codec.export.reload import load_packages
+from tonewire.codec.spec.checkpoint import read_checkpoint
 from tonewire.server import serve_in_background
 
 pytestmark = [pytest.mark.usefixtures("coreml_runtime"), pytest.mark.xdist_group("coreml")]
@@ -87,7 +89,7 @@ def test_fp16_states_in_6_bits_still_speak(compact, mini, speech):
 def test_6_bits_are_under_55_percent_of_fp16_and_leave_the_search_alone(compact, mini):
     sources = [
         mini.prior.checkpoint.tensors,
-        codec.loading.read_model(*codec.loading.locate("mini"), None)[0].weights,
+        read_checkpoint(MINI_FOLDER).weights,
     ]
     fp16_bytes = sum(2 * tensor.size for tensors in sources for tensor in tensors.values())
     assert (

@@ -1,0 +1,59 @@
+"""The models that Tonewire knows by name: where each comes from, and which prior it has."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...assets import MINI_FOLDER
+from ..errors import ModelError
+from .hub import NANO, Pin, fetch
+
+MODEL_VARIABLE = "TONEWIRE_MODEL"
+
+ModelSpec = str | os.PathLike[str]
+"""A model's name, or the path of its folder."""
+
+
+@dataclass(frozen=True)
+class KnownModel:
+    name: str
+    source: Path | Pin
+    """A folder in the package, or files on the hub."""
+    fingerprint: str | None
+    """None where the trained weights have not been seen."""
+    prior: Path | None = None
+    """The bundled prior for its codes."""
+    aliases: tuple[str, ...] = ()
+
+    def folder(self) -> Path:
+        """Where its checkpoint is, after downloading it if need be."""
+        return fetch(self.source) if isinstance(self.source, Pin) else self.source
+
+
+DEFAULT = KnownModel("nano", NANO, fingerprint=None)
+BUNDLED = KnownModel("mini", MINI_FOLDER, "1adf3bb158e5ec4b", prior=MINI_FOLDER)
+KNOWN_MODELS = (DEFAULT, BUNDLED)
+
+
+def by_name(model: object) -> KnownModel | None:
+    """Only a bare string is a name: `mini` is the model, and `./mini` or a `Path` a folder."""
+    return next((m for m in KNOWN_MODELS if model in (m.name, *m.aliases)), None)
+
+
+def by_fingerprint(fingerprint: str) -> KnownModel | None:
+    return next((m for m in KNOWN_MODELS if m.fingerprint == fingerprint), None)
+
+
+def default_model() -> str:
+    return os.environ.get(MODEL_VARIABLE) or DEFAULT.name
+
+
+def locate(model: ModelSpec) -> tuple[str, Path]:
+    """A model's name, and the folder that holds its checkpoint."""
+    if known := by_name(model):
+        return known.name, known.folder()
+    folder = Path(model).expanduser()
+    if not model or not os.path.isdir(folder):
+        names = ", ".join(known.name for known in KNOWN_MODELS)
+        raise ModelError(f"{os.fspath(model)!r} is not a model: use {names} or a folder")
+    return folder.resolve().name, folder
