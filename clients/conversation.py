@@ -139,7 +139,7 @@ class Conversation:
             yield PCM_TAG + pack_pcm(samples[at : at + _MESSAGE_SAMPLES], self.ready.format)
 
     def code_messages(self, codes: ArrayLike, frame: int | None) -> Iterator[bytes]:
-        checked = as_codes(codes, self.ready.max_codebooks)
+        checked = as_codes(codes, self.ready.max_codebooks, 1024)
         first = self._frame_out if frame is None else frame
         if self._coder and first != self._frame_out:
             raise InputError(f"entropy coding needs every frame: {self._frame_out} is next")

@@ -12,8 +12,11 @@ Floats = NDArray[np.float32]
 Codes = NDArray[np.int64]
 
 CODE_BITS = 10
+"""A code's width wherever a format states none: version 1 of `.twr`, and priors."""
 CODEBOOK_SIZE = 1 << CODE_BITS
-MAX_CODEBOOKS = 16
+MAX_CODE_BITS = 11
+MAX_CODEBOOKS = 32
+DEFAULT_CODEBOOKS = 16
 MAX_CHANNELS = 1024
 MIN_RATE = 1_000
 MAX_RATE = 384_000
@@ -61,7 +64,9 @@ def as_audio(data: ArrayLike, channels: int) -> Floats:
     return audio.astype(np.float32, copy=False)
 
 
-def as_codes(data: ArrayLike, max_codebooks: int = MAX_CODEBOOKS) -> Codes:
+def as_codes(
+    data: ArrayLike, max_codebooks: int = MAX_CODEBOOKS, codebook_size: int = 1 << MAX_CODE_BITS
+) -> Codes:
     """Return `data` as int64 [frames, codebooks]."""
     codes = _as_array(data, "codes")
     if codes.dtype.kind not in "iu":
@@ -75,9 +80,9 @@ def as_codes(data: ArrayLike, max_codebooks: int = MAX_CODEBOOKS) -> Codes:
             f"codes must have 1 to {max_codebooks} codebooks, not {codebooks}"
             + ("; the array looks transposed (expected [frames, codebooks])" if transposed else "")
         )
-    outside = codes[(codes < 0) | (codes >= CODEBOOK_SIZE)]
+    outside = codes[(codes < 0) | (codes >= codebook_size)]
     if outside.size:
-        raise InputError(f"codes must be in 0..{CODEBOOK_SIZE - 1}, found {outside[0]}")
+        raise InputError(f"codes must be in 0..{codebook_size - 1}, found {outside[0]}")
     return codes.astype(np.int64, copy=False)
 
 

@@ -65,7 +65,9 @@ class Decoder:
     def feed(self, codes: ArrayLike) -> None:
         """The first half of `push`: check and buffer. `drain_decoders` is the second."""
         codebooks = self._config.quantizer.codebooks
-        rows = with_omitted(as_codes(codes, codebooks), codebooks)
+        rows = with_omitted(
+            as_codes(codes, codebooks, self._config.quantizer.codebook_size), codebooks
+        )
         self._queue(rows, np.ones(rows.shape, np.float32), [1.0] * len(rows))
         self._concealer.arrived(rows)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import CODE_BITS, Codes, Floats, check_range
+from .arrays import DEFAULT_CODEBOOKS, Codes, Floats, check_range
 from .backends import Backend
 from .decoder import Decoder
 from .encoder import Encoder, drain_latent
@@ -41,6 +41,10 @@ class Model:
         self.channels = config.channels
         self.frame_samples = config.frame_samples
         self.codebooks = config.quantizer.codebooks
+        self.default_codebooks = min(self.codebooks, DEFAULT_CODEBOOKS)
+        self.codebook_size = config.quantizer.codebook_size
+        self.code_bits = (self.codebook_size - 1).bit_length()
+        self._checkpoint = checkpoint
         self.delay_samples = config.delay_samples
         names = (f"quantizer.quantizers.{k}.codebook.weight" for k in range(self.codebooks))
         self.codebook_rows: Floats = np.array([checkpoint.weights[name] for name in names])
@@ -52,6 +56,11 @@ class Model:
     @property
     def frame_seconds(self) -> float:
         return self.frame_samples / self.sample_rate
+
+    @property
+    def weights_digest(self) -> str:
+        """A hash of all the weights. Unlike `fingerprint`, it changes with the decoder."""
+        return self._checkpoint.weights_digest
 
     @cached_property
     def prior(self) -> Prior | None:
@@ -73,9 +82,9 @@ class Model:
 
     def bitrate(self, codebooks: int | None = None) -> float:
         """Bits a second of the bare codes."""
-        count = self.codebooks if codebooks is None else codebooks
+        count = self.default_codebooks if codebooks is None else codebooks
         check_range("codebooks", count, 1, self.codebooks)
-        return count * CODE_BITS * self.sample_rate / self.frame_samples
+        return count * self.code_bits * self.sample_rate / self.frame_samples
 
     def encoder(
         self,
@@ -85,7 +94,7 @@ class Model:
         channels: int | None = None,
     ) -> Encoder:
         """Start a stream. With no `codebooks`, it uses all of them."""
-        count = self.codebooks if codebooks is None else codebooks
+        count = self.default_codebooks if codebooks is None else codebooks
         return Encoder(self.config, self.backend, count, *self._format(sample_rate, channels))
 
     def decoder(self, *, sample_rate: int | None = None, channels: int | None = None) -> Decoder:

@@ -1,13 +1,11 @@
 """Core ML on macOS: one frame of one stream a call, from packages converted on first use."""
 
 import hashlib
-import json
 import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -176,7 +174,9 @@ class CoreMLBackend:
         return _Graph(signature, open_package)
 
     def _converted(self, source: Checkpoint | PriorCheckpoint, signature: Signature) -> Path:
-        weights = source.fingerprint if isinstance(source, PriorCheckpoint) else self._weights_hash
+        weights = (
+            source.fingerprint if isinstance(source, PriorCheckpoint) else source.weights_digest
+        )
         recipe = (
             weights,
             signature,
@@ -194,14 +194,6 @@ class CoreMLBackend:
                         source, signature, self._options, scratch / f"{signature.part}.mlpackage"
                     )
         return folder
-
-    @cached_property
-    def _weights_hash(self) -> str:
-        """Of all of them: the fingerprint leaves out the stages."""
-        digest = hashlib.sha256(json.dumps(self._checkpoint.raw_config, sort_keys=True).encode())
-        for _, weight in sorted(self._checkpoint.weights.items()):
-            digest.update(weight.tobytes())
-        return digest.hexdigest()
 
 
 @dataclass

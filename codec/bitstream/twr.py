@@ -5,10 +5,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..arrays import MAX_CHANNELS, MAX_CODEBOOKS, MAX_RATE, MIN_RATE, Codes
+from ..arrays import MAX_CHANNELS, MAX_RATE, MIN_RATE, Codes
 from ..errors import FormatError
 from .packing import pack_codes, packed_size, unpack_codes
 
+MAX_CODEBOOKS = 16
 MAGIC = b"\x89TWR"
 VERSION = 1
 MAX_BLOCK_FRAMES = 1024

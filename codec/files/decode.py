@@ -86,7 +86,7 @@ def write_decoded(
             write_npy(file, codes)
         return
     model = finder.for_tokens()
-    as_codes(codes, model.codebooks)
+    as_codes(codes, model.codebooks, model.codebook_size)
     tell = partial(observer.progress, source, total_seconds=len(codes) * model.frame_seconds)
     rate, channels = model.sample_rate, model.channels
     write_audio(target, _sound(model, [codes], rate, channels, tell), rate, channels)

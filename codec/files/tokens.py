@@ -37,7 +37,7 @@ def read_npy(data: bytes) -> Codes:
         array = np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
     except (ValueError, SyntaxError, tokenize.TokenError) as error:
         raise FormatError(f"not a whole .npy array of numbers ({error})") from error
-    return as_codes(array)
+    return as_codes(array, 16, 1024)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Row:
             value = self.fields.get(CODES_FIELD)
             if not isinstance(value, list):
                 raise FormatError(f'the field "{CODES_FIELD}" must hold [frames][codebooks]')
-            return as_codes(value or np.empty((0, 1), np.int64))
+            return as_codes(value or np.empty((0, 1), np.int64), 16, 1024)
 
     def write(self, file: BinaryIO, codes: Any, target: Path) -> None:
         """Write this row with `codes`, and with paths that resolve from `target`."""

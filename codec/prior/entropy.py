@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Codes, as_codes, check_range, with_omitted
+from ..arrays import CODEBOOK_SIZE, Codes, as_codes, check_range, with_omitted
 from ..bitstream.packing import packed_size
 from ..bitstream.range_coder import RangeDecoder, RangeEncoder
 from ..wire.packets import CodedPacket, Packet
@@ -23,7 +23,7 @@ class EntropyCoder:
 
     def encode(self, codes: ArrayLike) -> bytes:
         """[frames, codebooks] -> bytes that `decode` needs only that shape to read."""
-        given, encoder = as_codes(codes, self._codebooks), RangeEncoder()
+        given, encoder = as_codes(codes, self._codebooks, CODEBOOK_SIZE), RangeEncoder()
         for at in range(0, len(given), CHUNK_FRAMES):
             self._catch_up()
             chunk, state = given[at : at + CHUNK_FRAMES], self._state
@@ -53,7 +53,9 @@ class EntropyCoder:
     def skip(self, codes: ArrayLike) -> None:
         """Pass frames that travelled plain."""
         self._catch_up()
-        self._unheard = with_omitted(as_codes(codes, self._codebooks), self._codebooks)
+        self._unheard = with_omitted(
+            as_codes(codes, self._codebooks, CODEBOOK_SIZE), self._codebooks
+        )
 
     def pack(self, frame: int, codes: Codes) -> Packet | CodedPacket:
         """One frame, [codebooks], for the wire: coded, unless that is no shorter."""

@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from ..arrays import as_codes, with_omitted
+from ..arrays import CODEBOOK_SIZE, as_codes, with_omitted
 from ..spec.predictor import Predictor
 
 _STOPPED_LOGIT, _TALKING_LOGIT = 0.5, -1.4  # 62% and 20%: a missed stop is worse than an early one
@@ -18,7 +18,10 @@ class SpeechEndDetector:
 
     def push(self, codes: ArrayLike) -> list[int]:
         """Take [frames, codebooks]; return the numbers of those at which a stop was heard."""
-        rows, ends = with_omitted(as_codes(codes, self._codebooks), self._codebooks), []
+        rows, ends = (
+            with_omitted(as_codes(codes, self._codebooks, CODEBOOK_SIZE), self._codebooks),
+            [],
+        )
         for logit in self._predictor.hear(self._state, rows) if len(rows) else ():
             if logit > _STOPPED_LOGIT:
                 if self._talking_frames >= _TALKING_FRAMES:

@@ -45,6 +45,14 @@ class Checkpoint:
             digest.update(self.weights[name].astype("<f4").tobytes())
         return digest.hexdigest()[:16]
 
+    @cached_property
+    def weights_digest(self) -> str:
+        """A hash of the config and of every weight."""
+        digest = hashlib.sha256(json.dumps(self.raw_config, sort_keys=True).encode())
+        for _, weight in sorted(self.weights.items()):
+            digest.update(weight.tobytes())
+        return digest.hexdigest()
+
 
 def read_checkpoint(folder: Path) -> Checkpoint:
     raw_config = _read_json(folder / CONFIG_FILE)

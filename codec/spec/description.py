@@ -81,6 +81,10 @@ class QuantizerConfig:
     codebooks: int
     code_width: int
 
+    @property
+    def codebook_size(self) -> int:
+        return CODEBOOK_SIZE
+
     def projections(self) -> Iterator[tuple[str, Shape]]:
         """The name and [out, in] of each affine map."""
         yield "quantizer.input_proj", (self.residual_width, self.in_width)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-from ..arrays import CODEBOOK_SIZE, MAX_CODEBOOKS
+from ..arrays import CODEBOOK_SIZE
 from ..errors import ModelError
 from .description import Shape, StageConfig
+
+MAX_CODEBOOKS = 16
 
 # The fixed-point format. Stored files depend on each of these.
 BITS = 12

@@ -3,10 +3,11 @@
 import struct
 from dataclasses import dataclass
 
-from ..arrays import MAX_CODEBOOKS, Codes
+from ..arrays import Codes
 from ..bitstream.packing import pack_codes, packed_size, unpack_codes
 from ..errors import FormatError
 
+MAX_CODEBOOKS = 16
 PCM_TAG = b"\x01"
 CODES_TAG = b"\x02"
 FRAME_NUMBERS = 1 << 16
