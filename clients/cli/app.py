@@ -1,5 +1,6 @@
 """The table of commands, and the one place where errors become a line and an exit status."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -7,18 +8,28 @@ import typer
 from ...codec import TonewireError
 from . import bench, check, evaluate, export, files, listen, live, mic, serve, train
 from .console import say
+from .options import expand_option_groups
 
 app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    *(live.demo, files.encode, files.decode, files.info, serve.serve, live.stream, mic.mic),
-    *(listen.listen, bench.bench, check.check),
-):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": live.demo,
+    "encode": files.encode,
+    "decode": files.decode,
+    "info": files.info,
+    "serve": serve.serve,
+    "stream": live.stream,
+    "mic": mic.mic,
+    "listen": listen.listen,
+    "bench": bench.bench,
+    "check": check.check,
+    "eval": evaluate.evaluate,
+}
+for name, function in COMMANDS.items():
+    app.command(name)(expand_option_groups(function))
 app.add_typer(export.app, name="export")
 app.add_typer(train.app, name="train")
 

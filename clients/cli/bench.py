@@ -3,6 +3,7 @@
 import json
 import platform
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,15 +32,8 @@ def bench(
     force: options.Force = False,
     token: options.Token = None,
     ca_file: options.CaFile = None,
-    model: options.ModelName = None,
-    backend: options.Backend = None,
-    threads: Annotated[
-        int | None, Option(min=1, help="Default: 1 for the model alone, or the server's own.")
-    ] = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
-    prior: options.Prior = None,
-    compute_units: options.ComputeUnits = None,
+    *,
+    runtime: options.ModelOptions,
 ) -> None:
     """Measure a model's speed, or a server's latency and capacity.
 
@@ -58,31 +52,23 @@ def bench(
     report: dict[str, Any] = {"machine": f"{_processor()}, {usable_cores()} cores"}
     with ExitStack() as stack:
         if url is None:
-            chosen = options.choose_model(
-                model, backend, threads or 1, device, precision, prior, compute_units, or_mini=True
-            )
+            chosen = runtime.with_default_threads(1).load(or_mini=True)
             report |= {
                 "model": chosen.name,
                 "backend": chosen.backend.name,
-                "device": device,
-                "precision": precision,
+                "device": runtime.device,
+                "precision": runtime.precision,
             }
-            spec = options.model_spec(model, chosen)
+            spec = runtime.spec(chosen)
             if loads_server:
-                arguments = [
-                    f"--model={spec}",
-                    f"--backend={chosen.backend.name}",
-                    f"--device={device}",
-                    f"--precision={precision}",
-                ]
-                given = {"threads": threads, "prior": prior, "compute-units": compute_units}
-                arguments += [f"--{name}={value}" for name, value in given.items() if value]
+                served = asdict(replace(runtime, model=spec, backend=chosen.backend.name))
+                arguments = [f"--{k.replace('_', '-')}={v}" for k, v in served.items() if v]
                 url = stack.enter_context(own_server(arguments))
             else:
                 report |= {
-                    "threads": threads or 1,
+                    "threads": runtime.threads or 1,
                     "stream_mb": stream_megabytes(chosen),  # first, while no memory lies free
-                    "speed": _speed(chosen, spec, threads or 1, peer),
+                    "speed": _speed(chosen, spec, runtime.threads or 1, peer),
                     "entropy": chosen.prior and time_entropy(chosen),
                 }
         if url is not None:

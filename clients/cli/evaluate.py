@@ -33,13 +33,8 @@ def evaluate(
     as_json: options.Json = False,
     plot: Plot = None,
     force: options.Force = False,
-    model: options.ModelName = None,
-    backend: options.Backend = None,
-    threads: options.Threads = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
-    prior: options.Prior = None,
-    compute_units: options.ComputeUnits = None,
+    *,
+    runtime: options.ModelOptions,
 ) -> None:
     """Score a model's speech quality: bitrate, PESQ-WB, STOI and DNSMOS."""
     require_extra("eval", "eval", "pesq", "pystoi", "speechmos", "librosa")
@@ -48,9 +43,7 @@ def evaluate(
 
     check_plot(plot, force)
     clips = report.read_clips([path for path, _ in gather(files, find_audio)])
-    chosen = options.choose_model(
-        model, backend, threads, device, precision, prior, compute_units, or_mini=True
-    )
+    chosen = runtime.load(or_mini=True)
     about = {"model": chosen.name, "fingerprint": chosen.fingerprint, "clips": len(clips)}
     if loss or speech_end:
         if plot or conditions or codebooks:

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -41,13 +41,8 @@ def encode(
         str | None, Option(metavar="ADDRESS", help="Encode on this Ray cluster; local starts one.")
     ] = None,
     force: options.Force = False,
-    model: options.ModelName = None,
-    backend: options.Backend = None,
-    threads: options.Threads = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
-    prior: options.Prior = None,
-    compute_units: options.ComputeUnits = None,
+    *,
+    runtime: options.ModelOptions,
 ) -> None:
     """Encode audio to .twr, or to .npy or .jsonl tokens."""
     if bitrate is not None and codebooks is not None:
@@ -58,24 +53,14 @@ def encode(
     elif raw or (rate, channels, encoding) != (None, None, None):
         raise InputError("raw PCM takes all of --raw, --rate and --channels")
     names_model = output_format(inputs, output, format) == "twr"
-    chosen = options.choose_model(
-        model,
-        backend,
-        _threads(threads, jobs or 1),
-        device,
-        precision,
-        prior,
-        compute_units,
-        or_mini=names_model,
-    )
+    chosen = _share_cores(runtime, jobs or 1).load(or_mini=names_model)
     if bitrate is not None:
         codebooks = files.codebooks_for_bitrate(chosen, bitrate)
     with ExitStack() as stack:
         bar, cluster = FileProgress(), None
         if ray is not None:
-            how = {"backend": backend, "threads": threads, "device": device, "precision": precision}
-            spec = options.model_spec(model, chosen)
-            cluster = stack.enter_context(files.RayCluster(ray, spec, jobs, prior=prior, **how))
+            how = asdict(replace(runtime, model=runtime.spec(chosen)))
+            cluster = stack.enter_context(files.RayCluster(ray, actors=jobs, **how))
         batch = files.encode_files(
             chosen,
             inputs,
@@ -101,26 +86,11 @@ def decode(
     salvage: Annotated[bool, Option("--salvage", help="Conceal damage and go on.")] = False,
     jobs: Jobs = 1,
     force: options.Force = False,
-    model: Annotated[
-        str | None, Option("--model", "-m", help="nano, mini or a folder. A .twr names its own.")
-    ] = None,
-    backend: options.Backend = None,
-    threads: options.Threads = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
-    prior: options.Prior = None,
-    compute_units: options.ComputeUnits = None,
+    *,
+    runtime: options.ModelOptions,
 ) -> None:
     """Decode to audio, at the source's rate, channels and length."""
-    finder = files.ModelFinder(
-        model,
-        backend=backend,
-        threads=_threads(threads, jobs),
-        device=device,
-        precision=precision,
-        prior=prior,
-        compute_units=compute_units,
-    )
+    finder = files.ModelFinder(**asdict(_share_cores(runtime, jobs)))
     bar = FileProgress()
     batch = files.decode_files(
         inputs, output, finder, format=format, salvage=salvage, jobs=jobs, force=force, observer=bar
@@ -155,8 +125,8 @@ def info(
         raise Exit(1)
 
 
-def _threads(threads: int | None, jobs: int) -> int | None:
-    return threads or (1 if jobs > 1 else None)  # the jobs already fill the cores
+def _share_cores(runtime: options.ModelOptions, jobs: int) -> options.ModelOptions:
+    return runtime.with_default_threads(1 if jobs > 1 else None)  # the jobs already fill the cores
 
 
 def _work_through(batch: files.Batch, bar: FileProgress, verb: str) -> None:

@@ -20,13 +20,8 @@ from .console import printable, say
 def demo(
     output: Annotated[Path, Option("--output", "-o")] = Path("tonewire-demo.wav"),
     force: options.Force = False,
-    model: options.ModelName = None,
-    backend: options.Backend = None,
-    threads: options.Threads = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
-    prior: options.Prior = None,
-    compute_units: options.ComputeUnits = None,
+    *,
+    runtime: options.ModelOptions,
 ) -> None:
     """Stream the bundled speech through a server of its own."""
     from ...server import serve_in_background
@@ -35,9 +30,7 @@ def demo(
 
     audio_format(output)
     check_target(output, SPEECH_CLIP, force)
-    chosen = options.choose_model(
-        model, backend, threads or 1, device, precision, prior, compute_units, or_mini=True
-    )
+    chosen = runtime.with_default_threads(1).load(or_mini=True)
     with serve_in_background(chosen) as server, open_audio(SPEECH_CLIP) as clip:
         say(f"streaming speech in real time through {server.url}")
         if not (entropy := chosen.prior is not None):

@@ -1,13 +1,16 @@
 """Options that several commands share, and how they choose a model."""
 
+import inspect
 import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from typer import BadParameter, Option
 
 from ...codec import DownloadError, Model, load
-from ...codec.spec.registry import MODEL_VARIABLE
+from ...codec.spec.registry import BUNDLED, MODEL_VARIABLE
 from ...codec.wire.packet_loss import MAX_BURST, MAX_LOSS
 from .console import say
 
@@ -26,12 +29,18 @@ def _share(text: str) -> float:
 
 ModelName = Annotated[
     str | None,
-    Option("--model", "-m", help="nano, mini or a folder. Default: $TONEWIRE_MODEL, or nano."),
+    Option(
+        "--model",
+        "-m",
+        help="nano, kyutai/mimi, mini or a folder. Default: $TONEWIRE_MODEL, or nano.",
+    ),
 ]
 Backend = Annotated[str | None, Option(help="native, onnx, torch or coreml. Default: the fastest.")]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads for the model.")]
 Device = Annotated[str, Option(help="cpu, cuda or mps. The last two use torch.")]
-Precision = Annotated[str, Option(help="fp32; or, changing some codes, int8 (fp16 on coreml).")]
+Precision = Annotated[
+    str, Option(help="fp32; or, faster and changing some codes, fp16, bf16 or int8.")
+]
 ComputeUnits = Annotated[
     str | None, Option(help="For coreml: all (the default), cpu_only, cpu_and_gpu or cpu_and_ne.")
 ]
@@ -41,7 +50,7 @@ Loss = Annotated[
     float, Option(parser=_share, metavar="SHARE", help="Simulate losing frames: 5% or 0.05.")
 ]
 Burst = Annotated[int, Option(min=1, max=MAX_BURST, help="Frames in each gap of --loss.")]
-Codebooks = Annotated[int | None, Option(help="Codes a frame, 1 to 16, at 125 bit/s each.")]
+Codebooks = Annotated[int | None, Option(help="Codes a frame. Default: 16; Mimi has up to 32.")]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Url = Annotated[str, Option(help="The server.")]
@@ -62,29 +71,64 @@ Seconds = Annotated[float | None, Option(min=0, max=1e9, help="Default: until Ct
 CaFile = Annotated[Path | None, Option(help="Trust this certificate for wss:// addresses.")]
 
 
-def choose_model(
-    name: str | None,
-    backend: str | None,
-    threads: int | None,
-    device: str,
-    precision: str,
-    prior: Path | None = None,
-    compute_units: str | None = None,
-    *,
-    or_mini: bool,
-) -> Model:
-    """`or_mini` is for commands whose output names its model, and only when none is named."""
-    try:
-        return load(name, backend, threads, device, precision, prior, compute_units)
-    except DownloadError as error:
-        if name or os.environ.get(MODEL_VARIABLE):
-            raise
-        if not or_mini:
-            raise DownloadError(f"{error}; to use the bundled model, pass --model mini") from error
-        say(f"note: using the bundled model mini ({error})")
-        return load("mini", backend, threads, device, precision, prior, compute_units)
+@dataclass(frozen=True)
+class ModelOptions:
+    """Which model to run, and how. A command that takes one gets each field as an option."""
+
+    model: ModelName = None
+    backend: Backend = None
+    threads: Threads = None
+    device: Device = "cpu"
+    precision: Precision = "fp32"
+    prior: Prior = None
+    compute_units: ComputeUnits = None
+
+    def load(self, *, or_mini: bool) -> Model:
+        """With `or_mini`, the bundled model stands in for a default one that cannot be fetched.
+
+        That is only for commands whose output names its model.
+        """
+        try:
+            return load(**asdict(self))
+        except DownloadError as error:
+            if self.model or os.environ.get(MODEL_VARIABLE):
+                raise
+            if not or_mini:
+                hint = f"to use the bundled model, pass --model {BUNDLED.name}"
+                raise DownloadError(f"{error}; {hint}") from error
+            say(f"note: using the bundled model {BUNDLED.name} ({error})")
+            return replace(self, model=BUNDLED.name).load(or_mini=False)
+
+    def with_default_threads(self, threads: int | None) -> Self:
+        return replace(self, threads=self.threads or threads)
+
+    def spec(self, loaded: Model) -> str:
+        """What makes another process load the model that `load` gave."""
+        return self.model or os.environ.get(MODEL_VARIABLE) or loaded.name
 
 
-def model_spec(name: str | None, chosen: Model) -> str:
-    """What makes another process load the model that `choose_model` gave for `name`."""
-    return name or os.environ.get(MODEL_VARIABLE) or chosen.name
+def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each dataclass parameter of `command` as the options that are its fields."""
+    parameters = []
+    groups = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        group = parameter.annotation
+        if isinstance(group, type) and is_dataclass(group):
+            groups[name] = group
+            parameters += inspect.signature(group).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    def run(**given: object) -> None:
+        built = {
+            name: group(**{field.name: given.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
+        command(**given, **built)
+
+    run.__name__ = command.__name__
+    run.__doc__ = command.__doc__
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    return run

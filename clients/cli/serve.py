@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -39,15 +40,8 @@ def serve(
     drain_timeout: Annotated[
         float, Option(help="Seconds that open streams get after SIGTERM.")
     ] = ServerConfig.drain_seconds,
-    model: options.ModelName = None,
-    backend: options.Backend = None,
-    threads: Annotated[
-        int | None, Option(min=1, help="Threads that run the model. Default: what suits it.")
-    ] = None,
-    device: options.Device = "cpu",
-    precision: options.Precision = "fp32",
-    prior: options.Prior = None,
-    compute_units: options.ComputeUnits = None,
+    *,
+    runtime: options.ModelOptions,
 ) -> None:
     """Run the websocket server and its web page."""
     import asyncio
@@ -57,7 +51,7 @@ def serve(
         port=port,
         max_streams=max_streams,
         max_listeners=max_listeners,
-        workers=threads,
+        workers=runtime.threads,
         token=token,
         allow_no_token=allow_no_token,
         origins=tuple(origin or ()),
@@ -66,9 +60,7 @@ def serve(
         idle_seconds=idle_timeout,
         drain_seconds=drain_timeout,
     )
-    chosen = options.choose_model(
-        model, backend, 1, device, precision, prior, compute_units, or_mini=is_loopback(host)
-    )
+    chosen = replace(runtime, threads=1).load(or_mini=is_loopback(host))
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("tonewire").setLevel(logging.INFO)
     asyncio.run(_run(chosen, config))

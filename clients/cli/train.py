@@ -75,7 +75,7 @@ def prior(
     from ...codec.spec.prior_file import read_prior
     from ...codec.training.prior_run import PriorRun
 
-    chosen = options.choose_model(model, backend, threads, device, "fp32", or_mini=False)
+    chosen = options.ModelOptions(model, backend, threads, device).load(or_mini=False)
     folder = output or Path(f"{chosen.name}-prior")
     first = read_prior(MINI_FOLDER if start == "mini" else Path(start)) if start else None
     run = PriorRun(folder, chosen, minutes, device, seed, first)
