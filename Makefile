@@ -11,12 +11,13 @@ demo: .venv/.base
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4
 
-# mypy needs the folders as they are installed, under one `tonewire` package.
+# import-linter and mypy need the folders as they are installed, under one `tonewire` package.
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typecheck/tonewire && mkdir -p build/typecheck/tonewire
 	cp -R $(PACKAGES) build/typecheck/tonewire && touch build/typecheck/tonewire/__init__.py
+	cd build/typecheck && PYTHONPATH=. ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 	cd build/typecheck && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml tonewire
 
 bench: .venv/.base build/nano-formula/config.json

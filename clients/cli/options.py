@@ -109,7 +109,7 @@ class ModelOptions:
 
 def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each dataclass parameter of `command` as the options that are its fields."""
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     groups = {}
     for name, parameter in inspect.signature(command).parameters.items():
         group = parameter.annotation

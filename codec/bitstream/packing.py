@@ -7,7 +7,7 @@ from ..arrays import CODE_BITS, Codes
 from ..errors import FormatError
 
 
-def _place_values(code_bits: int) -> NDArray[np.uint16]:
+def _place_values(code_bits: int) -> NDArray[np.integer]:
     return 1 << np.arange(code_bits - 1, -1, -1, dtype=np.uint16)
 
 
