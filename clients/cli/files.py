@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from ...codec import InputError, files
-from ...codec.files.encode_many import output_format
+from ...codec.corpus.encode import output_format
 from ...codec.files.info import describe_loss
 from . import options
 from .console import FileProgress, printable, say

@@ -36,6 +36,7 @@ class Header:
     frame_samples: int
     delay_samples: int
     prior_fingerprint: str | None = None
+    code_bits: int = 10
 
     def frames_for(self, samples: int) -> int:
         """How many frames a source of `samples` is coded in."""

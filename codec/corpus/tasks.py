@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ..arrays import check_range
 from ..errors import FileError, TonewireError
+from ..files.observer import Observer
 from ..system.paths import PIPE, check_target, is_stream, naming
 from .ledger import Ledger
-from .observer import Observer
 
 
 @dataclass(frozen=True)

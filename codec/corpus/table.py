@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import FileError, FormatError, TonewireError
+from ..files.observer import Observer
+from ..files.tokens import AUDIO_FIELD, Row, read_npy, read_rows
 from ..system.paths import PIPE, check_target, is_stream, naming, open_output
-from .batch import Outcome, Task, run_tasks
 from .ledger import Ledger, digest
-from .observer import Observer
-from .tokens import AUDIO_FIELD, Row, read_npy, read_rows
+from .tasks import Outcome, Task, run_tasks
 
 
 def is_manifest(path: Path) -> bool:

@@ -10,15 +10,15 @@ import numpy as np
 
 from ..audio.reading import visible_files
 from ..errors import FileError, InputError, TonewireError
+from ..files.decode import DECODE_FORMATS, decode_file, sniff, write_decoded
+from ..files.encode import CODE_FORMATS
+from ..files.finder import ModelFinder
+from ..files.observer import Observer
+from ..files.tokens import AUDIO_FIELD, as_file_name, parse_rows
 from ..model import Model
 from ..system.paths import PIPE, PathLike, is_stream, naming, open_input
-from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
-from .decode import DECODE_FORMATS, decode_file, sniff, write_decoded
-from .encode import CODE_FORMATS
-from .finder import ModelFinder
 from .ledger import digest
-from .observer import Observer
-from .tokens import AUDIO_FIELD, as_file_name, parse_rows
+from .tasks import Batch, Task, check_clashes, gather, names_one_file, run_tasks
 
 
 def decode_files(

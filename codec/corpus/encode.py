@@ -7,14 +7,14 @@ from pathlib import Path
 from ..audio.reading import find_audio, visible_files
 from ..audio.wav import RawFormat
 from ..errors import FileError, InputError
+from ..files.encode import CODE_FORMATS, code_format, encode_file, entropy_prior
+from ..files.observer import Observer
 from ..model import Model
 from ..system.paths import PIPE, PathLike, is_stream, same_file
-from .batch import Batch, Task, check_clashes, gather, names_one_file, run_tasks
 from .cluster import RayCluster
-from .encode import CODE_FORMATS, code_format, encode_file, entropy_prior
 from .ledger import digest
-from .observer import Observer
 from .table import fill_table, is_manifest, rows_of
+from .tasks import Batch, Task, check_clashes, gather, names_one_file, run_tasks
 
 
 def output_format(inputs: Sequence[Path], output: Path | None, format: str | None) -> str:

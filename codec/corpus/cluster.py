@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import BackendError, FileError, ModelError, TonewireError, require_extra
+from ..files.encode import encode_file
+from ..files.observer import Observer
 from ..loading import load
 from ..model import Model
 from ..spec.registry import ModelSpec, by_name
 from ..system.paths import is_stream
-from .encode import encode_file
-from .observer import Observer
 
 _RETRIES = 3
 
