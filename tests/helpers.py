@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -48,6 +49,9 @@ def failure(*arguments, **options):
 @contextmanager
 def started(*arguments, env=None, **options):
     """The real command as a process, which is killed if it outlives the block."""
+    # A shell's background job ignores SIGINT. Children inherit that, but not a handler.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
     command = [*TONEWIRE, *map(str, arguments)]
     options = {"stderr": subprocess.PIPE, "env": os.environ | (env or {})} | options
     with subprocess.Popen(command, **options) as process:
