@@ -1,158 +1,267 @@
-"""Reads audio by its content, in blocks: libsndfile first, and ffmpeg for the rest."""
+"""Reads audio by its content, in blocks. Every sample is passed on, or a note says why not."""
 
 import io
+import math
 import os
-import shutil
-import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
-from typing import IO, cast
+from typing import BinaryIO
 
 import numpy as np
-import soundfile
 
-from ..arrays import MAX_RATE, MIN_RATE, Floats, check_range
-from ..errors import FileError, FormatError
-from ..system.paths import PIPE, PathLike, open_input
-from .wav import RawFormat, raw_blocks, read_wav_header
+from ..arrays import Floats
+from ..errors import FormatError, InputError
+from ..system.paths import PathLike, can_seek, display_name, open_input
+from .channels import mix_to_mono, pick_channel
+from .containers import RARE_SIGNATURES, SIGNATURES, open_container
+from .ends import check_end
+from .finding import MEDIA_SUFFIXES, find_audio, visible_files
+from .lookahead import Lookahead
+from .raw import RawFormat, raw_blocks
+from .source import AudioSource, AudioWarning, Note
+from .wav import open_wav, peek_wav_header
 
-MEDIA_SUFFIXES = frozenset(
-    ".3gp .aac .aif .aifc .aiff .amr .au .avi .caf .flac .m4a .m4b .mka .mkv .mov .mp3 .mp4 "  # noqa: SIM905
-    ".oga .ogg .opus .rf64 .sph .w64 .wav .webm .wma .wv".split()
-)
-_BLOCK_VALUES = 1 << 17
-_UNKNOWN_FRAMES = 1 << 62  # libsndfile reports the largest count where a header gives none
+__all__ = [
+    "MEDIA_SUFFIXES",
+    "AudioSource",
+    "find_audio",
+    "open_audio",
+    "read_audio",
+    "visible_files",
+]
+
+MAX_SECONDS = 1e9
+
+_MAX_FLOAT_SAMPLE = 64  # 36 dB over full scale, which is more than a float recorder's headroom
+_MPEG_IN_WAV = (0x50, 0x55)  # libsndfile's MPEG decoder stops early, and writes to stderr
+_SPOOL_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class AudioSource:
-    sample_rate: int
-    channels: int
-    samples: int | None
-    """The expected length, for showing progress. The blocks are what counts."""
-    blocks: Iterator[Floats]
-    """[samples, channels]. From a pipe, each comes as soon as it can."""
+def read_audio(
+    path: PathLike | bytes | BinaryIO,
+    raw: RawFormat | None = None,
+    *,
+    offset: float = 0.0,
+    duration: float | None = None,
+    on_note: Note | None = None,
+) -> tuple[Floats, int]:
+    """Read a recording, or a part of one, in any common format.
+
+    Args:
+        path: A file's path, its bytes, or a binary file object.
+        raw: The format of PCM that has no header.
+        offset: Seconds to skip.
+        duration: The most seconds to read. Default: to the end.
+        on_note: Gets a line for each gap, damaged stretch or part that is left out. Without it,
+            each is an `AudioWarning`, except that a damaged FLAC file is an error.
+
+    Returns:
+        Float32 [samples, channels], with all of the file's channels, and the sample rate.
+
+    Raises:
+        FileError: The file cannot be opened.
+        FormatError: It holds no audio that can be read.
+        InputError: `offset` or `duration` is negative, or `offset` lies past the end.
+
+    Example:
+        audio, rate = read_audio("talk.mp3", offset=60, duration=10)
+    """
+    with ExitStack() as stack:
+        if isinstance(path, str | os.PathLike):
+            name = display_name(Path(path))
+            file = stack.enter_context(open_input(Path(path)))
+        else:
+            name = "the audio"
+            file = in_memory(path.read() if hasattr(path, "read") else path)
+        is_strict = on_note is None and file.peek(4).startswith(b"fLaC")
+        note = _refuse if is_strict else named_notes(name, on_note)
+        source = stack.enter_context(audio_in(file, raw, note, offset=offset, duration=duration))
+        audio = np.concatenate([np.empty((0, source.channels), np.float32), *source.blocks])
+    if problem := _wrong_scale(audio):
+        note = named_notes(name, on_note)
+        note(problem)
+    return audio, source.sample_rate
 
 
 @contextmanager
-def open_audio(path: Path, raw: RawFormat | None = None) -> Iterator[AudioSource]:
-    with open_input(path) as file, ExitStack() as stack:
-        yield _open(file, path, raw, stack)
+def open_audio(
+    path: Path,
+    raw: RawFormat | None = None,
+    *,
+    on_note: Note | None = None,
+    channel: int | None = None,
+    keep_channels: int | None = None,
+) -> Iterator[AudioSource]:
+    """Open a file, or `-`, to be coded block by block. `raw` and `on_note` are `read_audio`'s.
+
+    `channel` and `keep_channels` are as for `for_coding`.
+    """
+    note = named_notes(display_name(path), on_note)
+    with open_input(path) as file, audio_in(file, raw, note) as source:
+        yield for_coding(source, note, channel, keep_channels)
 
 
-def read_audio(path: PathLike, raw: RawFormat | None = None) -> tuple[Floats, int]:
-    """A whole recording: ([samples, channels], sample rate)."""
-    with open_audio(Path(path), raw) as source:
-        nothing = np.empty((0, source.channels), np.float32)
-        return np.concatenate([nothing, *source.blocks]), source.sample_rate
-
-
-def visible_files(folder: Path) -> Iterator[Path]:
-    """Every file under `folder` that is not hidden, in a fixed order. Links are followed."""
-
-    def refuse(error: OSError) -> None:
-        raise FileError(f"{error.filename}: {error.strerror}")
-
-    visited = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-
-
-def find_audio(folder: Path) -> list[Path]:
-    """The files under `folder` that look like audio, by their name or their first bytes."""
-    files = visible_files(folder)
-    return [
-        path for path in files if path.suffix.lower() in MEDIA_SUFFIXES or _starts_as_audio(path)
-    ]
-
-
-def _starts_as_audio(path: Path) -> bool:
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return False
-    with path.open("rb") as file:
-        start = file.read(12)
-    return start.startswith((b"fLaC", b"OggS", b"ID3", b".snd", b"caff", b"NIST_1A")) or (
-        start[8:] in (b"WAVE", b"AIFF", b"AIFC")
-    )
-
-
-def _open(
-    file: io.BufferedReader, path: Path, raw: RawFormat | None, stack: ExitStack
+def for_coding(
+    source: AudioSource, note: Note, channel: int | None, keep_channels: int | None
 ) -> AudioSource:
-    size = None
-    if raw is None:
-        seen, raw, size = read_wav_header(file)
-        if not seen:
-            raise FormatError("the file is empty")
-        # libsndfile takes a WAV's lengths at their word, so we read those that have none.
-        if raw is None or (size is not None and file.seekable()):
-            if path == PIPE or not file.seekable():  # these formats need to seek
-                spool = stack.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-                spool.write(seen)
-                shutil.copyfileobj(file, spool)
-                spool.flush()
-                path = Path(spool.name)
-            return _with_libsndfile(path, stack) or _with_ffmpeg(path, stack)
-    expected = os.fstat(file.fileno()).st_size if file.seekable() else size
-    samples = None if expected is None else expected // raw.stride
-    return AudioSource(raw.sample_rate, raw.channels, samples, raw_blocks(file.read1, raw, size))
+    """Refuse floats at an integer's scale, and reduce the channels.
+
+    `channel`, counted from 1, picks one. Otherwise a source that does not have `keep_channels` is
+    mixed to mono.
+    """
+    source = replace(source, blocks=_at_full_scale(source.blocks))
+    if channel is not None:
+        return pick_channel(source, channel)
+    if keep_channels is not None and source.channels not in (1, keep_channels):
+        return mix_to_mono(source, note)
+    return source
 
 
-class _Unbroken(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after every read, which glitches MP3 and fails in a FLAC from a pipe."""
+@contextmanager
+def audio_in(
+    file: io.BufferedReader,
+    raw: RawFormat | None,
+    note: Note,
+    *,
+    offset: float = 0.0,
+    duration: float | None = None,
+) -> Iterator[AudioSource]:
+    """The audio in an open file or pipe."""
+    check_seconds("offset", offset)
+    if duration is not None:
+        check_seconds("duration", duration)
+    with ExitStack() as stack:
+        source = _open_raw(file, raw) if raw else _open_by_content(file, offset, note, stack)
+        yield source if not offset and duration is None else _excerpt(source, offset, duration)
 
-    def seekable(self) -> bool:
-        return False
+
+def in_memory(data: object) -> io.BufferedReader:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        kind = type(data).__name__
+        raise InputError(f"audio is read from a path, bytes or a binary file, not from {kind}")
+    return io.BufferedReader(io.BytesIO(data))
 
 
-def _with_libsndfile(path: Path, stack: ExitStack) -> AudioSource | None:
-    try:
-        # By descriptor, so that the name's extension has no say. libsndfile closes it.
-        sound = stack.enter_context(
-            _Unbroken(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
-        )
-    except soundfile.LibsndfileError:
+def named_notes(name: str, on_note: Note | None) -> Note:
+    """Notes with the file's name in front. Without `on_note`, they become warnings."""
+
+    def note(text: str) -> None:
+        if on_note:
+            on_note(f"{name}: {text}")
+        else:
+            warnings.warn(f"{name}: {text}", AudioWarning, stacklevel=2)
+
+    return note
+
+
+def check_seconds(name: str, value: object) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 <= float(value) <= MAX_SECONDS
+    ):
+        raise InputError(f"{name} must be from 0 to {MAX_SECONDS:g} seconds, not {value!r:.40}")
+    return float(value)
+
+
+def past_the_end(offset: float, seconds: float) -> InputError:
+    return InputError(f"nothing starts at {offset:g} s: the recording ends at {seconds:.2f} s")
+
+
+def _refuse(text: str) -> None:
+    raise FormatError(f"damaged audio ({text}); pass on_note to read what is left")
+
+
+def _open_raw(file: io.BufferedReader, raw: RawFormat) -> AudioSource:
+    def blocks() -> Iterator[Floats]:
+        _, leftover = yield from raw_blocks(file.read1, raw, None)
+        if leftover.strip(b"\0"):
+            raise FormatError(
+                f"the audio ends inside a sample; is it {raw.channels} x {raw.encoding}?"
+            )
+
+    size = Lookahead(file).bytes_left()
+    return AudioSource(raw.sample_rate, raw.channels, size and size // raw.stride, blocks())
+
+
+def _open_by_content(
+    file: io.BufferedReader, offset: float, note: Note, stack: ExitStack
+) -> AudioSource:
+    stream = Lookahead(file)
+    if not (start := stream.peek(12)):
+        raise FormatError("the file is empty")
+    header = peek_wav_header(stream)
+    if header and header.format:
+        return open_wav(stream, header, offset, note)
+
+    is_container = start.startswith(SIGNATURES + RARE_SIGNATURES)
+    is_container &= not (header and header.tag in _MPEG_IN_WAV)
+    # Both libraries need to seek, and libsndfile needs a descriptor.
+    if not can_seek(file) or (is_container and isinstance(file.raw, io.BytesIO)):
+        file = _spool(stream, stack)
+    source = open_container(file, offset, note, stack) if is_container else None
+    if source is None:
+        from .compressed import open_compressed
+
+        source = open_compressed(file, offset, note, stack)
+    return replace(source, blocks=_with_end_checked(source, file, note))
+
+
+def _spool(stream: Lookahead, stack: ExitStack) -> io.BufferedReader:
+    spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    while data := stream.read(_SPOOL_BYTES):
+        spool.write(data)
+    spool.flush()
+    return stack.enter_context(open(spool.fileno(), "rb", closefd=False))
+
+
+def _with_end_checked(source: AudioSource, file: io.BufferedReader, note: Note) -> Iterator[Floats]:
+    position = source.first_sample
+    for block in source.blocks:
+        position += len(block)
+        yield block
+    check_end(file, position / source.sample_rate, note)
+
+
+def _excerpt(source: AudioSource, offset: float, duration: float | None) -> AudioSource:
+    rate = source.sample_rate
+    first = round(offset * rate)
+    length = math.inf if duration is None else round(duration * rate)
+
+    def blocks() -> Iterator[Floats]:
+        position = source.first_sample
+        for block in source.blocks:
+            stop = int(min(first + length - position, len(block)))
+            if len(part := block[max(first - position, 0) : stop]):
+                yield part
+            position += len(block)
+            if position >= first + length:
+                return
+        if first and position <= first:
+            raise past_the_end(offset, position / rate)
+
+    samples = source.samples and int(max(min(source.samples - first, length), 0))
+    return replace(source, samples=samples, blocks=blocks(), first_sample=first)
+
+
+def _at_full_scale(blocks: Iterator[Floats]) -> Iterator[Floats]:
+    for block in blocks:
+        if problem := _wrong_scale(block):
+            raise FormatError(problem)
+        yield block
+
+
+def _wrong_scale(audio: Floats) -> str | None:
+    peak = max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
+    if not _MAX_FLOAT_SAMPLE < peak < math.inf:
         return None
-    check_range("the sample rate", sound.samplerate, MIN_RATE, MAX_RATE)
-
-    def blocks() -> Iterator[Floats]:
-        size = min(_BLOCK_VALUES // sound.channels, 10 * sound.samplerate)
-        try:
-            while len(block := sound.read(size, "float32", always_2d=True)):
-                yield block
-        except soundfile.LibsndfileError as error:
-            raise FormatError(f"damaged audio ({error.error_string})") from error
-
-    samples = sound.frames if sound.frames < _UNKNOWN_FRAMES else None
-    return AudioSource(sound.samplerate, sound.channels, samples, blocks())
-
-
-def _with_ffmpeg(path: Path, stack: ExitStack) -> AudioSource:
-    if shutil.which("ffmpeg") is None:
-        raise FormatError("not audio that libsndfile reads (install ffmpeg for M4A and video)")
-    log: IO[bytes] = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    # The whitelist and the prefix keep a playlist, or a name with a colon, off the network.
-    command = ["ffmpeg", "-nostdin", "-v", "error", "-protocol_whitelist", "file"]
-    command += ["-i", f"file:{path}", "-map", "0:a:0", "-c:a", "pcm_f32le", "-f", "wav", "-"]
-    process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log))
-    stack.callback(process.kill)
-    pipe = cast(io.BufferedReader, process.stdout)
-    _, raw, _ = read_wav_header(pipe)
-    if raw is None:
-        raise FormatError("not audio that libsndfile or ffmpeg reads (headerless PCM needs --raw)")
-
-    def blocks() -> Iterator[Floats]:
-        yield from raw_blocks(pipe.read, raw, None)
-        if process.wait():
-            log.seek(0)
-            raise FormatError(f"damaged audio ({log.readline().decode(errors='replace').strip()})")
-
-    return AudioSource(raw.sample_rate, raw.channels, None, blocks())
+    name, scale = ("int16", 1 << 15) if peak <= 1 << 17 else ("int32", 1 << 31)
+    return (
+        f"its float samples reach {peak:.6g}, where full scale is 1; "
+        f"if they are at {name} scale, divide them by {scale}"
+    )

@@ -1,117 +1,209 @@
-"""WAV and raw PCM as they come through pipes, where lengths are unknown and nothing can seek."""
+"""Plain WAV, read in one pass and without trusting its lengths.
 
-import io
+Libraries take the header at its word. But a pipe's header has no length, a recorder that crashed
+leaves a stale one, and `cat` puts a second file after the first. Only reading on past the stated
+end shows which is the case.
+"""
+
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
-import soundfile
+from ..arrays import Floats
+from .lookahead import Lookahead
+from .raw import RawFormat, raw_blocks
+from .source import AudioSource, Note, cut_short
 
-from ..arrays import MAX_CHANNELS, MAX_RATE, MIN_RATE, Floats, check_range
-from ..errors import FormatError, InputError
-
-# ffmpeg's name -> libsndfile's subtype, bytes a sample
-ENCODINGS = {
-    "u8": ("PCM_U8", 1),
-    "s16le": ("PCM_16", 2),
-    "s24le": ("PCM_24", 3),
-    "s32le": ("PCM_32", 4),
-    "f32le": ("FLOAT", 4),
-    "f64le": ("DOUBLE", 8),
-    "alaw": ("ALAW", 1),
-    "mulaw": ("ULAW", 1),
+_ENCODINGS = {  # by the format's tag and the bits of a sample
+    (1, 8): "u8",
+    (1, 16): "s16le",
+    (1, 24): "s24le",
+    (1, 32): "s32le",
+    (3, 32): "f32le",
+    (3, 64): "f64le",
+    (6, 8): "alaw",
+    (7, 8): "mulaw",
 }
-_BY_TAG_AND_BITS = dict(
-    zip(
-        [(1, 8), (1, 16), (1, 24), (1, 32), (3, 32), (3, 64), (6, 8), (7, 8)],
-        ENCODINGS,
-        strict=True,
-    )
-)
 _EXTENSIBLE = 0xFFFE
+_SPEAKERS = ("FL", "FR", "FC", "LFE", "BL", "BR", "FLC", "FRC", "BC", "SL", "SR", "TC")
+_SPEAKERS_ABOVE = ("TFL", "TFC", "TFR", "TBL", "TBC", "TBR")
 _UNKNOWN_LENGTH = 0xFFFFFFFF
 _PLACEHOLDERS_FROM = 0x7FFF0000  # sox and arecord write about 2 GiB for "unknown"
-_MAX_HEADER_BYTES = 1 << 24
+_MAX_CHUNK_BYTES = 1 << 24
+_MAX_PADDING_BYTES = 1 << 16
+_TAGS = (b"ID3\2", b"ID3\3", b"ID3\4", b"APETAGEX")
+_ID3V1_BYTES = 128
 
 
 @dataclass(frozen=True)
-class RawFormat:
-    """Interleaved samples with no header."""
+class WavHeader:
+    size: int
+    """Bytes before the first sample."""
+    tag: int
+    format: RawFormat | None
+    """None unless the samples are plain."""
+    data_bytes: int | None
+    layout: tuple[str, ...]
 
-    sample_rate: int
-    channels: int = 1
-    encoding: str = "s16le"
 
-    def __post_init__(self) -> None:
-        check_range("the sample rate", self.sample_rate, MIN_RATE, MAX_RATE)
-        check_range("the channel count", self.channels, 1, MAX_CHANNELS)
-        if self.encoding not in ENCODINGS:
-            raise InputError(f"raw PCM must be one of {', '.join(ENCODINGS)}: {self.encoding!r}")
+def peek_wav_header(stream: Lookahead) -> WavHeader | None:
+    """The header that `stream` is at, if any. Nothing is consumed."""
+    if not _is_wav(start := stream.peek(12)):
+        return None
+    chunks = {}
+    at = len(start)
+    while at < _MAX_CHUNK_BYTES and len(head := stream.peek(at + 8)[at:]) == 8:
+        name, size = struct.unpack("<4sI", head)
+        at += len(head)
+        if name == b"data":
+            break
+        if name in (b"fmt ", b"ds64"):
+            chunks[name] = stream.peek(at + min(size, 40))[at:]
+        at += size + size % 2
+    else:
+        return None
+    if len(fmt := chunks.get(b"fmt ", b"")) < 16:
+        return None
+
+    tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", fmt)
+    mask = 0
+    if tag == _EXTENSIBLE:
+        mask = int.from_bytes(fmt[20:24], "little")
+        tag = int.from_bytes(fmt[24:26], "little")
+    layout = tuple(name for bit, name in enumerate(_SPEAKERS + _SPEAKERS_ABOVE) if mask >> bit & 1)
+    encoding = _ENCODINGS.get((tag, bits))
+
+    # A size of 0 is true only if the file's own size says that more chunks follow.
+    more_follows = at - 8 < int.from_bytes(start[4:8], "little") < _PLACEHOLDERS_FROM
+    is_stated = size < _PLACEHOLDERS_FROM and (size > 0 or more_follows)
+    long_size = int.from_bytes(chunks.get(b"ds64", b"")[8:16], "little")  # RF64's; 0 from a pipe
+    return WavHeader(
+        size=at,
+        tag=tag,
+        format=RawFormat(rate, channels, encoding) if encoding else None,
+        data_bytes=long_size or (size if is_stated else None),
+        layout=layout if len(layout) == channels else (),
+    )
+
+
+def open_wav(stream: Lookahead, header: WavHeader, offset: float, note: Note) -> AudioSource:
+    """Read a plain WAV, skipping to `offset` seconds if that lies within its stated length."""
+    raw = header.format
+    assert raw is not None
+    stream.skip(header.size)
+    available = stream.bytes_left()
+    size = header.data_bytes
+    first_sample = 0
+    if available is not None:
+        within = available if size is None else min(size, available)
+        first_sample = min(round(offset * raw.sample_rate), within // raw.stride)
+        stream.skip(first_sample * raw.stride)
+    expected = size if available is None else available
+    samples = None if expected is None else expected // raw.stride
+    blocks = _WavReader(stream, raw, first_sample, note).blocks(size)
+    return AudioSource(raw.sample_rate, raw.channels, samples, blocks, header.layout, first_sample)
+
+
+class _WavReader:
+    def __init__(self, stream: Lookahead, raw: RawFormat, position: int, note: Note) -> None:
+        self._stream = stream
+        self._raw = raw
+        self._position = position
+        self._note = note
 
     @property
-    def stride(self) -> int:
-        """Bytes from one instant to the next."""
-        return ENCODINGS[self.encoding][1] * self.channels
+    def _seconds(self) -> float:
+        return self._position / self._raw.sample_rate
+
+    def blocks(self, size: int | None) -> Iterator[Floats]:
+        """The `size` bytes of the data chunk, and any audio that follows them."""
+        more = yield from self._data(size, skipped=self._position * self._raw.stride)
+        at_data_end = True
+        while more and (head := self._stream.peek(12)):
+            if header := peek_wav_header(self._stream):
+                more = yield from self._joined(header)
+            elif head.startswith(b"data") and len(head) >= 8:
+                self._stream.skip(8)
+                more = yield from self._data(int.from_bytes(head[4:8], "little"))
+            elif self._skip_metadata(head):
+                at_data_end = False
+            elif at_data_end:
+                if self._position:  # a length of 0 is only a way to say "unknown"
+                    stated = f"the {self._seconds:.2f} s that the header states"
+                    self._note(f"the audio goes on past {stated}; all of it is read")
+                more = yield from self._data(None)
+            elif (count := self._stream.skip()) >= 8:  # fewer are a chunk's sloppy padding
+                self._note(f"{count} bytes after {self._seconds:.2f} s are not WAV, and left out")
+
+    def _data(self, size: int | None, skipped: int = 0) -> Generator[Floats, None, bool]:
+        """Yield one data chunk. Return whether anything can follow it."""
+        left = None if size is None else size - skipped
+        used, leftover = yield from raw_blocks(self._stream.read, self._raw, left)
+        self._position += used // self._raw.stride
+        if left is None:
+            if leftover not in (b"", b"\0"):  # a zero may be RIFF's padding
+                self._note(f"the file ends inside a sample at {self._seconds:.2f} s")
+            return False
+        if missing := left - used - len(leftover):
+            missing_seconds = missing / self._raw.stride / self._raw.sample_rate
+            self._note(cut_short(self._seconds + missing_seconds, self._seconds))
+            return False
+        # RIFF pads an odd chunk with a byte, though not every writer does.
+        padding = 1 if size and size % 2 and self._stream.peek(1) == b"\0" else 0
+        after = self._stream.peek(padding + 12)[padding:]
+        if not after or _is_wav(after) or _is_chunk(after):
+            self._stream.skip(padding)
+        else:
+            self._stream.unread(leftover)  # the samples go on, so keep them aligned
+        return bool(after)
+
+    def _joined(self, header: WavHeader) -> Generator[Floats, None, bool]:
+        ours, theirs = self._raw, header.format
+        where = f"another WAV file is joined on at {self._seconds:.2f} s"
+        if not theirs or (theirs.sample_rate, theirs.channels) != (ours.sample_rate, ours.channels):
+            self._note(
+                f"{where}; its format differs, so its {self._stream.skip()} bytes are left out"
+            )
+            return False
+        self._note(f"{where}; it is read too")
+        self._stream.skip(header.size)
+        self._raw = theirs
+        return (yield from self._data(header.data_bytes))
+
+    def _skip_metadata(self, head: bytes) -> bool:
+        """Pass a chunk, a tag or the zeros that fill a file's last block, if one comes next."""
+        stream = self._stream
+        size = int.from_bytes(head[4:8], "little")
+        is_tag = head.startswith(_TAGS) or (
+            head.startswith(b"TAG") and len(stream.peek(_ID3V1_BYTES + 1)) == _ID3V1_BYTES
+        )
+        if is_tag or (not any(head) and _is_padding(stream.peek(_MAX_PADDING_BYTES))):
+            stream.skip()
+        elif _is_chunk(head) and size <= (stream.bytes_left() or _MAX_CHUNK_BYTES):
+            stream.skip(8 + size)
+            stream.skip(size % 2 if stream.peek(1) == b"\0" else 0)
+        else:
+            return False
+        return True
 
 
-def read_wav_header(file: io.BufferedReader) -> tuple[bytes, RawFormat | None, int | None]:
-    """Read up to the samples: (the bytes read, the format if it is plain WAV, its data's size)."""
-    seen = bytearray(file.read(12))
-    if not seen.startswith((b"RIFF", b"RF64")) or seen[8:] != b"WAVE":
-        return bytes(seen), None, None
-    raw, long_size = None, 0
-    while len(head := file.read(8)) == 8:
-        seen += head
-        name, size = struct.unpack("<4sI", head)
-        if name == b"data":
-            # A size of 0 is true only if the file's own size says that more chunks follow.
-            finished = len(seen) - 8 < int.from_bytes(seen[4:8], "little") < _PLACEHOLDERS_FROM
-            known = size < _PLACEHOLDERS_FROM and (size > 0 or (finished and _at_chunk(file)))
-            return bytes(seen), raw, long_size or (size if known else None)
-        if len(seen) + size > _MAX_HEADER_BYTES:
-            return bytes(seen), None, None
-        seen += (body := file.read(size + size % 2))
-        if name == b"ds64":  # RF64's true sizes, or zeros from a pipe
-            long_size = int.from_bytes(body[8:16], "little")
-        if name == b"fmt " and len(body) >= 16:
-            tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", body)
-            if tag == _EXTENSIBLE:
-                tag = int.from_bytes(body[24:26], "little")
-            encoding = _BY_TAG_AND_BITS.get((tag, bits))
-            raw = RawFormat(rate, channels, encoding) if encoding else None
-    return bytes(seen + head), None, None
+def _is_wav(head: bytes) -> bool:
+    return head.startswith((b"RIFF", b"RF64")) and head[8:12] == b"WAVE"
 
 
-def _at_chunk(file: io.BufferedReader) -> bool:
-    return file.peek(4)[:4].strip().isalnum()
+def _is_padding(rest: bytes) -> bool:
+    return len(rest) < _MAX_PADDING_BYTES and not any(rest)
 
 
-def raw_blocks(read: Callable[[int], bytes], raw: RawFormat, size: int | None) -> Iterator[Floats]:
-    """Yield samples as soon as they come, until `size` bytes or the end."""
-    pending, limit = b"", min(raw.sample_rate * raw.stride, 1 << 20)
-    while size != 0 and (data := read(limit if size is None else min(limit, size))):
-        size = None if size is None else size - len(data)
-        pending += data
-        if whole := len(pending) - len(pending) % raw.stride:
-            yield soundfile.read(
-                io.BytesIO(pending[:whole]),
-                format="RAW",
-                subtype=ENCODINGS[raw.encoding][0],
-                endian="LITTLE",
-                samplerate=raw.sample_rate,
-                channels=raw.channels,
-                dtype="float32",
-                always_2d=True,
-            )[0]
-            pending = pending[whole:]
-    if pending.strip(b"\0"):  # a zero may be RIFF's padding
-        raise FormatError(f"the audio ends inside a sample; is it {raw.channels} x {raw.encoding}?")
+def _is_chunk(head: bytes) -> bool:
+    name = head[:4].rstrip(b" ").replace(b"_", b"")
+    size = int.from_bytes(head[4:8], "little")
+    return len(head) >= 8 and len(name) >= 3 and name.isalnum() and size < _MAX_CHUNK_BYTES
 
 
 def streaming_wav_header(sample_rate: int, channels: int) -> bytes:
     """For 16-bit samples, of a length that is not known yet."""
-    return struct.pack(
-        "<4sI4s4sIHHIIHH4sI",
-        *(b"RIFF", _UNKNOWN_LENGTH, b"WAVE", b"fmt ", 16, 1, channels, sample_rate),
-        *(2 * channels * sample_rate, 2 * channels, 16, b"data", _UNKNOWN_LENGTH),
-    )
+    stride = 2 * channels
+    fmt = struct.pack("<HHIIHH", 1, channels, sample_rate, stride * sample_rate, stride, 16)
+    unknown = struct.pack("<I", _UNKNOWN_LENGTH)
+    return b"RIFF" + unknown + b"WAVEfmt " + struct.pack("<I", len(fmt)) + fmt + b"data" + unknown

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from ..audio.raw import RawFormat
 from ..audio.reading import find_audio, visible_files
-from ..audio.wav import RawFormat
 from ..errors import FileError, InputError
 from ..files.encode import CODE_FORMATS, code_format, encode_file, entropy_prior
 from ..files.observer import Observer

@@ -7,8 +7,10 @@ and its public names are offered here too.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ..audio.raw import RawFormat
 from ..audio.reading import read_audio
-from ..audio.wav import RawFormat
+from ..audio.source import AudioWarning
+from ..audio.writing import write_audio
 from .decode import decode_file
 from .encode import codebooks_for_bitrate, encode_file
 from .finder import ModelFinder
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from ..corpus.tasks import Batch, Outcome
 
 __all__ = [
+    "AudioWarning",
     "Batch",
     "FileInfo",
     "ModelFinder",
@@ -36,6 +39,7 @@ __all__ = [
     "encode_files",
     "file_info",
     "read_audio",
+    "write_audio",
 ]
 
 _IN_CORPUS = {

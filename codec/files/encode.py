@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Codes
+from ..audio.raw import RawFormat
 from ..audio.reading import open_audio
-from ..audio.wav import RawFormat
 from ..bitstream import twr
 from ..errors import FileError, InputError
 from ..model import Model
@@ -79,7 +79,7 @@ def encode_file(
     prior = entropy_prior(model, format) if entropy else None
     check_target(target, source, force)
     observer = observer or Observer()
-    with open_audio(source, raw) as audio:
+    with open_audio(source, raw, on_note=observer.note) as audio:
         rate, channels, samples = audio.sample_rate, audio.channels, 0
         encoder = model.encoder(codebooks, sample_rate=rate, channels=channels)
         for note in losses(model, rate, channels):

@@ -96,14 +96,48 @@ def test_what_ffmpeg_pipes_out(read, stereo, arguments):
     )
 
 
-def test_video_needs_ffmpeg_and_says_so(speech, tmp_path, monkeypatch):
+def test_video_needs_no_program(speech, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command = "-v error -f lavfi -i color=s=16x16:d=1 -i - -c:v mpeg4 -f mp4 file:-odd:name"
     subprocess.run([need("ffmpeg"), *command.split()], input=encoded(speech), check=True)
-    assert intelligibility(speech, read_audio("-odd:name")[0]) > 0.98
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(codec.FormatError, match=r"-odd:name: .*install ffmpeg"):
-        read_audio("-odd:name")
+    assert intelligibility(speech, read_audio("-odd:name")[0]) > 0.98
+
+
+def test_a_playlist_opens_nothing(stereo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private.wav").write_bytes(encoded(stereo))
+    (tmp_path / "list.mp3").write_text("ffconcat version 1.0\nfile private.wav\n")
+    with pytest.raises(codec.FormatError, match="not audio"):
+        read_audio("list.mp3")
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "ULAW", "ALAW", "PCM_24", "PCM_32"])
+def test_our_wav_reader_gives_libsndfiles_values(subtype):
+    wav = encoded(np.linspace(-1, 1, 70001), subtype=subtype)
+    expected, _ = soundfile.read(io.BytesIO(wav), dtype="float32", always_2d=True)
+    np.testing.assert_array_equal(read_audio(wav)[0], expected)
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "AIFF", "OGG", "MP3"])
+def test_bytes_files_and_excerpts_give_the_samples_of_the_whole(speech, tmp_path, format):
+    (path := tmp_path / "a").write_bytes(data := encoded(speech, format=format))
+    whole, _ = read_audio(path)
+    with path.open("rb") as file:
+        for given in (data, bytearray(data), io.BytesIO(data), file):
+            np.testing.assert_array_equal(read_audio(given)[0], whole)
+    for given in (path, data):
+        part, _ = read_audio(given, offset=4.321, duration=1.5)
+        np.testing.assert_array_equal(part, whole[69136:93136])
+    np.testing.assert_array_equal(read_audio(path, offset=7, duration=9)[0], whole[112000:])
+    with pytest.raises(codec.InputError, match=r"starts at 8 s: the recording ends at 7\.10 s"):
+        read_audio(path, offset=8)
+
+
+@pytest.mark.parametrize("options", [{"offset": -1}, {"duration": np.nan}, {"offset": "1"}])
+def test_a_time_that_is_none(stereo, options):
+    with pytest.raises(codec.InputError, match="must be from 0 to"):
+        read_audio(encoded(stereo), **options)
 
 
 @pytest.mark.parametrize(
@@ -135,6 +169,30 @@ def test_a_long_ogg_in_one_block(tmp_path):
 
 
 def test_a_format_that_cannot_hold_the_audio(tmp_path):
-    with pytest.raises(codec.FileError, match="cannot hold 1 x 44100 Hz"):
-        write_audio(tmp_path / "a.opus", [], 44100, 1)
+    with pytest.raises(codec.FileError, match="cannot hold 3 x 44100 Hz"):
+        write_audio(tmp_path / "a.mp3", [], 44100, 3)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "stored"),
+    [
+        ("opus", 44100, 48000),
+        ("opus", 16000, 16000),
+        ("mp3", 96000, 48000),
+        ("ogg", 384000, 192000),
+    ],
+)
+def test_a_rate_that_the_format_lacks_is_converted(tmp_path, name, rate, stored):
+    write_audio(tmp_path / f"a.{name}", np.sin(np.arange(rate) * 2000 / rate) / 2, rate)
+    audio, found = read_audio(tmp_path / f"a.{name}")
+    assert (found, audio.shape) == (stored, (stored, 1))
+    assert np.abs(audio[:, 0] - np.sin(np.arange(stored) * 2000 / stored) / 2).mean() < 0.02
+
+
+def test_whole_arrays_are_written_and_checked(stereo, tmp_path):
+    codec.files.write_audio(str(tmp_path / "a.flac"), stereo, 16000)
+    np.testing.assert_array_equal(read_audio(tmp_path / "a.flac")[0], stereo)
+    for audio, cause in [(stereo.T, "transposed"), (np.zeros(9, "i2"), "floating point")]:
+        with pytest.raises(codec.InputError, match=cause):
+            write_audio(tmp_path / "b.wav", audio, 16000)

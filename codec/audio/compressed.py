@@ -1,0 +1,138 @@
+"""Compressed audio and video, through FFmpeg's libraries. Imported only when such a file comes."""
+
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+
+import av
+import numpy as np
+
+from ..arrays import MAX_CHANNELS, MAX_RATE, MIN_RATE, Floats, check_range
+from ..dsp.resample import Resampler
+from ..errors import FormatError
+from .source import AudioSource, Note
+from .track import Track
+
+_BLOCK_VALUES = 1 << 16
+_OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+
+
+def open_compressed(
+    file: io.BufferedReader, offset: float, note: Note, stack: ExitStack
+) -> AudioSource:
+    """Read the default audio track of a seekable `file`."""
+    file.seek(0)
+    is_mp4 = file.read(8)[4:] == b"ftyp"
+    file.seek(0)
+    try:
+        # No protocol is allowed, so that a playlist can open neither files nor addresses.
+        options = {"protocol_whitelist": "none"}
+        container = av.open(file, "r", container_options=options, metadata_errors="replace")
+    except (av.FFmpegError, OSError, ValueError) as error:
+        if is_mp4:
+            raise FormatError(
+                "unfinished or cut short: this MP4 or M4A file lacks its index, which comes last"
+            ) from error
+        raise FormatError("not audio in a known format (headerless PCM needs --raw)") from error
+    stack.enter_context(container)
+    stream = container.streams.best("audio")
+    if not isinstance(stream, av.AudioStream):
+        raise FormatError("has no audio track")
+    if stream.codec_context is None:
+        raise FormatError("its audio is in a codec that cannot be decoded")
+    if len(tracks := container.streams.audio) > 1:
+        number = tracks.index(stream) + 1
+        note(f"only the default one of {len(tracks)} audio tracks is read: number {number}")
+
+    track = Track(container, stream, note)
+    first_sample = track.seek(offset)
+    frames = track.frames()
+    # Only a decoded frame is sure of the format: HE-AAC, for one, doubles the stated rate.
+    leading = []
+    for item in frames:
+        leading.append(item)
+        if isinstance(item, av.AudioFrame):
+            break
+    example = leading[-1] if leading else stream.codec_context
+    if isinstance(example, float):
+        raise FormatError("damaged audio (none of it can be decoded)")
+    rate = check_range("the sample rate", example.sample_rate, MIN_RATE, MAX_RATE)
+    layout = example.layout
+    channels = check_range("the channel count", layout.nb_channels, 1, MAX_CHANNELS)
+    speakers = tuple(channel.name for channel in layout.channels)
+    stated = track.stated_seconds or (container.duration or 0) / av.time_base
+    source = AudioSource(
+        rate,
+        channels,
+        round(stated * rate) or None,
+        _in_blocks(_samples(chain(leading, frames), rate, layout)),
+        speakers if len(set(speakers)) == channels and "NONE" not in speakers else (),
+        first_sample,
+    )
+    if (container.format.name, stream.codec_context.name) == ("ogg", "opus"):
+        return _at_recorded_rate(source, stream.codec_context.extradata or b"")
+    return source
+
+
+def _samples(
+    items: Iterator[av.AudioFrame | float], rate: int, layout: av.AudioLayout
+) -> Iterator[Floats]:
+    """Frames and silences as [samples, channels], converted where the format changes midway."""
+    channels = layout.nb_channels
+    converter = av.AudioResampler("flt", layout, rate)
+    current = None
+
+    def convert(frame: av.AudioFrame | None) -> Iterator[Floats]:
+        try:
+            results = converter.resample(frame)
+        except av.FFmpegError as error:
+            raise FormatError(f"its samples cannot be converted ({error.strerror})") from error
+        for result in results:
+            values = np.asarray(result.to_ndarray(), np.float32)
+            yield values.reshape(-1, channels)
+
+    for item in items:
+        if isinstance(item, float):
+            samples = round(item * rate)
+            step = max(_BLOCK_VALUES // channels, 1)
+            for at in range(0, samples, step):
+                yield np.zeros((min(step, samples - at), channels), np.float32)
+            continue
+        if (kind := (item.format.name, item.layout.name, item.sample_rate)) != current:
+            yield from convert(None)
+            converter = av.AudioResampler("flt", layout, rate)
+            current = kind
+        item.pts = None  # the timeline has dealt with it
+        yield from convert(item)
+    yield from convert(None)
+
+
+def _in_blocks(pieces: Iterator[Floats]) -> Iterator[Floats]:
+    """Join frames, which are too short to be worth a step each."""
+    held = []
+    values = 0
+    for piece in pieces:
+        held.append(piece)
+        values += piece.size
+        if values >= _BLOCK_VALUES:
+            yield np.concatenate(held)
+            held = []
+            values = 0
+    if values:
+        yield np.concatenate(held)
+
+
+def _at_recorded_rate(source: AudioSource, opus_header: bytes) -> AudioSource:
+    """FFmpeg decodes all Opus at 48 kHz, but the header has the rate that it was recorded at."""
+    recorded = int.from_bytes(opus_header[12:16], "little") or source.sample_rate
+    rate = min((rate for rate in _OPUS_RATES if rate >= recorded), default=source.sample_rate)
+    resampler = Resampler(source.sample_rate, rate, source.channels)
+
+    def blocks() -> Iterator[Floats]:
+        yield from map(resampler.push, source.blocks)
+        yield resampler.flush()
+
+    samples = source.samples and source.samples * rate // source.sample_rate
+    return replace(source, sample_rate=rate, samples=samples, blocks=blocks())

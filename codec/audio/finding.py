@@ -1,0 +1,46 @@
+"""Which files in a folder are audio."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import FileError
+
+MEDIA_SUFFIXES = frozenset(
+    ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .avi .caf .flac .m4a .m4b .m4v .mka .mkv .mov "  # noqa: SIM905
+    ".mp2 .mp3 .mp4 .oga .ogg .opus .rf64 .sph .w64 .wav .weba .webm .wma .wv".split()
+)
+_SIGNATURES = (b"fLaC", b"OggS", b"ID3", b".snd", b"caff", b"NIST_1A")
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """Every file under `folder` that is not hidden, in a fixed order. Links are followed."""
+
+    def refuse(error: OSError) -> None:
+        raise FileError(f"{error.filename}: {error.strerror}")
+
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
+def find_audio(folder: Path) -> list[Path]:
+    """The files under `folder` that look like audio, by their name or their first bytes."""
+    return [
+        path
+        for path in visible_files(folder)
+        if path.suffix.lower() in MEDIA_SUFFIXES or _starts_as_audio(path)
+    ]
+
+
+def _starts_as_audio(path: Path) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        start = file.read(12)
+    return start.startswith(_SIGNATURES) or start[8:] in (b"WAVE", b"AIFF", b"AIFC")
