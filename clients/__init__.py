@@ -1,32 +1,49 @@
-"""Talking to a Tonewire server from Python."""
+"""Talking to a Tonewire server from Python. See docs/clients.md.
+
+Example:
+    with Client("ws://127.0.0.1:8765", StreamConfig(mode="encode")) as client:
+        client.send_audio(audio)
+        client.end()
+        packets = [event for event in client if isinstance(event, Packet)]
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..codec.wire.packets import Packet
-    from ..codec.wire.protocol import ProtocolError
-    from .client import AsyncClient, Client
-    from .conversation import StreamConfig
-    from .events import (
+    from ..codec.wire import (
         Audio,
+        Cleared,
         ConnectError,
         Done,
         Event,
+        Flushed,
+        Member,
+        MemberCodes,
+        Overload,
+        Packet,
+        ProtocolError,
         Publisher,
         Ready,
         Reconnected,
         SpeechEnd,
+        StreamConfig,
         Timing,
     )
+    from .client import AsyncClient, Client
 
 __all__ = [
     "AsyncClient",
     "Audio",
+    "Cleared",
     "Client",
     "ConnectError",
     "Done",
     "Event",
+    "Flushed",
+    "Member",
+    "MemberCodes",
+    "Overload",
     "Packet",
     "ProtocolError",
     "Publisher",
@@ -42,5 +59,5 @@ def __getattr__(name: str) -> object:
     """Imported on first use: the command line lives here too, and most of it needs no sockets."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    in_events = name not in ("AsyncClient", "Client", "ProtocolError", "StreamConfig")
-    return getattr(import_module(".events" if in_events else ".client", __name__), name)
+    home = ".client" if name in ("AsyncClient", "Client") else "..codec.wire"
+    return getattr(import_module(home, __name__), name)

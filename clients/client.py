@@ -1,44 +1,72 @@
-"""The Python clients, async and sync.
-
-Send from one task or thread and iterate from another. The server stops reading from a client
-that does not read, so sending hours of audio before reading anything would stall both.
-"""
+"""The Python client, for threads: an `AsyncClient` on an event loop of its own."""
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
-from dataclasses import replace
-from http import HTTPStatus
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
-from websockets.asyncio.client import connect as connect_async
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.sync.client import connect as connect_sync
 
-from ..codec import Prior, TonewireError
-from ..codec.wire.protocol import ProtocolError, text_message
-from .conversation import DEFAULT_URL, Conversation, StreamConfig, socket_options, start_message
-from .events import ConnectError, Event, Ready, Reconnected
-from .reconnect import backoff, may_pass
+from ..codec import Prior
+from ..codec.wire import ConnectError, Done, Event, Ready, StreamConfig
+from .address import DEFAULT_URL
+from .async_client import AsyncClient
 
-_READY_SECONDS = 30
+__all__ = ["AsyncClient", "Client"]
 
-_Messages = Callable[[Conversation], Iterable[str | bytes]]
+_Result = TypeVar("_Result")
 
 
-class _Link(NamedTuple):
-    """One connection. A sender reads this once, so a reconnection cannot split its pair."""
+class _LoopThread:
+    """Runs coroutines for other threads, until it is closed."""
 
-    socket: Any
-    conversation: Conversation
-    closer: Any
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._closed = Future[None]()
+        self._lock = threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="tonewire-client", daemon=True)
+        self._thread.start()
+
+    def call(self, function: Callable[..., Coroutine[Any, Any, _Result]], *args: Any) -> _Result:
+        """Raises `CancelledError` if the loop is closed first."""
+        with self._lock:
+            if self._closed.done():
+                raise CancelledError
+            future = asyncio.run_coroutine_threadsafe(function(*args), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed.done():
+                self._closed.set_result(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        async def wait() -> None:
+            await asyncio.wrap_future(self._closed)
+
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(wait())
 
 
-class _Base:
-    _link: _Link
+class Client:
+    """`AsyncClient` for programs that are not async, with the same arguments, methods and errors.
+
+    Send from one thread and iterate from another, unless all that you send is short.
+
+    Example:
+        with Client("127.0.0.1:8765", StreamConfig(mode="decode")) as client:
+            client.send_codes(codes)
+            client.end()
+            audio = [event.samples for event in client if isinstance(event, Audio)]
+    """
+
+    _thread: _LoopThread
 
     def __init__(
         self,
@@ -49,204 +77,87 @@ class _Base:
         prior: Prior | None = None,
         reconnect_seconds: float = 0,
     ) -> None:
-        self._config, self._prior = config or StreamConfig(), prior
-        self._options = socket_options(url, ca_file, self._config.room)
-        self._reconnect_seconds, self._ending = reconnect_seconds, False
-        self._earlier_code_bytes = 0
-
-    @property
-    def ready(self) -> Ready:
-        return self._link.conversation.ready
-
-    @property
-    def code_bytes(self) -> int:
-        """Of all code messages so far, sent or received, as they were on the wire."""
-        return self._earlier_code_bytes + self._link.conversation.code_bytes
-
-    def _set_message(self, codebooks: int) -> _Messages:
-        message = self._link.conversation.set_message(codebooks)
-        self._config = replace(self._config, codebooks=int(codebooks))
-        return lambda _: [message]
-
-    def _end_message(self) -> _Messages:
-        self._ending = True
-        return lambda _: [text_message("end")]
-
-    def _waits(self, error: TonewireError) -> Iterator[float]:
-        """Before each attempt to reconnect. Only a server with the same model will do."""
-        self._config = replace(self._config, fingerprint=self.ready.fingerprint)
-        return backoff(self._reconnect_seconds if may_pass(error) else 0)
-
-    def _relink(self, link: _Link, broke_at: float) -> Reconnected:
-        old, self._link = self._link.conversation, link
-        self._earlier_code_bytes += old.code_bytes
-        if self.ready.mode == "listen":
-            return Reconnected(time.monotonic() - broke_at)
-        return Reconnected(max(old.sent_seconds - old.answered_seconds, 0))
-
-    @contextmanager
-    def _translating(self, doing: str) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, EOFError, ValueError, WebSocketException) as error:
-            if isinstance(error, TonewireError):
-                raise
-            status = error.response.status_code if isinstance(error, InvalidStatus) else None
-            if status == HTTPStatus.SERVICE_UNAVAILABLE:
-                raise ProtocolError("busy", "the server is starting or stopping") from error
-            refused = isinstance(error, ConnectionRefusedError)
-            cause = "no server is there (start one with: tonewire serve)" if refused else error
-            raise ConnectError(
-                f"{self._options['uri']}: {doing}: {str(cause) or 'timed out'}"
-            ) from error
-
-
-class AsyncClient(_Base):
-    """`async with AsyncClient(url, config) as client:` opens one stream.
-
-    Iterating gives events and ends with `Done`. It raises `ProtocolError` if the server refuses
-    something and `ConnectError` if it goes away. With `reconnect_seconds`, it first dials again
-    for that long, and yields `Reconnected`; what is sent meanwhile is dropped, as suits live
-    audio. `prior` is for `entropy`, with a server whose prior is not the bundled one.
-    """
-
-    async def __aenter__(self) -> Self:
-        self._link = await self._dial()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._reconnect_seconds = 0
-        await self._link.closer.aclose()
-
-    async def send_audio(self, audio: ArrayLike) -> bool:
-        """Send float [samples, channels]. Return False if the stream is over; iterate for why."""
-        return await self._send(lambda conversation: conversation.audio_messages(audio))
-
-    async def send_codes(self, codes: ArrayLike, frame: int | None = None) -> bool:
-        """Send [frames, codebooks]. A `frame` number that skips ahead makes a concealed gap."""
-        return await self._send(lambda conversation: conversation.code_messages(codes, frame))
-
-    async def set_codebooks(self, codebooks: int) -> bool:
-        """Change the bitrate, from the next frame that the server completes."""
-        return await self._send(self._set_message(codebooks))
-
-    async def end(self) -> bool:
-        return await self._send(self._end_message())
-
-    def abort(self) -> None:
-        """Drop the connection without a word, as a failing network would."""
-        self._link.socket.transport.abort()
-
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        while self._link.conversation.done is None:
-            try:
-                with self._translating("connection lost"):
-                    event = self._link.conversation.receive(await self._link.socket.recv())
-            except TonewireError as error:
-                event = await self._reconnect(error)
-            if event:
-                yield event
-
-    async def _dial(self) -> _Link:
-        async with AsyncExitStack() as stack:
-            with self._translating("cannot connect"):
-                socket = await stack.enter_async_context(connect_async(**self._options))
-                with suppress(ConnectionClosed):  # a refusal is waiting to be read
-                    await socket.send(start_message(self._config))
-                first = await asyncio.wait_for(socket.recv(), _READY_SECONDS)
-            return _Link(socket, Conversation(first, self._prior), stack.pop_all())
-
-    async def _reconnect(self, error: TonewireError) -> Reconnected:
-        broke_at = time.monotonic()
-        for seconds in self._waits(error):
-            await self._link.closer.aclose()
-            await asyncio.sleep(seconds)
-            try:
-                event = self._relink(await self._dial(), broke_at)
-            except TonewireError as refusal:
-                if may_pass(refusal):
-                    continue
-                error = refusal
-                break
-            if self._ending:
-                await self.end()
-            return event
-        self._reconnect_seconds = 0
-        raise error
-
-    async def _send(self, messages: _Messages) -> bool:
-        socket, conversation, _ = self._link
-        with suppress(ConnectionClosed):
-            for message in messages(conversation):
-                await socket.send(message)
-            return True
-        return self._reconnect_seconds > 0 and conversation.done is None
-
-
-class Client(_Base):
-    """`with Client(url, config) as client:` is `AsyncClient` for threads."""
+        self._client = AsyncClient(
+            url, config, ca_file=ca_file, prior=prior, reconnect_seconds=reconnect_seconds
+        )
+        self._is_done = False
 
     def __enter__(self) -> Self:
-        self._link = self._dial()
+        self._thread = _LoopThread()
+        self._is_done = False
+        try:
+            self._thread.call(self._client.__aenter__)
+        except BaseException:
+            self._thread.close()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reconnect_seconds = 0
-        self._link.closer.close()
+        try:
+            self._send(self._client.__aexit__)
+        finally:
+            self._thread.close()
+
+    @property
+    def ready(self) -> Ready:
+        """The server's model, and the settings in force."""
+        return self._client.ready
+
+    @property
+    def code_bytes(self) -> int:
+        """The size of this client's own code messages so far, sent or received."""
+        return self._client.code_bytes
+
+    @property
+    def bytes_sent(self) -> int:
+        """All that it has sent: the TCP payload, but for what TLS adds."""
+        return self._client.bytes_sent
+
+    @property
+    def bytes_received(self) -> int:
+        """All that it has received, counted like `bytes_sent`."""
+        return self._client.bytes_received
 
     def send_audio(self, audio: ArrayLike) -> bool:
-        return self._send(lambda conversation: conversation.audio_messages(audio))
+        """Send float [samples, channels] of any length. Raises `InputError` for other data."""
+        return self._send(self._client.send_audio, audio)
 
     def send_codes(self, codes: ArrayLike, frame: int | None = None) -> bool:
-        return self._send(lambda conversation: conversation.code_messages(codes, frame))
+        """Send [frames, codebooks]. A `frame` number that skips ahead makes a concealed gap."""
+        return self._send(self._client.send_codes, codes, frame)
 
     def set_codebooks(self, codebooks: int) -> bool:
-        return self._send(self._set_message(codebooks))
+        """Change the bitrate, from the next frame that the server completes."""
+        return self._send(self._client.set_codebooks, codebooks)
+
+    def set_muted(self, muted: bool) -> bool:
+        """Tell the others in a call that you have stopped, or started, sending codes."""
+        return self._send(self._client.set_muted, muted)
+
+    def flush(self) -> bool:
+        """Have all the audio sent so far delivered, and go on. `Flushed` follows it."""
+        return self._send(self._client.flush)
+
+    def clear(self) -> bool:
+        """Drop what was sent but is not yet played. `Cleared` marks the place."""
+        return self._send(self._client.clear)
 
     def end(self) -> bool:
-        return self._send(self._end_message())
+        """Ask for what remains, and then `Done`."""
+        return self._send(self._client.end)
 
     def __iter__(self) -> Iterator[Event]:
-        while self._link.conversation.done is None:
+        while not self._is_done:
             try:
-                with self._translating("connection lost"):
-                    event = self._link.conversation.receive(self._link.socket.recv())
-            except TonewireError as error:
-                event = self._reconnect(error)
+                event = self._thread.call(self._client._next_event)
+            except CancelledError:
+                raise ConnectError("the client was closed") from None
+            self._is_done = event is None or isinstance(event, Done)
             if event:
                 yield event
 
-    def _dial(self) -> _Link:
-        with ExitStack() as stack:
-            with self._translating("cannot connect"):
-                socket = stack.enter_context(connect_sync(**self._options))
-                with suppress(ConnectionClosed):
-                    socket.send(start_message(self._config))
-                first = socket.recv(_READY_SECONDS)
-            return _Link(socket, Conversation(first, self._prior), stack.pop_all())
-
-    def _reconnect(self, error: TonewireError) -> Reconnected:
-        broke_at = time.monotonic()
-        for seconds in self._waits(error):
-            self._link.closer.close()
-            time.sleep(seconds)
-            try:
-                event = self._relink(self._dial(), broke_at)
-            except TonewireError as refusal:
-                if may_pass(refusal):
-                    continue
-                error = refusal
-                break
-            if self._ending:
-                self.end()
-            return event
-        self._reconnect_seconds = 0
-        raise error
-
-    def _send(self, messages: _Messages) -> bool:
-        socket, conversation, _ = self._link
-        with suppress(ConnectionClosed):
-            for message in messages(conversation):
-                socket.send(message)
-            return True
-        return self._reconnect_seconds > 0 and conversation.done is None
+    def _send(self, method: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> bool:
+        try:
+            return bool(self._thread.call(method, *args))
+        except CancelledError:
+            return False

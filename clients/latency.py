@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..codec.wire import Audio, Event, Ready, Reconnected, Timing
 from ..codec.wire.packets import Packet
-from .events import Audio, Event, Ready, Reconnected, Timing
 
 
 @dataclass

@@ -9,10 +9,9 @@ import numpy as np
 
 from ..codec import Decoder, Model, TonewireError
 from ..codec.arrays import Floats, faded_in
+from ..codec.wire import MAX_GAP_FRAMES, Audio, Done, Event, Publisher
 from ..codec.wire.packets import Packet
-from ..codec.wire.protocol import MAX_GAP_FRAMES
 from .client import Client
-from .events import Audio, Done, Event, Publisher
 
 
 def encode_locally(client: Client, model: Model, blocks: Iterable[Floats]) -> Iterator[Event]:

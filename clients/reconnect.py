@@ -5,23 +5,24 @@ import time
 from collections.abc import Iterator
 
 from ..codec import TonewireError
-from ..codec.wire.protocol import ProtocolError
-from .events import ConnectError
+from ..codec.wire import ConnectError, ProtocolError
 
-_FIRST_SECONDS, _LONGEST_SECONDS = 0.1, 2.0
-# `room_taken` may be our own last connection, whose loss the server has yet to notice.
-_PASSING = ("shutting_down", "busy", "room_taken")
+_FIRST_WAIT_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 2.0
+# A taken room or a full call may hold our own last connection, until the server misses it.
+_RETRYABLE_CODES = ("shutting_down", "busy", "slow_reader", "room_taken", "call_full")
 
 
-def may_pass(error: TonewireError) -> bool:
+def is_retryable(error: TonewireError) -> bool:
     if isinstance(error, ProtocolError):
-        return error.code in _PASSING
+        return error.code in _RETRYABLE_CODES
     return isinstance(error, ConnectError)
 
 
 def backoff(seconds: float) -> Iterator[float]:
     """Waits that double, until `seconds` are over. Jitter spreads out a dead server's clients."""
-    deadline, wait = time.monotonic() + seconds, _FIRST_SECONDS
+    deadline = time.monotonic() + seconds
+    wait = _FIRST_WAIT_SECONDS
     while (left := deadline - time.monotonic()) > 0:
         yield min(wait * random.uniform(0.5, 1), left)
-        wait = min(2 * wait, _LONGEST_SECONDS)
+        wait = min(2 * wait, _LONGEST_WAIT_SECONDS)

@@ -10,9 +10,9 @@ from ..codec import Model
 from ..codec.arrays import Codes, Floats
 from ..codec.audio.writing import write_audio
 from ..codec.files.encode import CODE_FORMATS, code_format, write_codes
+from ..codec.wire import Audio, Done, Event, Reconnected
 from ..codec.wire.packets import Packet
 from .client import Client
-from .events import Audio, Done, Event, Reconnected
 from .latency import Stopwatch
 from .local_codec import encode_locally
 

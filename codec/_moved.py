@@ -45,7 +45,8 @@ MOVED = {
     **{f"codec.quality.{name}": f"codec.evaluation.{name}" for name in _EVALUATION},
     "codec.resample": "codec.dsp.resample",
     "codec.spectral": "codec.dsp.features",
-    "server.protocol": "codec.wire.protocol",
+    "clients.events": "codec.wire",
+    "server.protocol": "codec.wire",
 }
 """A released module's path under `tonewire`, and where it is now."""
 

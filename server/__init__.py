@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ..codec.wire.protocol import ProtocolError
+from ..codec.wire import ProtocolError
 from .config import ServerConfig
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..codec.arrays import check_range
 from ..codec.errors import InputError
-from ..codec.wire.protocol import DEFAULT_PORT
+from ..codec.wire import DEFAULT_PORT
 
 
 def is_loopback(host: str) -> bool:

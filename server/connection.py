@@ -14,7 +14,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.protocol import State
 
-from ..codec.wire.protocol import (
+from ..codec.wire import (
     CLOSE_CODES,
     MAX_MESSAGE_BYTES,
     Message,

@@ -1,13 +1,13 @@
 """A client's `start`, and the server's `ready`."""
 
 import hmac
-from dataclasses import asdict
 
 from ..codec import Model, ModelError
 from ..codec.dsp.resample import Resampler
-from ..codec.wire.protocol import (
+from ..codec.wire import (
     ROOM_MODES,
     ROOM_PATH,
+    SETTING_NAMES,
     VERSION,
     Message,
     ProtocolError,
@@ -65,7 +65,7 @@ def ready_message(model: Model, settings: Settings) -> str:
         model=model.name,
         fingerprint=model.fingerprint,
         prior=model.prior and model.prior.fingerprint,
-        **asdict(settings),
+        **{name: getattr(settings, name) for name in SETTING_NAMES},
         max_codebooks=model.codebooks,
         model_sample_rate=model.sample_rate,
         model_channels=model.channels,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ..codec.wire.protocol import Message, ProtocolError, Settings, parse_text, text_message
+from ..codec.wire import Message, ProtocolError, Settings, parse_text, text_message
 from .connection import Socket
 from .rooms import Listener
 

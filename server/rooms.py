@@ -8,8 +8,8 @@ from ..codec import Model
 from ..codec.arrays import Floats, faded_in, remix
 from ..codec.bitstream.pcm import PcmFormat, pack_pcm
 from ..codec.dsp.resample import Resampler
+from ..codec.wire import Message, ProtocolError, Settings, text_message
 from ..codec.wire.packets import PCM_TAG, Packet
-from ..codec.wire.protocol import Message, ProtocolError, Settings, text_message
 
 MAX_FORMATS = 8  # each is one conversion a frame, which runs on the event loop
 

@@ -9,7 +9,7 @@ from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
 from ..assets import SPEECH_CLIP
-from ..codec.wire.protocol import ROOM_PATH
+from ..codec.wire import ROOM_PATH
 from .config import ServerConfig, is_loopback
 
 _PAGE = Path(__file__).with_name("page")

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..codec.wire.protocol import Message, ProtocolError
+from ..codec.wire import Message, ProtocolError
 from .session import Session, advance
 
 log = logging.getLogger("tonewire.server")

@@ -16,7 +16,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from ..codec import FileError, Model, TonewireError
-from ..codec.wire.protocol import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
+from ..codec.wire import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
 from .config import ServerConfig
 from .connection import CLOSE_SECONDS, Socket, Stream
 from .handshake import read_start, ready_message

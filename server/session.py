@@ -13,7 +13,16 @@ from ..codec import FormatError, InputError, Model, drain_decoders, drain_encode
 from ..codec.arrays import Codes, Floats, as_audio, check_range
 from ..codec.bitstream.pcm import SAMPLE_BYTES, pack_pcm, unpack_pcm
 from ..codec.prior.entropy import prepare_together
-from ..codec.wire.packet_loss import MAX_LOSS, lost_frames
+from ..codec.wire import (
+    MAX_GAP_FRAMES,
+    Message,
+    ProtocolError,
+    Settings,
+    check_fields,
+    parse_text,
+    text_message,
+)
+from ..codec.wire.packet_loss import lost_frames
 from ..codec.wire.packets import (
     CODES_TAG,
     FRAME_NUMBERS,
@@ -22,17 +31,7 @@ from ..codec.wire.packets import (
     Packet,
     parse_packet,
 )
-from ..codec.wire.protocol import (
-    MAX_GAP_FRAMES,
-    Message,
-    ProtocolError,
-    Settings,
-    check_fields,
-    integer_field,
-    parse_text,
-    share_field,
-    text_message,
-)
+from ..codec.wire.settings import read_setting
 from .handshake import ready_message
 
 
@@ -105,11 +104,11 @@ class Session:
     def _receive_set(self, message: dict[str, Any]) -> None:
         check_fields(message, "codebooks", *["loss"] * self.settings.may_lose)
         if "loss" in message:
-            self._losses = lost_frames(share_field(message, "loss", MAX_LOSS), self.settings.burst)
+            self._losses = lost_frames(read_setting(message, "loss", 0), self.settings.burst)
         if "codebooks" in message or "loss" not in message:
             if self._encoder is None:
                 raise ProtocolError("unexpected_message", "code messages give their own count")
-            self._encoder.codebooks = integer_field(message, "codebooks", 1, self._model.codebooks)
+            self._encoder.codebooks = read_setting(message, "codebooks", self._model.codebooks)
 
     def _receive_pcm(self, data: bytes) -> None:
         if self._encoder is None:

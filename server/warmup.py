@@ -5,8 +5,8 @@ import time
 
 from ..codec import Model
 from ..codec.system.cores import usable_cores
+from ..codec.wire import Settings
 from ..codec.wire.packets import PCM_TAG
-from ..codec.wire.protocol import Settings
 from .session import Session, advance
 
 _RATE = 48_000

@@ -13,8 +13,8 @@ from typer.main import get_command
 
 from tonewire import codec
 from tonewire.clients.cli.app import app
+from tonewire.codec import wire as protocol
 from tonewire.codec.bitstream.twr import Header, Loss
-from tonewire.codec.wire import protocol
 from tonewire.server import ProtocolError, Server
 
 PINNED = set(Path(__file__).with_name("public.txt").read_text().splitlines())
@@ -88,7 +88,7 @@ def flags(name, command):
 def wire():
     yield from (f"route {path}" for path in (protocol.STREAM_PATH, protocol.ROOM_PATH))
     yield from (f"mode {mode}" for mode in get_args(protocol.Mode))
-    yield from (f"start {field.name}" for field in fields(protocol.Settings))
+    yield from (f"start {name}" for name in protocol.SETTING_NAMES)
     yield from (f"error {code} closes {close}" for code, close in protocol.CLOSE_CODES.items())
 
 

@@ -19,10 +19,11 @@ from urllib.parse import urlsplit
 
 from ...codec import TonewireError
 from ...codec.arrays import Floats
+from ...codec.wire import ConnectError
 from ...server import ProtocolError
+from ..address import socket_url
 from ..client import AsyncClient
-from ..conversation import StreamConfig, socket_options
-from ..events import ConnectError
+from ..conversation import StreamConfig
 from ..latency import FrameLatency, Stopwatch, percentiles
 from ..relay import LIVE_CHUNK_SECONDS
 from .local import speech
@@ -173,7 +174,7 @@ class Load:
 
     def _resident_mb(self) -> float | None:
         """From `/metrics`, which has it on Linux."""
-        address = urlsplit(socket_options(self.url, None)["uri"])
+        address = urlsplit(socket_url(self.url, StreamConfig()))
         connection = HTTPConnection(address.netloc, timeout=10)
         if address.scheme == "wss":
             context = ssl.create_default_context(cafile=self.ca_file)

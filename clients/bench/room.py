@@ -5,9 +5,9 @@ import secrets
 import time
 from contextlib import AsyncExitStack
 
+from ...codec.wire import Audio, Publisher
 from ..client import AsyncClient
 from ..conversation import StreamConfig
-from ..events import Audio, Publisher
 from ..latency import percentiles
 from ..relay import LIVE_CHUNK_SECONDS
 from .load import LIMIT_MS, RATE, Load, Report

@@ -11,9 +11,8 @@ from ...codec import FileError, InputError, Model
 from ...codec.arrays import CODE_BITS
 from ...codec.files import ModelFinder
 from ...codec.system.paths import PIPE, check_target
+from ...codec.wire import Event, Media, Mode, Publisher, Ready, Reconnected, SpeechEnd
 from ...codec.wire.packets import HEADER_BYTES
-from ...codec.wire.protocol import Media, Mode
-from ..events import Event, Publisher, Ready, Reconnected, SpeechEnd
 from ..latency import percentiles
 from .console import say
 

@@ -12,8 +12,8 @@ from typer import Option
 from ...codec import TonewireError
 from ...codec.arrays import Floats
 from ...codec.audio.writing import audio_format, write_audio
+from ...codec.wire import Audio, Event, Publisher
 from ..conversation import DEFAULT_URL, StreamConfig
-from ..events import Audio, Event, Publisher
 from . import options
 from .calls import check_recording, local_model, room_settings, stop_on_signal, tell
 from .console import say

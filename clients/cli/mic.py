@@ -13,9 +13,9 @@ from ...codec import InputError, TonewireError, load_prior
 from ...codec.arrays import Codes, Floats
 from ...codec.audio.writing import audio_format, write_audio
 from ...codec.files.encode import code_format
+from ...codec.wire import Audio
 from ...codec.wire.packets import Packet
 from ..conversation import DEFAULT_URL, StreamConfig
-from ..events import Audio
 from . import options
 from .calls import check_recording, local_model, room_settings, stop_on_signal, summary, tell
 from .console import say

@@ -70,7 +70,7 @@ async def _run(model: Model, config: ServerConfig) -> None:
     import asyncio
     import contextlib
 
-    from ...codec.wire.protocol import STREAM_PATH
+    from ...codec.wire import STREAM_PATH
     from ...server import Server
 
     stop, loop, task = asyncio.Event(), asyncio.get_running_loop(), asyncio.current_task()

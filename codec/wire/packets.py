@@ -3,37 +3,60 @@
 import struct
 from dataclasses import dataclass
 
-from ..arrays import Codes
+from ..arrays import CODE_BITS, MAX_CODEBOOKS, Codes
 from ..bitstream.packing import pack_codes, packed_size, unpack_codes
 from ..errors import FormatError
 
-MAX_CODEBOOKS = 16
 PCM_TAG = b"\x01"
 CODES_TAG = b"\x02"
+WIDE_CODES_TAG = b"\x03"
+"""11-bit codes have a first byte of their own, which a reader of 10-bit codes refuses."""
+MEMBER_TAG = b"\x04"
 FRAME_NUMBERS = 1 << 16
 
+CODE_TAGS = (CODES_TAG, WIDE_CODES_TAG)
+_BITS_BY_TAG = {CODES_TAG: CODE_BITS, WIDE_CODES_TAG: CODE_BITS + 1}
+_TAG_BY_BITS = {bits: tag for tag, bits in _BITS_BY_TAG.items()}
+
 _HEADER = struct.Struct("<cBH")  # tag, codebooks, first frame number
-_CODED = 0x80
+_ENTROPY_CODED = 0x80
 HEADER_BYTES = _HEADER.size
+
+
+def wire_code_bits(codebook_size: int) -> int:
+    """The width of a model's codes on the wire. Narrower ones than 10 bits are widened."""
+    return max((codebook_size - 1).bit_length(), CODE_BITS)
 
 
 @dataclass(frozen=True)
 class Packet:
+    """A message of plain codes.
+
+    Example:
+        Packet(258, np.array([[1023, 0, 1]])).to_bytes().hex(" ") == "02 03 02 01 ff c0 00 04"
+    """
+
     frame: int
     """The number of its first frame. It wraps on the wire."""
     codes: Codes
     """[frames, codebooks]"""
+    code_bits: int = CODE_BITS
+    """10 or 11: `Ready.code_bits`."""
 
     @property
     def shape(self) -> tuple[int, int]:
+        """(frames, codebooks)"""
         return self.codes.shape[0], self.codes.shape[1]
 
     def to_bytes(self) -> bytes:
-        header = _HEADER.pack(CODES_TAG, self.codes.shape[1], self.frame % FRAME_NUMBERS)
-        return header + pack_codes(self.codes)
+        """The message as it is sent."""
+        tag = _TAG_BY_BITS[self.code_bits]
+        header = _HEADER.pack(tag, self.codes.shape[1], self.frame % FRAME_NUMBERS)
+        return header + pack_codes(self.codes, self.code_bits)
 
     @classmethod
     def from_bytes(cls, message: bytes) -> "Packet":
+        """Read a message, or raise `FormatError` if it is anything but plain codes."""
         if isinstance(packet := parse_packet(message), CodedPacket):
             raise FormatError("entropy-coded codes came in a stream that did not ask for them")
         return packet
@@ -46,30 +69,70 @@ class CodedPacket:
     frame: int
     codebooks: int
     payload: bytes
+    code_bits: int = CODE_BITS
 
     @property
     def shape(self) -> tuple[int, int]:
         return 1, self.codebooks
 
     def to_bytes(self) -> bytes:
-        header = _HEADER.pack(CODES_TAG, _CODED | self.codebooks, self.frame % FRAME_NUMBERS)
+        tag = _TAG_BY_BITS[self.code_bits]
+        header = _HEADER.pack(tag, _ENTROPY_CODED | self.codebooks, self.frame % FRAME_NUMBERS)
         return header + self.payload
 
 
+@dataclass(frozen=True)
+class MemberCodes:
+    """Codes from someone else in a call."""
+
+    member: int
+    """The `id` of their `Member` event."""
+    packet: Packet
+
+    @classmethod
+    def from_bytes(cls, message: bytes) -> "MemberCodes":
+        """Read a message that starts with `MEMBER_TAG`, or raise `FormatError`."""
+        packet = Packet.from_bytes(message[2:])
+        return cls(message[1], packet)
+
+
+def forwarded(member: int, message: bytes) -> bytes:
+    """A member's code message as the others in its call get it."""
+    return MEMBER_TAG + bytes([member]) + message
+
+
 def parse_packet(message: bytes) -> Packet | CodedPacket:
-    truncated = FormatError(f"truncated codes: a message of {len(message)} bytes holds no frame")
-    if len(message) < _HEADER.size:
-        raise truncated
+    """Read a code message of either kind and width.
+
+    Raises:
+        FormatError: It is truncated, or is not codes.
+    """
+    if len(message) < HEADER_BYTES:
+        raise _no_frame(message)
     tag, kind, frame = _HEADER.unpack_from(message)
-    codebooks, payload = kind & ~_CODED, message[_HEADER.size :]
-    if tag != CODES_TAG:
+    if tag not in _BITS_BY_TAG:
         raise FormatError(f"a message that starts with byte {tag[0]} is not codes")
+    code_bits = _BITS_BY_TAG[tag]
+    codebooks = kind & ~_ENTROPY_CODED
+    payload = message[HEADER_BYTES:]
     if not 1 <= codebooks <= MAX_CODEBOOKS:
         raise FormatError(f"codes must have 1 to {MAX_CODEBOOKS} codebooks, not {codebooks}")
-    if kind & _CODED:
-        if len(payload) >= packed_size(1, codebooks):
+    if kind & _ENTROPY_CODED:
+        if len(payload) >= packed_size(1, codebooks, code_bits):
             raise FormatError("an entropy-coded frame must be shorter than a plain one")
-        return CodedPacket(frame, codebooks, payload)
+        return CodedPacket(frame, codebooks, payload, code_bits)
     if not payload:
-        raise truncated
-    return Packet(frame, unpack_codes(payload, codebooks))
+        raise _no_frame(message)
+    return Packet(frame, unpack_codes(payload, codebooks, code_bits), code_bits)
+
+
+def count_frames(message: bytes) -> int:
+    """How many frames a code message holds, by its length alone. It need not be valid."""
+    if len(message) <= HEADER_BYTES or not 1 <= message[1] <= MAX_CODEBOOKS:
+        return 1
+    frame_bits = message[1] * _BITS_BY_TAG.get(message[:1], CODE_BITS)
+    return 8 * (len(message) - HEADER_BYTES) // frame_bits
+
+
+def _no_frame(message: bytes) -> FormatError:
+    return FormatError(f"truncated codes: a message of {len(message)} bytes holds no frame")

@@ -1,0 +1,128 @@
+"""One websocket from a client to a server: dialling it, keeping it open, and noticing its loss."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+from typing import Any, Self
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+
+from ..codec import Prior, TonewireError
+from ..codec.wire import (
+    ConnectError,
+    Event,
+    Message,
+    ProtocolError,
+    StreamConfig,
+    start_message,
+    text_message,
+)
+from .conversation import Conversation
+from .traffic import CountingConnection, Traffic
+
+_READY_SECONDS = 30
+QUIET_SECONDS = 3  # after this long without a message, ask the server for one
+ANSWER_SECONDS = 5
+
+
+class Connection:
+    def __init__(self, url: str, socket: ClientConnection, conversation: Conversation) -> None:
+        self.conversation = conversation
+        self._url = url
+        self._socket = socket
+        self._sent_at = time.monotonic()
+        self._asking: asyncio.Task[bool] | None = None
+        self._keeper = asyncio.create_task(self._keep_alive())
+
+    @classmethod
+    async def dial(
+        cls,
+        url: str,
+        options: dict[str, Any],
+        config: StreamConfig,
+        prior: Prior | None,
+        traffic: Traffic,
+    ) -> Self:
+        """Connect, send `start` and wait for `ready`."""
+        counting: Any = partial(CountingConnection, traffic=traffic)
+        with _as_connect_error(url, "cannot connect"):
+            socket = await connect(url, create_connection=counting, **options)
+            try:
+                with suppress(ConnectionClosed):  # a refusal is waiting to be read
+                    await socket.send(start_message(config))
+                first = await asyncio.wait_for(socket.recv(), _READY_SECONDS)
+                return cls(url, socket, Conversation(first, prior))
+            except BaseException:
+                socket.transport.abort()
+                raise
+
+    async def send(self, messages: Iterable[Message]) -> bool:
+        """Return False if the connection is gone."""
+        try:
+            for message in messages:
+                await self._socket.send(message)
+                self._sent_at = time.monotonic()
+        except ConnectionClosed:
+            return False
+        return True
+
+    async def receive(self, *, watch_for_silence: bool) -> Event | None:
+        """The next message's event, if it has one."""
+        with _as_connect_error(self._url, "connection lost"):
+            if watch_for_silence and "keepalive" in self.conversation.ready.features:
+                return self.conversation.receive(await self._receive_or_give_up())
+            return self.conversation.receive(await self._socket.recv())
+
+    def abort(self) -> None:
+        self._keeper.cancel()
+        self._socket.transport.abort()
+
+    async def close(self) -> None:
+        self._keeper.cancel()
+        try:
+            await self._socket.close()
+        finally:
+            self.abort()
+
+    async def _receive_or_give_up(self) -> Message:
+        """TCP alone would take many minutes to notice a server that has vanished."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(QUIET_SECONDS):
+                return await self._socket.recv()
+        self._asking = asyncio.create_task(self.send([text_message("keepalive", echo=True)]))
+        async with asyncio.timeout(ANSWER_SECONDS):
+            return await self._socket.recv()
+
+    async def _keep_alive(self) -> None:
+        interval = self.conversation.ready.keepalive_seconds
+        while interval:
+            wait = self._sent_at + interval - time.monotonic()
+            if wait > 0:
+                await asyncio.sleep(wait)
+            elif not await self.send([text_message("keepalive")]):
+                return
+
+
+@contextmanager
+def _as_connect_error(url: str, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except TonewireError:
+        raise
+    except (OSError, EOFError, ValueError, ImportError, WebSocketException) as error:
+        status = error.response.status_code if isinstance(error, InvalidStatus) else None
+        if status == HTTPStatus.SERVICE_UNAVAILABLE:
+            raise ProtocolError("busy", "the server is starting or stopping") from error
+        raise ConnectError(f"{url}: {doing}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ConnectionRefusedError):
+        return "no server is there (start one with: tonewire serve)"
+    if isinstance(error, ImportError):
+        return "a SOCKS proxy is set: pip install python-socks, or name this host in NO_PROXY"
+    return str(error) or "timed out"
