@@ -18,16 +18,28 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig:
+    """How a server listens, whom it lets in, and how much it takes on.
+
+    Under `asgi`, the host app's server has the address and TLS, so those fields are not used.
+
+    Raises:
+        InputError: A value is out of range, or the server would be open to anyone.
+
+    Example:
+        ServerConfig(host="0.0.0.0", token=secret, origins=("https://app.example",))
+    """
+
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     """0 picks a free one."""
     max_streams: int | None = None
-    """None: as many as the warm-up shows that this machine can carry."""
+    """None: as many as the warm-up shows that the CPUs can carry, by what their options cost."""
     max_listeners: int = 1000
-    """In all rooms together. They take no place among `max_streams`."""
+    """With the members of calls, all together. They take no place among `max_streams`."""
     workers: int | None = None
-    """Threads that run the model. None: 1 if it batches streams, else the cores, up to 4."""
+    """Threads that run the model. None: one for each core that the process may use."""
     token: str | None = field(default=None, repr=False)
+    """The secret that clients send, or that signs their tickets."""
     allow_no_token: bool = False
     """Needed to listen beyond loopback without a token."""
     origins: tuple[str, ...] = ()
@@ -39,7 +51,7 @@ class ServerConfig:
     idle_seconds: float = 60
     """How long a client may send nothing, or read nothing."""
     lag_seconds: float = 5
-    """How far behind its room a listener may fall."""
+    """How far behind a listener, a member of a call or a live stream may fall."""
     drain_seconds: float = 20
     """How long open streams may go on once the server is told to stop."""
 

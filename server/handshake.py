@@ -1,25 +1,57 @@
 """A client's `start`, and the server's `ready`."""
 
-import hmac
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 from ..codec import Model, ModelError
 from ..codec.dsp.resample import Resampler
 from ..codec.wire import (
+    CALL_PATH,
     ROOM_MODES,
     ROOM_PATH,
     SETTING_NAMES,
+    STREAM_PATH,
     VERSION,
     Message,
     ProtocolError,
-    Settings,
+    Ready,
+    StreamConfig,
     check_room,
     parse_start,
     parse_text,
     text_message,
 )
+from ..codec.wire.packets import wire_code_bits
+from .tickets import Grant, authorize
+
+# A caller that cannot run the codec has its coding done by streams at its call's path.
+_MODES_BY_ROUTE = {
+    STREAM_PATH: ("encode", "decode", "roundtrip"),
+    ROOM_PATH: ROOM_MODES,
+    CALL_PATH: ("call", "encode", "decode"),
+}
 
 
-def read_start(message: Message, room: str | None, model: Model, token: str | None) -> Settings:
+class Destination(NamedTuple):
+    """Where a websocket's path leads."""
+
+    route: str
+    name: str | None = None
+    """Of the room or call. It is yet to be checked."""
+
+
+def destination_of(path: str) -> Destination | None:
+    """None if the percent-decoded `path` is not a websocket's."""
+    for route in (ROOM_PATH, CALL_PATH):
+        if path.startswith(route):
+            return Destination(route, path.removeprefix(route))
+    return Destination(STREAM_PATH) if path == STREAM_PATH else None
+
+
+def read_start(
+    message: Message, destination: Destination, model: Model, token: str | None
+) -> tuple[StreamConfig, Grant]:
     """Check a client's first message. Nothing about the model is told before the token is right."""
     if isinstance(message, bytes):
         raise ProtocolError("unexpected_message", "the first message must be start, not binary")
@@ -28,18 +60,31 @@ def read_start(message: Message, room: str | None, model: Model, token: str | No
         raise ProtocolError(
             "unexpected_message", f"the first message must be start, not {start['type']!r:.40}"
         )
-    if token is not None:
-        offered = start.get("token")
-        offered = offered.encode(errors="surrogatepass") if isinstance(offered, str) else b""
-        if not hmac.compare_digest(offered, token.encode(errors="surrogatepass")):
-            raise ProtocolError("unauthorized", "the token is missing or wrong")
-    settings = parse_start(start, default_settings(model))
-    if (room is not None) != (settings.mode in ROOM_MODES):
+    grant = authorize(start.get("token"), token)
+    settings = read_settings(start, model)
+    if settings.mode not in _MODES_BY_ROUTE[destination.route]:
         raise ProtocolError(
-            "bad_setting", f"the modes publish and listen, and only they, go to {ROOM_PATH}NAME"
+            "bad_setting",
+            f"the modes publish and listen, and only they, go to {ROOM_PATH}NAME, "
+            f"and call goes to {CALL_PATH}NAME",
         )
-    if room is not None:
-        check_room(room)
+    if destination.name is not None:
+        settings = replace(settings, room=check_room(destination.name))
+    _check_grant(grant, settings)
+    return settings, grant
+
+
+def _check_grant(grant: Grant, settings: StreamConfig) -> None:
+    if grant.room is not None and check_room(grant.room) != settings.room:
+        raise ProtocolError("unauthorized", f"the ticket is only for {grant.room!r}")
+    decodes_a_call = settings.mode == "decode" and settings.room is not None
+    if grant.listen and settings.mode not in ("listen", "call") and not decodes_a_call:
+        raise ProtocolError("unauthorized", "the ticket is only for listening")
+
+
+def read_settings(start: Mapping[str, Any], model: Model) -> StreamConfig:
+    """The settings that a `start` message asks of `model`, with no choice left open."""
+    settings = parse_start(start, default_settings(model), model.codebooks)
     if (wanted := start.get("fingerprint", model.fingerprint)) != model.fingerprint:
         raise ProtocolError(
             "wrong_model",
@@ -54,22 +99,37 @@ def read_start(message: Message, room: str | None, model: Model, token: str | No
     return settings
 
 
-def default_settings(model: Model) -> Settings:
-    return Settings("roundtrip", model.sample_rate, model.channels, "s16le", model.codebooks)
+def default_settings(model: Model) -> StreamConfig:
+    return StreamConfig(
+        sample_rate=model.sample_rate, channels=model.channels, codebooks=model.default_codebooks
+    )
 
 
-def ready_message(model: Model, settings: Settings) -> str:
-    return text_message(
-        "ready",
-        protocol=VERSION,
+def features_of(model: Model) -> tuple[str, ...]:
+    always = ("flush", "clear", "keepalive", "calls")
+    return (*always, "speech_end") if model.prior else always
+
+
+def make_ready(model: Model, settings: StreamConfig) -> Ready:
+    """This may build a resampling filter, so keep it off the event loop."""
+    repeated = {f.name: getattr(settings, f.name) for f in fields(Ready) if f.name in SETTING_NAMES}
+    return Ready(
         model=model.name,
         fingerprint=model.fingerprint,
-        prior=model.prior and model.prior.fingerprint,
-        **{name: getattr(settings, name) for name in SETTING_NAMES},
+        prior=model.prior.fingerprint if model.prior else None,
         max_codebooks=model.codebooks,
         model_sample_rate=model.sample_rate,
         model_channels=model.channels,
         frame_samples=model.frame_samples,
         delay_samples=model.delay_samples,
-        lookahead_samples=Resampler(settings.sample_rate, model.sample_rate, 1).delay_samples,
+        lookahead_samples=Resampler(repeated["sample_rate"], model.sample_rate, 1).delay_samples,
+        codebook_size=model.codebook_size,
+        code_bits=wire_code_bits(model.codebook_size),
+        features=features_of(model),
+        **repeated,
     )
+
+
+def ready_message(ready: Ready, settings: StreamConfig) -> str:
+    in_force = {name: getattr(settings, name) for name in SETTING_NAMES}
+    return text_message("ready", protocol=VERSION, **in_force | vars(ready))

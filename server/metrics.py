@@ -7,12 +7,19 @@ _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 1.0)
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         ProcessCollector(registry=registry)
         self.streams = Gauge("tonewire_streams", "Streams now open", registry=registry)
         self.max_streams = Gauge("tonewire_max_streams", "The most allowed", registry=registry)
         self.rooms = Gauge("tonewire_rooms", "Rooms that someone is in", registry=registry)
         self.listeners = Gauge("tonewire_listeners", "Listeners in all rooms", registry=registry)
+        self.calls = Gauge("tonewire_calls", "Calls that someone is in", registry=registry)
+        self.members = Gauge("tonewire_call_members", "People in all calls", registry=registry)
+        self.load = Gauge("tonewire_load", "Open streams, weighed by cost", registry=registry)
+        self.overloaded = Gauge(
+            "tonewire_overloaded", "1 while live streams are late", registry=registry
+        )
         self.sessions = Counter(
             "tonewire_sessions", "Streams that have ended", ["outcome"], registry=registry
         )

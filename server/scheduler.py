@@ -3,16 +3,15 @@
 import asyncio
 import heapq
 import itertools
-import logging
 import threading
 import time
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..codec.wire import Message, ProtocolError
+from ..codec.wire import Message
 from .session import Session, advance
 
-log = logging.getLogger("tonewire.server")
+_EARLY_BATCH_SECONDS = 0.008  # the longest that work ahead of the clock should hold a worker
+_DUE_SOON_SECONDS = 0.04
 
 
 class Step(NamedTuple):
@@ -22,24 +21,29 @@ class Step(NamedTuple):
     """Of the whole batch that this frame was in."""
 
 
-@dataclass(order=True)
-class _Job:
+class _Job(NamedTuple):
     deadline: float
-    arrival: int
-    session: Session = field(compare=False)
-    queued_at: float = field(compare=False)
-    result: asyncio.Future[Step] = field(compare=False)
+    arrival: int  # no two are equal, so comparisons end here
+    session: Session
+    queued_at: float
+    result: asyncio.Future[Step]
 
 
 class Scheduler:
-    """Nothing waits for a batch to fill: it is whatever became due while the workers were busy."""
+    """Nothing waits for a batch to fill: it is whatever became due while the workers were busy.
+
+    Frames that are not yet due never join those that are, whose replies they would delay. They
+    run when nothing is due, in batches so short that a live frame soon gets its turn.
+    """
 
     def __init__(self, workers: int, batch_streams: int) -> None:
-        self._loop, self._batch_streams = asyncio.get_running_loop(), batch_streams
+        self._loop = asyncio.get_running_loop()
+        self._batch_streams = batch_streams
+        self._frame_seconds = _EARLY_BATCH_SECONDS  # a running mean of one frame's compute time
         self._jobs: list[_Job] = []
         self._arrivals = itertools.count()
-        self._changed = threading.Condition()
-        self._closed = False
+        self._changed = threading.Condition(threading.Lock())
+        self._is_closed = False
         self._threads = [
             threading.Thread(target=self._work, name=f"tonewire-{n}", daemon=True)
             for n in range(workers)
@@ -49,49 +53,60 @@ class Scheduler:
 
     def step(self, session: Session, deadline: float) -> asyncio.Future[Step]:
         """Advance `session` once. Each has one step under way at most, which bounds the queue."""
-        job = _Job(
-            deadline, next(self._arrivals), session, time.monotonic(), self._loop.create_future()
-        )
+        result = self._loop.create_future()
+        job = _Job(deadline, next(self._arrivals), session, time.monotonic(), result)
         with self._changed:
             heapq.heappush(self._jobs, job)
             self._changed.notify()
-        return job.result
+        return result
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._is_closed = True
             self._changed.notify_all()
         for thread in self._threads:
             thread.join()
 
     def _work(self) -> None:
-        while self._run_batch():
-            pass
+        while jobs := self._next_batch():
+            self._run(jobs)
+            jobs.clear()  # or an idle worker would keep their sessions' caches alive
 
-    def _run_batch(self) -> bool:
+    def _next_batch(self) -> list[_Job]:
+        """Empty once the scheduler is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._closed)
-            if self._closed:
-                return False
-            count = min(len(self._jobs), self._batch_streams)
-            jobs = [heapq.heappop(self._jobs) for _ in range(count)]
-        began, steps = time.monotonic(), None
+            while not (self._jobs or self._is_closed):
+                self._changed.wait()
+            if self._is_closed:
+                return []
+            latest = time.monotonic() + _DUE_SOON_SECONDS
+            most = self._batch_streams
+            if self._jobs[0].deadline > latest:
+                latest = float("inf")
+                most = min(most, max(int(_EARLY_BATCH_SECONDS / self._frame_seconds), 1))
+            jobs: list[_Job] = []
+            while self._jobs and len(jobs) < most and self._jobs[0].deadline <= latest:
+                jobs.append(heapq.heappop(self._jobs))
+            return jobs
+
+    def _run(self, jobs: list[_Job]) -> None:
+        began = time.monotonic()
         try:
             replies = advance([job.session for job in jobs])
-        except Exception:
-            log.exception("the backend failed; ending the %d streams of its batch", len(jobs))
-        else:
-            took = time.monotonic() - began
-            steps = [Step(r, began - j.queued_at, took) for j, r in zip(jobs, replies, strict=True)]
-        self._loop.call_soon_threadsafe(_hand_out, jobs, steps)
-        return True
+        except Exception as error:  # in work that the whole batch shares
+            replies = [[] for _ in jobs]
+            for job in jobs:
+                job.session.failure = error
+        took = time.monotonic() - began
+        self._frame_seconds += (took / len(jobs) - self._frame_seconds) / 8
+        steps = [
+            (job.result, Step(messages, began - job.queued_at, took))
+            for job, messages in zip(jobs, replies, strict=True)
+        ]
+        self._loop.call_soon_threadsafe(_hand_out, steps)
 
 
-def _hand_out(jobs: list[_Job], steps: list[Step] | None) -> None:
-    for index, job in enumerate(jobs):
-        if job.result.cancelled():
-            continue
-        if steps is None:
-            job.result.set_exception(ProtocolError("internal", "the model failed on this stream"))
-        else:
-            job.result.set_result(steps[index])
+def _hand_out(steps: list[tuple[asyncio.Future[Step], Step]]) -> None:
+    for result, step in steps:
+        if not result.cancelled():
+            result.set_result(step)

@@ -1,239 +1,158 @@
-"""The websocket server: who gets in, and how it starts and stops."""
+"""The stand-alone server: it listens, and hands each connection to the routes or the service."""
 
 import asyncio
-import logging
+import errno
 import os
+import socket
 import ssl
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from http import HTTPStatus
-from typing import Self, cast
+from contextlib import suppress
+from typing import Self
+from urllib.parse import unquote
 
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from websockets.asyncio.server import ServerConnection, serve
-from websockets.exceptions import ConnectionClosed
-from websockets.http11 import Request, Response
+from websockets import http11
 
 from ..codec import FileError, Model, TonewireError
-from ..codec.wire import MAX_MESSAGE_BYTES, STREAM_PATH, ProtocolError, Settings
-from .config import ServerConfig
-from .connection import CLOSE_SECONDS, Socket, Stream
-from .handshake import read_start, ready_message
-from .listening import Outlet
-from .metrics import Metrics
-from .rooms import Rooms
-from .routes import origin_allowed, respond, room_in, static_file
-from .scheduler import Scheduler
-from .session import Session
-from .warmup import default_workers, warm_up
+from ..codec.wire import STREAM_PATH, ProtocolError
+from .config import ServerConfig, is_loopback
+from .link import Disconnected
+from .routes import Request, Response, Routes
+from .service import Service
+from .socket_link import SocketLink
 
-log = logging.getLogger("tonewire.server")
-# websockets logs every health check, and at debug level every message, tokens included.
-_socket_log = logging.Logger("tonewire.server.sockets", logging.CRITICAL)
-
-_MAX_WAITING = 256  # connections that have not sent `start` yet
+_BACKLOG = 1024
 
 
 class Server:
-    """`async with Server(model, config) as server:` listens, warm, until the block ends.
+    """Listens, warm, for the length of an `async with` block. Leaving the block drains it.
 
-    Leaving the block drains. Load the model with `threads=1`: the workers are the parallelism.
+    Args:
+        model: Loaded with `threads=1`: the workers are the parallelism.
+        config: None: the defaults, on 127.0.0.1:8765.
+
+    Raises:
+        TonewireError: On entry, if it cannot listen there or use the certificate.
+
+    Example:
+        async with Server(model, ServerConfig(port=0)) as server:
+            print(server.url)
+            await stop.wait()
     """
 
     def __init__(self, model: Model, config: ServerConfig | None = None) -> None:
-        self.model, self.config = model, config or ServerConfig()
+        self.model = model
+        self.config = config or ServerConfig()
         self.max_streams = 0
-        self._metrics = Metrics()
-        self._accepting = False
-        self._streams = self._waiting = self._listeners = 0
-        self._rooms = Rooms(model)
-        self._metrics.rooms.set_function(lambda: len(self._rooms))
-        self._metrics.listeners.set_function(lambda: self._listeners)
-        self._idle = asyncio.Event()
-        self._cutoffs: set[asyncio.Timeout] = set()
+        """The limit in force, once it has started."""
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def url(self) -> str:
         """Where clients connect."""
         host = f"[{self.config.host}]" if ":" in self.config.host else self.config.host
-        port = next(iter(self._sockets.sockets)).getsockname()[1]
-        return f"{'wss' if self.config.tls_cert else 'ws'}://{host}:{port}{STREAM_PATH}"
+        return f"{'wss' if self.config.tls_cert else 'ws'}://{host}:{self._port}{STREAM_PATH}"
 
     async def __aenter__(self) -> Self:
-        config = self.config
+        self._tls = _tls_context(self.config)
+        self._service = Service(self.model, self.config)
+        self._routes = Routes(self._service)
+        self._sockets = _listen(self.config.host, self.config.port)
+        self._port = self._sockets[0].getsockname()[1]
+        self._tasks = {asyncio.create_task(self._accept(each)) for each in self._sockets}
         try:
-            self._sockets = await serve(
-                self._handle,
-                config.host,
-                config.port,
-                ssl=_tls_context(config),
-                create_connection=Socket,
-                process_request=self._route,
-                compression=None,
-                ping_interval=None,  # `Stream` pings by itself
-                open_timeout=config.start_seconds,
-                close_timeout=CLOSE_SECONDS,
-                max_size=MAX_MESSAGE_BYTES,
-                max_queue=8,
-                logger=_socket_log,
-            )
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-            raise TonewireError(f"cannot listen on {config.host}:{config.port}: {cause}") from error
-        workers = config.workers or default_workers(self.model)
-        try:
-            capacity = await asyncio.to_thread(warm_up, self.model, workers)
+            await self._service.start()
         except BaseException:
-            self._sockets.close()
+            await self._close()
             raise
-        self.max_streams = config.max_streams or capacity
-        self._metrics.max_streams.set(self.max_streams)
-        self._scheduler = Scheduler(workers, self.model.backend.batch_streams)
-        self._accepting = True
+        self.max_streams = self._service.admission.capacity.streams
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._accepting = False
         try:
-            if self._streams:
-                log.info(
-                    "draining %d streams for up to %g s", self._streams, self.config.drain_seconds
-                )
-                await asyncio.wait_for(self._idle.wait(), self.config.drain_seconds)
-        except TimeoutError:
-            pass
+            await self._service.stop()
         finally:
-            for cutoff in self._cutoffs:
-                cutoff.reschedule(0)
-            self._sockets.close(close_connections=False)
-            await self._sockets.wait_closed()
-            self._scheduler.close()
+            await self._close()
 
-    def _route(self, _: ServerConnection, request: Request) -> Response | None:
-        path = request.path.partition("?")[0]
-        is_stream = path == STREAM_PATH or room_in(path) is not None
-        if (is_stream or path == "/healthz") and not self._accepting:
-            # Refused before the upgrade, so that a proxy can try another replica.
-            return respond(HTTPStatus.SERVICE_UNAVAILABLE, b"starting or stopping\n")
-        if path == "/healthz":
-            return respond(HTTPStatus.OK, b"ok\n")
-        if path == "/metrics":
-            return respond(
-                HTTPStatus.OK, generate_latest(self._metrics.registry), CONTENT_TYPE_LATEST
-            )
-        if not is_stream:
-            return static_file(path)
-        if not origin_allowed(request, self.config):
-            self._metrics.refusals.labels("origin").inc()
-            log.info("refused the origin %a", " ".join(request.headers.get_all("Origin"))[:100])
-            return respond(HTTPStatus.FORBIDDEN, b"This origin is not allowed; see --origin.\n")
-        return None
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for listening in self._sockets:
+            listening.close()
 
-    async def _handle(self, connection: ServerConnection) -> None:
-        socket, began = cast(Socket, connection), time.monotonic()
-        peer = (socket.remote_address or "??")[:2]
-        room = room_in(socket.request.path if socket.request else "")
-        error, outcome, summary = None, "done", list[str]()
+    async def _accept(self, listening: socket.socket) -> None:
+        """Our own loop, so that each connection is counted before its TLS handshake."""
+        loop = asyncio.get_running_loop()
+        admission = self._service.admission
+        while True:
+            try:
+                connection, address = await loop.sock_accept(listening)
+            except OSError as error:
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    admission.evict()
+                await asyncio.sleep(0.01)
+                continue
+            link = SocketLink(*address[:2])
+            admission.wait(link)
+            link.task = asyncio.create_task(self._handle(link, connection))
+            self._tasks.add(link.task)
+            link.task.add_done_callback(self._tasks.discard)
+            await asyncio.sleep(0)  # lets an evicted connection give up its file
+
+    async def _handle(self, link: SocketLink, connection: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(None) as cutoff:
-                self._cutoffs.add(cutoff)
-                try:
-                    settings = await self._admit(socket, room)
-                    if room is not None and settings.mode == "listen":
-                        await self._carry_listener(socket, settings, room, summary)
-                    else:
-                        await self._carry_stream(socket, settings, room, summary)
-                finally:
-                    self._cutoffs.discard(cutoff)
-        except ProtocolError as refusal:
-            error = refusal.with_traceback(None)  # a traceback would keep the caches alive
-        except TimeoutError:
-            error = ProtocolError("shutting_down", "the server is shutting down")
-        except ConnectionClosed:
-            outcome = socket.fault or "disconnected"
-        except Exception:
-            log.exception("a session failed")
-            error = ProtocolError("internal", "the server failed on this stream")
+            with suppress(OSError, TimeoutError, Disconnected, ProtocolError):
+                async with asyncio.timeout(self.config.start_seconds):
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    await loop.connect_accepted_socket(lambda: link, connection, ssl=self._tls)
+                    request = await link.read_request()
+                await self._answer(link, request)
+        finally:
+            self._service.admission.forget(link)
+            link.task = None
+            link.abort()
 
-        outcome = error.code if error else outcome
-        (self._metrics.sessions if summary else self._metrics.refusals).labels(outcome).inc()
-        log.info(
-            "peer=%s:%s outcome=%s seconds=%.1f%s%s",
-            *(*peer, outcome, time.monotonic() - began, "".join(summary)),
-            f" error={str(error)!a}" if error else "",
+    async def _answer(self, link: SocketLink, request: http11.Request) -> None:
+        path, _, query = request.path.partition("?")
+        headers = {name: ",".join(request.headers.get_all(name)) for name in request.headers}
+        is_local = is_loopback(self.config.host)
+        found = await self._routes.route(
+            Request(request.method, unquote(path), query, headers, is_local)
         )
-        await socket.finish(error)
+        if isinstance(found, Response):
+            await link.respond(found, request.method != "HEAD", self.config.idle_seconds)
+        elif link.upgrade(request):
+            await self._service.serve(link, found)
+        else:
+            await link.wait_closed(self.config.start_seconds)
 
-    async def _admit(self, socket: Socket, room: str | None) -> Settings:
-        if self._waiting >= _MAX_WAITING:
-            raise ProtocolError("busy", "too many connections are waiting; try again later")
-        self._waiting += 1
-        try:
-            async with asyncio.timeout(self.config.start_seconds):
-                first = await socket.recv()
-        except TimeoutError:
-            raise ProtocolError("timeout", f"no start in {self.config.start_seconds:g} s") from None
-        finally:
-            self._waiting -= 1
-        settings = read_start(first, room, self.model, self.config.token)
-        if not self._accepting:
-            raise ProtocolError("busy", "the server is starting or stopping; try again later")
-        return settings
 
-    async def _carry_stream(
-        self, socket: Socket, settings: Settings, name: str | None, summary: list[str]
-    ) -> None:
-        if self._streams >= self.max_streams:
-            raise ProtocolError(
-                "busy", f"all {self.max_streams} streams are in use; try again later"
-            )
-        with self._slot(), ExitStack() as stack:
-            room = None if name is None else stack.enter_context(self._rooms.visit(name))
-            if room:
-                stack.enter_context(room.publishing())
-            # Off the loop: clearing Nano's caches takes as long as a frame.
-            session = await asyncio.to_thread(Session, self.model, settings)
-            times = {
-                "frame_seconds": self.model.frame_seconds,
-                "idle_seconds": self.config.idle_seconds,
-            }
+def _listen(host: str, port: int) -> list[socket.socket]:
+    """One socket for each of the host's addresses that this machine has, all on one port."""
+    sockets: list[socket.socket] = []
+    try:
+        found = socket.getaddrinfo(
+            host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        addresses = dict.fromkeys((family, address) for family, _, _, _, address in found)
+        for family, (ip, _, *rest) in addresses:
             try:
-                await Stream(socket, session, self._scheduler, self._metrics, room, **times).run()
-            finally:
-                summary.append(_summary(settings, name, session.frames))
-
-    async def _carry_listener(
-        self, socket: Socket, settings: Settings, name: str, summary: list[str]
-    ) -> None:
-        if self._listeners >= (most := self.config.max_listeners):
-            raise ProtocolError("busy", f"there are {most} listeners already; try again later")
-        outlet = Outlet(socket, settings, self.model.frame_seconds, self.config.lag_seconds)
-        with self._rooms.visit(name) as room, room.listening(outlet.listener):
-            self._listeners += 1
-            try:
-                await outlet.run(ready_message(self.model, settings))
-            finally:
-                self._listeners -= 1
-                summary.append(_summary(settings, name, outlet.listener.frames))
-
-    @contextmanager
-    def _slot(self) -> Iterator[None]:
-        self._count_streams(+1)
-        try:
-            yield
-        finally:
-            self._count_streams(-1)
-
-    def _count_streams(self, change: int) -> None:
-        self._streams += change
-        self._metrics.streams.set(self._streams)
-        (self._idle.clear if self._streams else self._idle.set)()
-
-
-def _summary(s: Settings, room: str | None, frames: int) -> str:
-    where = "" if room is None else f" room={room!a}"
-    return f" mode={s.mode}{where} audio={s.sample_rate}x{s.channels} frames={frames}"
+                listening = socket.create_server((ip, port, *rest), family=family, backlog=_BACKLOG)
+            except OSError as error:
+                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+                continue  # "localhost" has ::1 even where IPv6 is off
+            listening.setblocking(False)
+            sockets.append(listening)
+            port = listening.getsockname()[1]
+        if not sockets:
+            raise OSError(errno.EADDRNOTAVAIL, "")
+    except OSError as error:
+        for listening in sockets:
+            listening.close()
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise TonewireError(f"cannot listen on {host}:{port}: {cause}") from error
+    return sockets
 
 
 def _tls_context(config: ServerConfig) -> ssl.SSLContext | None:

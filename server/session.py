@@ -4,221 +4,236 @@
 `due`, pass it to `advance`, which does a frame of work. Never call the two at once.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-import numpy as np
-
-from ..codec import FormatError, InputError, Model, drain_decoders, drain_encoders
-from ..codec.arrays import Codes, Floats, as_audio, check_range
-from ..codec.bitstream.pcm import SAMPLE_BYTES, pack_pcm, unpack_pcm
+from ..codec import Model, SpeechEndDetector, drain_decoders, drain_encoders
+from ..codec.arrays import Codes, Floats
+from ..codec.bitstream.pcm import pack_pcm
 from ..codec.prior.entropy import prepare_together
 from ..codec.wire import (
-    MAX_GAP_FRAMES,
+    PCM_TAG,
+    Cleared,
+    CodedPacket,
+    Done,
+    Flushed,
     Message,
+    Packet,
     ProtocolError,
-    Settings,
+    SpeechEnd,
+    StreamConfig,
     check_fields,
+    event_message,
     parse_text,
-    text_message,
 )
 from ..codec.wire.packet_loss import lost_frames
-from ..codec.wire.packets import (
-    CODES_TAG,
-    FRAME_NUMBERS,
-    PCM_TAG,
-    CodedPacket,
-    Packet,
-    parse_packet,
-)
 from ..codec.wire.settings import read_setting
-from .handshake import ready_message
+from .handshake import make_ready
+from .inputs import CodeInput, PcmInput
+from .rooms import Audience, RoomItem
+
+_Coder = TypeVar("_Coder")
+_Output = TypeVar("_Output")
 
 
 class Session:
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self.settings, self._model = settings, model
-        self.ready_message = ready_message(model, settings)
+    def __init__(self, model: Model, settings: StreamConfig) -> None:
+        self.settings = settings
+        self.ready = make_ready(model, settings)
+        self.input = PcmInput(self.ready) if settings.takes_pcm else CodeInput(self.ready)
+        self.audience = Audience()
+        """For a publisher: what its room's listeners want of the next step."""
+        self.for_room: list[RoomItem] = []
+        """What a publisher's steps have made, until the caller takes it away."""
+        self.failure: Exception | None = None
+        """Set by `advance` if the model failed on this stream, which is then of no more use."""
+        self.finished = False
+        self.frames = 0
+
         layout = {"sample_rate": settings.sample_rate, "channels": settings.channels}
+        self._model = model
         self._encoder = model.encoder(settings.codebooks, **layout) if settings.takes_pcm else None
         self._decoder = None
         if settings.mode != "encode":  # a room converts for each of its listeners' formats
             self._decoder = model.decoder(**({} if settings.mode == "publish" else layout))
         self._coder = model.entropy_coder() if settings.entropy else None
-        self._detector = model.speech_end_detector() if settings.speech_end else None
+        self._detector: SpeechEndDetector | None = None
         self._losses = lost_frames(settings.loss, settings.burst)
-
-        self._stride = SAMPLE_BYTES[settings.format] * settings.channels
-        self._pcm = bytearray()  # not yet fed; it may end inside a sample
-        self._codes: Codes = np.empty((0, 1), np.int64)  # not yet fed
-        self._coded: CodedPacket | None = None  # in their place, if entropy-coded
-        self._gap_frames = 0  # to conceal before those
-        self._next_number = 0 if settings.entropy else None
-        self._ending = False
+        self._markers: list[Flushed | Cleared] = []  # to send once the input has run out
+        self._is_ending = False
         self._replies: list[Message] = []
-        self.for_room: list[Packet | Floats] = []
-        """What a publisher's steps have made, until the caller takes it away."""
-        self.finished = False
-        self.frames = self.concealed_frames = self.samples_in = self.samples_out = 0
+        self._concealed_frames = 0
+        self._samples_out = 0
 
     @property
     def due(self) -> bool:
-        if self._ending:
-            return not self.finished
-        if self._encoder:
-            return len(self._pcm) >= self._encoder.samples_wanted * self._stride
-        return len(self._codes) > 0 or self._coded is not None
+        if self.finished:
+            return False
+        return self._is_ending or bool(self._markers) or self.input.has_frame
+
+    @property
+    def is_clearing(self) -> bool:
+        return Cleared() in self._markers
 
     def receive(self, message: Message) -> None:
         """Take the client's next message. Call this only while the session is not `due`."""
-        if isinstance(message, str):
-            self._receive_text(parse_text(message))
-        elif message.startswith(PCM_TAG):
-            self._receive_pcm(message[1:])
-        elif message.startswith(CODES_TAG):
-            self._receive_codes(message)
-        else:
-            found = f"starts with byte {message[0]}" if message else "is empty"
-            raise ProtocolError(
-                "unknown_message", f"a binary message starts with 1 or 2, but this one {found}"
-            )
-
-    def done_message(self) -> str:
-        totals = ("frames", "concealed_frames", "samples_in", "samples_out")
-        return text_message("done", **{name: getattr(self, name) for name in totals})
-
-    def _receive_text(self, message: dict[str, Any]) -> None:
-        match message["type"]:
+        if isinstance(message, bytes):
+            self.input.add(message)
+            return
+        text = parse_text(message)
+        match text["type"]:
             case "end":
-                check_fields(message)
-                if len(self._pcm) % self._stride:
-                    raise ProtocolError("bad_audio", "the audio ends in the middle of a sample")
-                self._ending = True
+                check_fields(text)
+                self.input.finish()
+                self._is_ending = True
+            case "flush":
+                check_fields(text)
+                self.input.flush()
+                self._markers.append(Flushed())
             case "set":
-                self._receive_set(message)
+                self._receive_set(text)
             case "start":
                 raise ProtocolError("unexpected_message", "a second start; this stream has begun")
             case other:
                 raise ProtocolError("unknown_message", f"unknown message type {other!r:.40}")
 
-    def _receive_set(self, message: dict[str, Any]) -> None:
+    def clear(self) -> None:
+        """Drop the input that is not yet coded. Unlike `receive`, this is allowed while `due`."""
+        self.input.clear()
+        self._markers.append(Cleared())
+        if self._coder and self._encoder is None:
+            self._coder = self._model.entropy_coder()
+
+    def done(self) -> Done:
+        samples_in = self.input.samples if isinstance(self.input, PcmInput) else 0
+        return Done(self.frames, self._concealed_frames, samples_in, self._samples_out)
+
+    def _receive_set(self, message: Mapping[str, Any]) -> None:
         check_fields(message, "codebooks", *["loss"] * self.settings.may_lose)
+        limit = self._model.codebooks
         if "loss" in message:
-            self._losses = lost_frames(read_setting(message, "loss", 0), self.settings.burst)
+            self._losses = lost_frames(read_setting(message, "loss", limit), self.settings.burst)
         if "codebooks" in message or "loss" not in message:
             if self._encoder is None:
                 raise ProtocolError("unexpected_message", "code messages give their own count")
-            self._encoder.codebooks = read_setting(message, "codebooks", self._model.codebooks)
+            self._encoder.codebooks = read_setting(message, "codebooks", limit)
 
-    def _receive_pcm(self, data: bytes) -> None:
-        if self._encoder is None:
-            raise ProtocolError("unexpected_message", "this stream takes codes, not PCM")
-        checked = len(self._pcm) - len(self._pcm) % self._stride
-        self._pcm += data
-        if self.settings.format == "f32le":
-            new = self._pcm[checked : len(self._pcm) - len(self._pcm) % self._stride]
-            try:
-                as_audio(unpack_pcm(new, "f32le", 1), 1)
-            except InputError as error:
-                raise ProtocolError("bad_audio", str(error)) from error
+    @property
+    def _is_last_step(self) -> bool:
+        return self._is_ending and not self.input.has_frame
 
-    def _receive_codes(self, message: bytes) -> None:
-        if self._encoder:
-            raise ProtocolError("unexpected_message", "this stream takes PCM, not codes")
-        try:
-            packet = parse_packet(message) if self._coder else Packet.from_bytes(message)
-            frames, codebooks = packet.shape
-            check_range("codebooks", codebooks, 1, self._model.codebooks)
-        except (FormatError, InputError) as error:
-            raise ProtocolError("bad_codes", str(error)) from error
-        expected = packet.frame if self._next_number is None else self._next_number
-        self._gap_frames = (packet.frame - expected) % FRAME_NUMBERS
-        if self._gap_frames > (0 if self._coder else MAX_GAP_FRAMES):
-            rule = f"frames must come in order, with at most {MAX_GAP_FRAMES} missing"
-            raise ProtocolError(
-                "frame_gap",
-                f"frame {packet.frame} came where {expected} was next; "
-                + ("entropy coding needs every frame, from 0" if self._coder else rule),
-            )
-        if isinstance(packet, CodedPacket):
-            self._coded = packet
-        else:
-            self._codes = packet.codes
-        self._next_number = (packet.frame + frames) % FRAME_NUMBERS
+    def _begin_step(self) -> None:
+        self._replies = []
+        self.finished = self._is_last_step
+        if isinstance(self.input, CodeInput):
+            if self.input.has_frame:
+                self._take_received(self.input.take())
+        elif self._encoder and (self.input.has_frame or self.finished):
+            self._encoder.feed(self.input.take())
+            if self.finished:
+                self._encoder.feed_end()
 
-    def _feed_encoder(self) -> None:
-        assert self._encoder
-        size = min(self._encoder.samples_wanted * self._stride, len(self._pcm))
-        self._encoder.feed(
-            unpack_pcm(self._pcm[:size], self.settings.format, self.settings.channels)
-        )
-        self.samples_in += size // self._stride
-        del self._pcm[:size]
-        if self._ending:
-            self._encoder.feed_end()
+    def _take_received(self, frame: Codes | CodedPacket | None) -> None:
+        if isinstance(frame, CodedPacket):
+            assert self._coder
+            frame = self._coder.unpack(frame)
+        elif self._coder and frame is not None:
+            self._coder.skip(frame)
+        self._pass_on(frame)
 
     def _take_encoded(self, codes: Codes) -> None:
-        for frame in codes:
-            packet = self._coder.pack(self.frames, frame) if self._coder else None
-            self._replies.append((packet or Packet(self.frames, frame[None])).to_bytes())
-            self._pass_on(frame[None])
-
-    def _take_received(self) -> None:
-        if self._gap_frames:
-            self._gap_frames -= 1
-            self._pass_on(None)
-        elif self._coder and self._coded:
-            packet, self._coded = self._coded, None
-            self._pass_on(self._coder.unpack(packet))
-        elif len(self._codes):
-            frame, self._codes = self._codes[:1], self._codes[1:]
+        for index in range(len(codes)):
+            frame = codes[index : index + 1]
             if self._coder:
-                self._coder.skip(frame)
+                packet = self._coder.pack(self.frames, frame[0])
+            else:
+                packet = Packet(self.frames, frame, self.ready.code_bits)
+            self._replies.append(packet.to_bytes())
             self._pass_on(frame)
 
     def _pass_on(self, frame: Codes | None) -> None:
         """Give [1, codebooks], or None for a frame that is missing, to all that wants it."""
-        if frame is not None and self._detector and self._detector.push(frame):
-            self._replies.append(text_message("speech_end", frame=self.frames))
-        if frame is not None and self.settings.mode == "publish":
-            self.for_room.append(Packet(self.frames, frame))
+        if frame is not None:
+            if self.settings.mode == "publish":
+                self.for_room.append(Packet(self.frames, frame, self.ready.code_bits))
+            self._listen_for_speech_end(frame)
         if self._decoder and (frame is None or next(self._losses)):
             self._decoder.feed_gap(1)
-            self.concealed_frames += 1
+            self._concealed_frames += 1
         elif self._decoder and frame is not None:
             self._decoder.feed(frame)
         self.frames += 1
 
+    def _listen_for_speech_end(self, frame: Codes) -> None:
+        if not (self.settings.speech_end or self.audience.wants_speech_end):
+            self._detector = None
+            return
+        self._detector = self._detector or self._model.speech_end_detector()
+        if self._detector.push(frame):
+            self._announce(SpeechEnd(self.frames), to_client=self.settings.speech_end)
+
+    def _announce(self, event: SpeechEnd | Flushed | Cleared, to_client: bool = True) -> None:
+        if to_client:
+            self._replies.append(event_message(event))
+        if self.settings.mode == "publish":
+            self.for_room.append(event)
+
     def _take_decoded(self, audio: Floats) -> None:
         if self.settings.mode == "publish":
-            self.for_room.append(audio)
+            self.for_room += self.audience.convert(audio)
             return
-        if self._encoder:
-            audio = audio[: self.samples_in - self.samples_out]  # the rest is padding
-        self.samples_out += len(audio)
+        if isinstance(self.input, PcmInput):
+            audio = self.input.without_padding(audio)
+        self._samples_out += len(audio)
         if len(audio):
             self._replies.append(PCM_TAG + pack_pcm(audio, self.settings.format))
+
+    def _end_step(self) -> list[Message]:
+        if self._markers and not self.input.has_frame:
+            for marker in self._markers:
+                self._announce(marker)
+            self._markers = []
+        return self._replies
+
+    def _attempt(self, work: Callable[..., None], *arguments: object) -> None:
+        """Do part of a step. A failure ends this session, and no other in its batch."""
+        try:
+            work(*arguments)
+        except Exception as error:
+            self.failure = error
 
 
 def advance(sessions: Sequence[Session]) -> list[list[Message]]:
     """Do the next frame of each due session, as one batch. Return what to send to each."""
-    for session in sessions:
-        session._replies = []
     prepare_together([session._coder for session in sessions if session._coder])
-
-    encoders = {session: session._encoder for session in sessions if session._encoder}
     for session in sessions:
-        (session._feed_encoder if session in encoders else session._take_received)()
-    for session, codes in zip(encoders, drain_encoders([*encoders.values()]), strict=True):
-        session._take_encoded(codes)
+        session._attempt(session._begin_step)
 
-    decoders = {session: session._decoder for session in sessions if session._decoder}
+    encoders = {s: s._encoder for s in sessions if s._encoder and not s.failure}
+    for session, codes in _drain(drain_encoders, encoders).items():
+        session._attempt(session._take_encoded, codes)
+
+    decoders = {s: s._decoder for s in sessions if s._decoder and not s.failure}
     for session, decoder in decoders.items():
-        if session._ending:
+        if session.finished:
             decoder.feed_end()
-    for session, audio in zip(decoders, drain_decoders([*decoders.values()]), strict=True):
-        session._take_decoded(audio)
+    for session, audio in _drain(drain_decoders, decoders).items():
+        session._attempt(session._take_decoded, audio)
 
-    for session in sessions:
-        session.finished = session._ending
-    return [session._replies for session in sessions]
+    return [session._end_step() for session in sessions]
+
+
+def _drain(
+    drain: Callable[[Sequence[_Coder]], list[_Output]], coders: Mapping[Session, _Coder]
+) -> dict[Session, _Output]:
+    """Run them as a batch. If that fails, run each alone, to find the one that is to blame."""
+    try:
+        return dict(zip(coders, drain([*coders.values()]), strict=True)) if coders else {}
+    except Exception as error:
+        if len(coders) == 1:
+            next(iter(coders)).failure = error
+            return {}
+    outputs: dict[Session, _Output] = {}
+    for session, coder in coders.items():
+        outputs |= _drain(drain, {session: coder})
+    return outputs

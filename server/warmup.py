@@ -1,36 +1,92 @@
-"""Runs the model before any client does, and learns from that how many it can carry."""
+"""Runs the model before any client does, and learns from that how many streams it can carry.
 
-import statistics
+It measures CPU time, which other programs on the machine do not stretch.
+"""
+
+import math
 import time
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ..codec import Model
-from ..codec.system.cores import usable_cores
-from ..codec.wire import Settings
-from ..codec.wire.packets import PCM_TAG
+from ..codec.system.cores import cpu_allowance
+from ..codec.wire import PCM_TAG, StreamConfig
+from .handshake import default_settings
 from .session import Session, advance
 
 _RATE = 48_000
+_ODD_RATE = 47_999
+_BATCH_STREAMS = 4
+_FRAMES = 6
 _BUSY_SHARE = 0.8  # queues grow quickly past this
-_PYTHON_SECONDS = 0.0012  # a frame's sockets and glue, which hold the GIL and so share one core
+_SOCKET_SECONDS = 0.00015  # the event loop's time for a frame's messages
+_GIL_SECONDS = 0.0003  # that and the workers' Python, which all share one core
 
 
-def default_workers(model: Model) -> int:
-    """Threads that share a small model only split its batches and fight over the GIL."""
-    return 1 if model.backend.batch_streams > 1 else min(usable_cores(), 4)
+@dataclass(frozen=True)
+class Capacity:
+    streams: int
+    """How many live 48 kHz round trips, with no options, the server keeps up with."""
+    entropy: float = 0
+    """What the option adds to a stream's cost, which is otherwise 1. So too the others."""
+    speech_end: float = 0
+    odd_rate: float = 0
+    """For a rate with no small ratio to the model's, which takes the resampler's slow path."""
+
+    def cost(self, settings: StreamConfig) -> float:
+        is_odd = math.gcd(settings.sample_rate or _RATE, _RATE) < 25
+        return (
+            1
+            + self.entropy * settings.entropy
+            + self.speech_end * (settings.speech_end or settings.loss > 0)  # both run the prior
+            + self.odd_rate * is_odd
+        )
 
 
-def warm_up(model: Model, workers: int) -> int:
-    """Return the number of live 48 kHz `roundtrip` streams that `workers` threads keep up with."""
-    settings = Settings("roundtrip", _RATE, 1, "s16le", model.codebooks)
-    sessions = [Session(model, settings) for _ in range(min(model.backend.batch_streams, 8))]
-    for session in sessions:
-        session.receive(PCM_TAG + bytes(2 * _RATE))
-    if model.prior:  # now, and not in some client's first lost frame
+def warm_up(model: Model) -> None:
+    """Pay now for what the model does only once, and not in some client's first frame."""
+    _frame_seconds(model, _plain(model), frames=1)
+    if model.prior:
         model.speech_end_detector()
+
+
+def measure_capacity(model: Model, workers: int) -> Capacity:
+    """What `workers` threads can carry. Call `warm_up` first."""
+    plain = _plain(model)
+    model_seconds = _frame_seconds(model, plain)
+    total_seconds = model_seconds + _SOCKET_SECONDS
+    wall_seconds = max(total_seconds / cpu_allowance(), model_seconds / workers, _GIL_SECONDS)
+
+    def extra(settings: StreamConfig) -> float:
+        return max(_frame_seconds(model, settings) - model_seconds, 0) / total_seconds
+
+    return Capacity(
+        streams=max(int(_BUSY_SHARE * model.frame_seconds / wall_seconds), 1),
+        entropy=extra(replace(plain, entropy=True)) if model.prior else 0,
+        speech_end=extra(replace(plain, speech_end=True)) if model.prior else 0,
+        odd_rate=extra(replace(plain, sample_rate=_ODD_RATE)),
+    )
+
+
+def _plain(model: Model) -> StreamConfig:
+    return replace(default_settings(model), sample_rate=_RATE, channels=1)
+
+
+def _frame_seconds(model: Model, settings: StreamConfig, frames: int = _FRAMES) -> float:
+    """The median CPU time of one stream's frame, in a small batch."""
+    count = min(model.backend.batch_streams, _BATCH_STREAMS)
+    sessions = [Session(model, settings) for _ in range(count)]
+    samples = sessions[0].ready.samples_needed(frames - 1)
+    noise = np.random.default_rng(0).integers(-3000, 3000, samples).astype("<i2")
+    for session in sessions:
+        session.receive(PCM_TAG + noise.tobytes())
     times = []
-    while sessions[0].due:
-        began = time.perf_counter()
+    for _ in range(frames):
+        began = time.thread_time()
         advance(sessions)
-        times.append((time.perf_counter() - began) / len(sessions))
-    per_frame = statistics.median(times) / min(workers, usable_cores()) + _PYTHON_SECONDS
-    return max(int(_BUSY_SHARE * model.frame_seconds / per_frame), 1)
+        times.append((time.thread_time() - began) / count)
+    for session in sessions:
+        if session.failure:
+            raise session.failure
+    return float(np.median(times))

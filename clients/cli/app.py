@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "decode": files.decode,
     "info": files.info,
     "serve": serve.serve,
+    "token": serve.token,
     "stream": live.stream,
     "mic": mic.mic,
     "listen": listen.listen,
@@ -29,7 +30,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate.evaluate,
 }
 for name, function in COMMANDS.items():
-    app.command(name)(expand_option_groups(function))
+    settings = serve.FROM_ENVIRONMENT if name == "serve" else None
+    app.command(name, context_settings=settings)(expand_option_groups(function))
 app.add_typer(export.app, name="export")
 app.add_typer(train.app, name="train")
 

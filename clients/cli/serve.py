@@ -1,17 +1,27 @@
-"""`serve`."""
+"""`serve`, and `token`, which makes tickets for it."""
 
+import gc
 import logging
 import signal
+import sys
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from ...codec import Model
+from ...codec import InputError, Model
+from ...codec.wire import STREAM_PATH
 from ...server.config import ServerConfig, is_loopback
 from . import options
 from .console import say
+
+FROM_ENVIRONMENT = {"auto_envvar_prefix": "TONEWIRE"}
+"""Context settings with which `--max-streams` is also `TONEWIRE_MAX_STREAMS`, and so on."""
+
+_WANTED_FILES = 10_240  # the most that macOS allows
 
 
 def serve(
@@ -21,10 +31,10 @@ def serve(
         int | None, Option(min=1, help="Default: what the warm-up shows this machine can carry.")
     ] = None,
     max_listeners: Annotated[
-        int, Option(min=1, help="In all rooms together.")
+        int, Option(min=1, help="In all rooms and calls together.")
     ] = ServerConfig.max_listeners,
     token: Annotated[
-        str | None, Option(envvar="TONEWIRE_TOKEN", help="Clients must send this.")
+        str | None, Option(envvar="TONEWIRE_TOKEN", help="Clients must send this, or a ticket.")
     ] = None,
     allow_no_token: Annotated[
         bool, Option("--allow-no-token", help="Listen beyond loopback without a token.")
@@ -43,8 +53,11 @@ def serve(
     *,
     runtime: options.ModelOptions,
 ) -> None:
-    """Run the websocket server and its web page."""
-    import asyncio
+    """Run the websocket server and its web page.
+
+    Every option can come from the environment: --max-streams is TONEWIRE_MAX_STREAMS.
+    """
+    from ...server.background import run_event_loop
 
     config = ServerConfig(
         host=host,
@@ -54,26 +67,56 @@ def serve(
         workers=runtime.threads,
         token=token,
         allow_no_token=allow_no_token,
-        origins=tuple(origin or ()),
+        origins=tuple(" ".join(origin or ()).replace(",", " ").split()),
         tls_cert=tls_cert,
         tls_key=tls_key,
         idle_seconds=idle_timeout,
         drain_seconds=drain_timeout,
     )
-    chosen = replace(runtime, threads=1).load(or_mini=is_loopback(host))
+    model = replace(runtime, threads=1).load(or_mini=is_loopback(host))
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("tonewire").setLevel(logging.INFO)
-    asyncio.run(_run(chosen, config))
+    raise_open_file_limit()
+    run_event_loop(_run(model, config))
+
+
+def token(
+    room: Annotated[str | None, Option(help="Limit it to the room or call of this name.")] = None,
+    ttl: Annotated[float, Option(help="Seconds until it expires.")] = 3600,
+    listen_only: Annotated[bool, Option("--listen-only", help="It may not send.")] = False,
+    token: options.Token = None,
+) -> None:
+    """Print a ticket, which a server accepts in place of its token."""
+    from ...server.tickets import SAFE_TOKEN_BYTES, make_ticket
+
+    if not token:
+        raise InputError("a ticket is signed with the server's token: set TONEWIRE_TOKEN")
+    with warnings.catch_warnings(action="ignore"):
+        print(make_ticket(token, room, ttl, listen_only))
+    if len(token) < SAFE_TOKEN_BYTES:
+        say("note: a token this short can be guessed from a ticket; use: openssl rand -hex 32")
+
+
+def raise_open_file_limit() -> None:
+    """Each connection is a file, and the usual limit is 256 on macOS and 1,024 on Linux."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _WANTED_FILES if hard == resource.RLIM_INFINITY else min(_WANTED_FILES, hard)
+        if 0 <= soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _run(model: Model, config: ServerConfig) -> None:
     import asyncio
-    import contextlib
 
-    from ...codec.wire import STREAM_PATH
     from ...server import Server
 
-    stop, loop, task = asyncio.Event(), asyncio.get_running_loop(), asyncio.current_task()
+    stop = asyncio.Event()
+    loop = asyncio.get_running_loop()
+    task = asyncio.current_task()
     assert task
 
     def on_signal(*_: object) -> None:
@@ -82,8 +125,9 @@ async def _run(model: Model, config: ServerConfig) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    with contextlib.suppress(asyncio.CancelledError):
+    with suppress(asyncio.CancelledError):
         async with Server(model, config) as server:
+            gc.freeze()  # or each full collection would stall the streams to walk the modules
             say(f"serving {model.name} to at most {server.max_streams} streams at {server.url}")
             say(f"web page: http{server.url.removeprefix('ws').removesuffix(STREAM_PATH)}/")
             await stop.wait()

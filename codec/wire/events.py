@@ -73,6 +73,7 @@ class Ready:
             model_sample_rate=self.model_sample_rate,
             frame_samples=self.frame_samples,
             delay_samples=self.delay_samples,
+            code_bits=self.code_bits,
         )
 
 

@@ -1,20 +1,21 @@
 """Rooms, through real sockets."""
 
-import asyncio
 import json
 import socket
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import soundfile
 from websockets.sync.client import connect
 
-from helpers import assert_same_codes, intelligibility, metric, run, serving, started, wait_until
+import helpers
+from helpers import assert_same_codes, intelligibility, run, started, wait_until
+from proxy import Proxy
 from tonewire.clients import Audio, Client, Packet, ProtocolError, Publisher, StreamConfig
+from tonewire.server import session
+from transports import is_asgi, metric, server, serving
 
 
 def enter(server, mode, room="lobby", **settings):
@@ -39,18 +40,19 @@ def codes_in(events):
 
 
 @pytest.mark.parametrize("media", ["pcm", "codes"])
-def test_everyone_hears_one_encoding_and_one_decoding(mini, speech, monkeypatch, media):
+def test_everyone_hears_one_encoding_and_one_decoding(serving, mini, speech, monkeypatch, media):
     clip, codes, calls = speech[:32000], mini.encode(speech[:32000]), {"encode": 0, "decode": 0}
     kinds = [{"media": "codes"}, {}, {}, {"sample_rate": 44100, "channels": 2, "format": "f32le"}]
     with serving(mini) as server, ExitStack() as stack, ThreadPoolExecutor(4) as pool:
-        for name in calls:
+        for name, per_frame in (("encode", 1), ("decode", 1280)):
+            drain = getattr(session, f"drain_{name}rs")
 
-            def counted(states, data, *rest, name=name, real=getattr(mini.backend, name)):  # noqa: B008
-                result = real(states, data, *rest)
-                calls[name] += (result[1] if name == "encode" else data)[..., 0].size
-                return result
+            def counted(coders, name=name, size=per_frame, real=drain):
+                results = real(coders)
+                calls[name] += sum(map(len, results)) / size
+                return results
 
-            monkeypatch.setattr(mini.backend, name, counted)
+            monkeypatch.setattr(session, f"drain_{name}rs", counted)
         listeners = [
             stack.enter_context(enter(server, "listen", "é ?#%", **kind)) for kind in kinds
         ]
@@ -63,7 +65,7 @@ def test_everyone_hears_one_encoding_and_one_decoding(mini, speech, monkeypatch,
         as_codes, first, second, wide = heard
         elsewhere.end()
         assert list(elsewhere)[:-1] == [Publisher(present=False)]
-    assert calls == {"encode": 26 * (media == "pcm"), "decode": 26}
+    assert calls == pytest.approx({"encode": 26 * (media == "pcm"), "decode": 26})
     assert_same_codes(codes_in(as_codes), codes)
     np.testing.assert_array_equal(audio_in(first), audio_in(second))
     assert intelligibility(clip, audio_in(first)) > 0.88
@@ -104,8 +106,10 @@ def test_a_late_joiner_fades_in_and_the_next_publisher_counts_from_0(server, min
 
 
 @pytest.mark.parametrize("settings", [{"media": "codes"}, {"sample_rate": 192000, "channels": 2}])
-def test_a_listener_that_does_not_read_is_dropped_and_nobody_waits(mini, speech, settings):
+def test_a_listener_that_does_not_read_is_dropped_and_nobody_waits(serving, mini, speech, settings):
     with serving(mini, lag_seconds=1) as server, ThreadPoolExecutor(1) as pool:
+        if is_asgi(server):
+            pytest.skip("ASGI has no pings, and the kernel's buffers hold this much")
         url = server.url.replace("stream", "rooms/lobby")
         with (
             connect(url, proxy=None, max_queue=1, close_timeout=0) as deaf,
@@ -129,7 +133,7 @@ def test_a_listener_that_does_not_read_is_dropped_and_nobody_waits(mini, speech,
     ("path", "start", "cause"),
     [
         ("rooms/" + "x" * 65, {}, "1 to 64 printable"),
-        ("rooms/a%0Ab", {}, r"not 'a\nb'"),
+        ("rooms/a%09b", {}, r"not 'a\tb'"),
         ("rooms/%FF", {}, "printable"),
         ("rooms/a/b", {}, "no slash"),
         ("rooms/", {}, "1 to 64"),
@@ -147,7 +151,7 @@ def test_a_bad_room_or_setting_is_named(server, path, start, cause):
     assert cause in error["message"]
 
 
-def test_the_token_and_the_limits_apply(mini):
+def test_the_token_and_the_limits_apply(serving, mini):
     with serving(mini, token="sesame", max_listeners=9) as server, ExitStack() as stack:
 
         def join(mode="listen", **settings):
@@ -167,40 +171,10 @@ def test_the_token_and_the_limits_apply(mini):
             list(listeners[0])
 
 
-@contextmanager
-def throttled(server, bits_a_second):
-    """A proxy that passes that much TCP payload each way, shared by all its connections."""
-    port, free_at, loop = (
-        int(server.url.split(":")[2].split("/")[0]),
-        [0.0, 0.0],
-        asyncio.new_event_loop(),
-    )
-
-    async def pump(reader, writer, way):
-        with suppress(OSError):
-            while data := await reader.read(32):
-                free_at[way] = max(free_at[way], time.monotonic()) + 8 * len(data) / bits_a_second
-                await asyncio.sleep(free_at[way] - time.monotonic())
-                writer.write(data)
-        writer.close()
-
-    async def relay(near_reader, near_writer):
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(pump(near_reader, far_writer, 0), pump(far_reader, near_writer, 1))
-
-    proxy = loop.run_until_complete(asyncio.start_server(relay, "127.0.0.1", 0))
-    (thread := threading.Thread(target=loop.run_forever)).start()
-    try:
-        yield f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-    finally:
-        loop.call_soon_threadsafe(lambda: (proxy.close(), loop.stop()))
-        thread.join()
-
-
-def test_a_call_with_local_codecs_holds_through_4_kbit_s(server, speech, tmp_path):
+def test_a_room_with_local_codecs_holds_through_4_kbit_s(mini, speech, tmp_path):
     soundfile.write(said := tmp_path / "said.wav", speech, 16000)
-    with throttled(server, 4000) as url:
-        common = ["--url", url, "--room", "thin", "--local-codec"]
+    with helpers.serving(mini, max_streams=2) as server, Proxy(server, 4000) as proxy:
+        common = ["--url", proxy.url, "--room", "thin", "--local-codec"]
         saving = ["--no-playback", "--once", "-o", tmp_path / "heard.wav"]
         with started("listen", *common, *saving, text=True) as listener:
             assert any("nobody is publishing" in line for line in listener.stderr)

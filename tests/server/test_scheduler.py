@@ -1,29 +1,76 @@
+"""Batches: what goes into one, and whom its failure ends."""
+
 import asyncio
 import threading
+import time
+from dataclasses import replace
 
-from tonewire.server import scheduler
+import pytest
+
+from raw import codes_message, pcm
+from tonewire.server import scheduler, session
+from tonewire.server.handshake import default_settings
 
 
-def test_waiting_frames_are_batched_with_the_earliest_deadlines_first(monkeypatch):
+def batches_of(jobs, monkeypatch, batch_streams):
+    """What one worker makes of (name, seconds until due), all queued while it is busy."""
     batches, busy, gate = [], threading.Event(), threading.Event()
 
     def advance(sessions):
         batches.append(sessions)
         busy.set()
         gate.wait()
+        time.sleep(0.01 * len(sessions))
         return [[name] for name in sessions]
 
     async def run():
-        workers = scheduler.Scheduler(workers=1, batch_streams=2)
-        steps = [workers.step("first", deadline=0)]
+        workers = scheduler.Scheduler(workers=1, batch_streams=batch_streams)
+        first = workers.step("first", deadline=0)
         await asyncio.to_thread(busy.wait)
-        steps += [workers.step(*job) for job in [("file", 9), ("gone", 3), ("b", 2), ("a", 1)]]
-        steps.pop(2).cancel()
+        first.cancel()
+        steps = [workers.step(name, time.monotonic() + seconds) for name, seconds in jobs]
         gate.set()
         results = await asyncio.gather(*steps)
         workers.close()
-        return [step.messages for step in results]
+        assert [step.messages for step in results] == [[name] for name, _ in jobs]
 
     monkeypatch.setattr(scheduler, "advance", advance)
-    assert asyncio.run(run()) == [["first"], ["file"], ["b"], ["a"]]
-    assert batches == [["first"], ["a", "b"], ["gone", "file"]]
+    asyncio.run(run())
+    return batches[1:]
+
+
+def test_due_frames_are_batched_with_the_earliest_deadlines_first(monkeypatch):
+    jobs = [("d", -1), ("c", -2), ("b", -3), ("a", -4)]
+    assert batches_of(jobs, monkeypatch, batch_streams=2) == [["a", "b"], ["c", "d"]]
+
+
+def test_frames_that_are_early_join_no_live_batch_and_hold_a_worker_only_briefly(monkeypatch):
+    jobs = [("file 1", 900), ("file 2", 901), ("live 1", -1), ("live 2", 0)]
+    expected = [["live 1", "live 2"], ["file 1"], ["file 2"]]
+    assert batches_of(jobs, monkeypatch, batch_streams=16) == expected
+
+
+@pytest.mark.parametrize("stage", ["drain_encoders", "drain_decoders"])
+def test_a_failure_ends_only_the_stream_in_the_batch_that_caused_it(
+    mini, speech, monkeypatch, stage
+):
+    def started(mode="roundtrip"):
+        made = session.Session(mini, replace(default_settings(mini), mode=mode))
+        made.receive(codes_message(0) if mode == "decode" else pcm(speech[:1280]))
+        return made
+
+    expected = session.advance([started(), started("decode")])
+    culprit, *bystanders = batch = [started(), started(), started("decode")]
+    real = getattr(session, stage)
+
+    def failing(coders):
+        if culprit._encoder in coders or culprit._decoder in coders:
+            raise ZeroDivisionError
+        return real(coders)
+
+    monkeypatch.setattr(session, stage, failing)
+    _, *replies = session.advance(batch)
+    assert isinstance(culprit.failure, ZeroDivisionError)
+    assert [each.failure for each in bystanders] == [None, None]
+    assert [[*map(len, each)] for each in replies] == [[*map(len, each)] for each in expected]
+    assert replies[0][0] == expected[0][0]

@@ -1,0 +1,151 @@
+"""Calls: each member's codes go to all the others. The server runs no model for them."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ..codec.wire import (
+    MAX_CALL_MEMBERS,
+    MAX_GAP_FRAMES,
+    Cleared,
+    Done,
+    Flushed,
+    Member,
+    Message,
+    ProtocolError,
+    Ready,
+    check_fields,
+    event_message,
+    parse_text,
+)
+from ..codec.wire.packets import count_frames, forwarded
+from ..codec.wire.settings import read_field
+from .inputs import read_codes
+from .link import Link
+from .overtaking import Overtaking
+
+_MAX_LEAD_SECONDS = 10  # a stall's backlog passes at once; a flood is held to the clock
+_CLOCK_TOLERANCE = 1.05
+
+
+class Call:
+    def __init__(self) -> None:
+        self._members: dict[Link, Member] = {}
+        self._ids = itertools.cycle(range(256))  # so that one is not soon used again
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._members
+
+    @contextmanager
+    def joining(self, link: Link, name: str) -> Iterator[int]:
+        """Be a member for the length of the block, which is given the member's id."""
+        if len(self._members) >= MAX_CALL_MEMBERS:
+            raise ProtocolError("call_full", f"a call holds {MAX_CALL_MEMBERS} people at most")
+        taken = {member.id for member in self._members.values()}
+        member = Member(next(id for id in self._ids if id not in taken), name, present=True)
+        self._update(link, member)
+        try:
+            yield member.id
+        finally:
+            self._update(link, replace(self._members[link], present=False))
+            del self._members[link]
+
+    def introductions(self, link: Link) -> list[str]:
+        """The messages that tell a newcomer who else is here."""
+        others = (member for other, member in self._members.items() if other is not link)
+        return [event_message(member) for member in others]
+
+    def set_muted(self, link: Link, muted: bool) -> None:
+        if self._members[link].muted != muted:
+            self._update(link, replace(self._members[link], muted=muted))
+
+    def tell_others(self, sender: Link, message: Message) -> None:
+        for link in self._members:
+            if link is not sender:
+                link.send([message])
+
+    def _update(self, link: Link, member: Member) -> None:
+        self._members[link] = member
+        self.tell_others(link, event_message(member))
+
+
+class Caller:
+    """Carries one member's side of a call."""
+
+    def __init__(self, link: Link, call: Call, ready: Ready) -> None:
+        assert ready.member is not None
+        self.frames = 0
+        self._link = link
+        self._call = call
+        self._ready = ready
+        self._id = ready.member
+        self._overtaking = Overtaking(link)
+        self._sent_until = 0.0  # the time up to which what it has sent would play
+
+    async def run(self) -> None:
+        """Returns after `done`."""
+        link = self._link
+        link.admit(self._overtaking.intercept)
+        while True:
+            link.check()
+            early = self._sent_until - time.monotonic() - _MAX_LEAD_SECONDS
+            if self._overtaking.take_clear():
+                self._answer(Cleared(), Cleared(self._id))
+            elif not link.inbox or link.blocked_since is not None:
+                await link.wait()
+            elif early > 0:
+                await link.wait(early)
+            elif (arrival := self._overtaking.take()) and not self._receive(arrival.message):
+                link.send([event_message(Done(self.frames, 0, 0, 0))])
+                return
+
+    def _receive(self, message: Message) -> bool:
+        """False for `end`."""
+        if isinstance(message, bytes):
+            self._forward(message)
+            return True
+        text = parse_text(message)
+        if text["type"] == "end":
+            check_fields(text)
+            return False
+        self._receive_text(text)
+        return True
+
+    def _receive_text(self, text: Mapping[str, Any]) -> None:
+        match text["type"]:
+            case "set":
+                check_fields(text, "muted")
+                self._call.set_muted(self._link, read_field(text, "muted", bool))
+                self._spend(frames=1)
+            case "flush":
+                check_fields(text)
+                self._answer(Flushed(), Flushed(self._id))
+            case "start":
+                raise ProtocolError("unexpected_message", "a second start; this call has begun")
+            case other:
+                raise ProtocolError("unknown_message", f"unknown message type {other!r:.40}")
+
+    def _forward(self, message: bytes) -> None:
+        if self._ready.listen_only:
+            raise ProtocolError("unauthorized", "the ticket is only for listening")
+        if (frames := count_frames(message)) > MAX_GAP_FRAMES:
+            raise ProtocolError("too_large", f"a call takes {MAX_GAP_FRAMES} frames a message")
+        read_codes(message, self._ready)
+        self._call.tell_others(self._link, forwarded(self._id, message))
+        self.frames += frames
+        self._spend(frames)
+
+    def _answer(self, to_sender: Flushed | Cleared, to_others: Flushed | Cleared) -> None:
+        """The others are not told of a flood of these."""
+        self._link.send([event_message(to_sender)])
+        if self._sent_until < time.monotonic() + 3 * _MAX_LEAD_SECONDS:
+            self._call.tell_others(self._link, event_message(to_others))
+            self._spend(frames=1)
+
+    def _spend(self, frames: int) -> None:
+        seconds = frames * self._ready.frame_seconds / _CLOCK_TOLERANCE
+        self._sent_until = max(self._sent_until, time.monotonic()) + seconds
