@@ -3,12 +3,14 @@
 import hashlib
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DownloadError
 
 _PROBE_SECONDS = 3
+_BUSY = (429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -34,20 +36,42 @@ NANO = Pin(
 )
 
 
+MIMI = Pin(
+    "kyutai/mimi",
+    "89091b3e466eb6a9d11e537bf26b144f194978f7",
+    {
+        "config.json": "aca6f44b04f7bc2e7466b71597d2d51e463ed1cf3cd7025d8848595580546c36",
+        "model.safetensors": "bac7e85083dcded655d24eaadde7e6eea34c0da1b35fa2d284e641bd2b942a5e",
+    },
+)
+
+
 def fetch(pin: Pin) -> Path:
     """Return the cache folder that holds `pin`, downloading what is missing or damaged."""
     import huggingface_hub as hub
 
     for name, sha256 in pin.sha256.items():
         cached = hub.try_to_load_from_cache(pin.repo, name, revision=pin.revision)
-        if isinstance(cached, str) and _sha256(path := Path(cached)) == sha256:
-            continue
+        if isinstance(cached, str):
+            path = Path(cached)
+            if _sha256(path) == sha256:
+                continue
+            _discard(path)  # and not `force_download`, which turns off the client's retries
         path = _download(pin, name)
         if (found := _sha256(path)) != sha256:
-            path.resolve().unlink()
-            path.unlink(missing_ok=True)
+            _discard(path)
             raise DownloadError(f"{pin.repo}: {name} has SHA-256 {found}, not the pinned {sha256}")
     return path.parent
+
+
+def _discard(path: Path) -> None:
+    try:
+        path.resolve().unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise DownloadError(
+            f"{path}: is damaged, and cannot be removed ({error.strerror})"
+        ) from error
 
 
 def _download(pin: Pin, name: str) -> Path:
@@ -55,11 +79,15 @@ def _download(pin: Pin, name: str) -> Path:
 
     try:
         _probe(hub.hf_hub_url(pin.repo, name, revision=pin.revision))
-        return Path(hub.hf_hub_download(pin.repo, name, revision=pin.revision, force_download=True))
+        return Path(hub.hf_hub_download(pin.repo, name, revision=pin.revision))
     except Exception as error:  # the hub client lets its HTTP library's own errors through
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        status = _status(error)
         cause = f"the hub answered {status}" if status else str(error).partition("\n")[0]
         raise DownloadError(f"cannot download {pin.repo}: {cause or repr(error)}") from error
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _probe(url: str) -> None:
@@ -72,7 +100,8 @@ def _probe(url: str) -> None:
         try:
             hub.get_hf_file_metadata(url, timeout=_PROBE_SECONDS + 1)
         except Exception as error:
-            errors.append(error)
+            if _status(error) not in _BUSY:  # a busy hub is there, and the download will retry
+                errors.append(error)
 
     thread = threading.Thread(target=ask, daemon=True)
     thread.start()
@@ -84,5 +113,17 @@ def _probe(url: str) -> None:
 
 
 def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Hashed once. A stamp beside the file remembers the result until the file changes."""
+    real = path.resolve()
+    stamp = real.with_name(f".{real.name}.tonewire-sha256")
+    status = real.stat()
+    identity = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    with suppress(OSError, ValueError):
+        stamped, _, digest = stamp.read_text().rpartition(" ")
+        if stamped == identity and len(digest) == 64:
+            return digest
+    with real.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):  # a read-only cache is hashed each time
+        stamp.write_text(f"{identity} {digest}")
+    return digest

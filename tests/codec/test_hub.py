@@ -14,7 +14,7 @@ import pytest
 from helpers import CONFORMANCE, failure, intelligibility, run
 from tonewire import codec
 from tonewire.assets import SPEECH_CLIP
-from tonewire.codec.spec.hub import NANO
+from tonewire.codec.spec.hub import NANO, _sha256
 
 # Formula weights have another hash than the trained ones, and that alone is replaced.
 LOAD = """
@@ -37,6 +37,10 @@ def hub(nano_folder, tmp_path):
             stand_in.requests.append(self.path)
             stand_in.awake.wait()
             prefix, _, name = self.path.rpartition("/")
+            if self.command == "GET" and stand_in.hiccups:
+                return self.send_error(stand_in.hiccups.pop())
+            if self.command == "HEAD" and stand_in.head_hiccups:
+                return self.send_error(stand_in.head_hiccups.pop())
             if stand_in.status != 200 or prefix != f"/{NANO.repo}/resolve/{NANO.revision}":
                 return self.send_error(404 if stand_in.status == 200 else stand_in.status)
             data = (nano_folder / name).read_bytes()
@@ -54,6 +58,7 @@ def hub(nano_folder, tmp_path):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as stand_in:
         stand_in.requests, stand_in.status, stand_in.awake = [], 200, threading.Event()
+        stand_in.hiccups, stand_in.head_hiccups = [], []
         stand_in.awake.set()
         stand_in.env = {
             "HF_ENDPOINT": f"http://127.0.0.1:{stand_in.server_port}",
@@ -95,6 +100,31 @@ def test_download_then_cache_then_repair(hub, nano_folder, nano, tmp_path):
 
     next((tmp_path / "cache").rglob(name)).write_bytes(b"damaged")
     assert load(hub, sha256).stdout == first.stdout
+
+
+def test_a_busy_hub_is_asked_again(hub, nano_folder, nano):
+    hub.hiccups, hub.head_hiccups = [503], [429, 503]
+    sha256 = hashlib.sha256(next(nano_folder.glob("*.safetensors")).read_bytes()).hexdigest()
+    assert f"nano ({nano.fingerprint})" in load(hub, sha256).stdout
+    assert hub.hiccups == hub.head_hiccups == []
+
+
+def test_a_file_is_hashed_once_until_it_changes(tmp_path, monkeypatch):
+    (path := tmp_path / "weights").write_bytes(b"one")
+    assert _sha256(path) == hashlib.sha256(b"one").hexdigest()
+    with monkeypatch.context() as patch:
+        patch.setattr(hashlib, "file_digest", lambda *_: pytest.fail("it was hashed again"))
+        assert _sha256(path) == hashlib.sha256(b"one").hexdigest()
+    path.write_bytes(b"other")
+    assert _sha256(path) == hashlib.sha256(b"other").hexdigest()
+
+
+def test_a_socks_proxy_that_cannot_be_used_is_one_line(hub, tmp_path):
+    proxy = {"ALL_PROXY": f"socks5://127.0.0.1:{hub.server_port}", "NO_PROXY": "", "no_proxy": ""}
+    line = failure(
+        "encode", SPEECH_CLIP, "-o", tmp_path / "a.twr", "-m", "nano", env=hub.env | proxy
+    )
+    assert "cannot download" in line
 
 
 def test_weights_with_another_hash_are_refused_and_not_kept(hub, tmp_path):
