@@ -16,6 +16,12 @@ def packed_size(frames: int, codebooks: int, code_bits: int = CODE_BITS) -> int:
 
 
 def pack_codes(codes: Codes, code_bits: int = CODE_BITS) -> bytes:
+    if len(codes) == 1:  # a live frame, for which NumPy's overhead would be most of the time
+        number = 0
+        for code in codes[0].tolist():
+            number = number << code_bits | code
+        size = packed_size(1, codes.size, code_bits)
+        return (number << 8 * size - codes.size * code_bits).to_bytes(size)
     bits = codes.astype(np.uint16).reshape(-1, 1) & _place_values(code_bits) != 0
     return np.packbits(bits).tobytes()
 

@@ -22,8 +22,10 @@ class _Filter:
     """The immutable part of a resampler, shared by all streams with the same two rates."""
 
     def __init__(self, in_rate: int, out_rate: int) -> None:
-        common, low_rate = math.gcd(in_rate, out_rate), min(in_rate, out_rate)
-        self.up, self.down = out_rate // common, in_rate // common
+        common = math.gcd(in_rate, out_rate)
+        low_rate = min(in_rate, out_rate)
+        self.up = out_rate // common
+        self.down = in_rate // common
         reach_seconds = min(max(0.0045 * low_rate, 32), 64) / low_rate
         self.reach = int(reach_seconds * in_rate)  # input samples on each side of an output
         # Kaiser's formula gives the transition band, which must end at the lower Nyquist rate.
@@ -32,7 +34,8 @@ class _Filter:
 
         # The filter's phases repeat every `up` outputs, so a block of them is one matrix.
         periods = math.ceil(64 / self.up)
-        self._block_out, self._block_in = periods * self.up, periods * self.down
+        self._block_out = periods * self.up
+        self._block_in = periods * self.down
         span = self._block_in + 2 * self.reach
         self._blocked = span * self._block_out <= _MAX_MATRIX_SIZE
         if self._blocked:
@@ -44,9 +47,12 @@ class _Filter:
 
     def _sinc(self, offsets: NDArray[np.float64]) -> Floats:
         beta = 0.1102 * (_STOPBAND_DB - 8.7)
-        inside = np.maximum(1 - (offsets / self.reach) ** 2, 0)
-        window = np.i0(beta * np.sqrt(inside)) / np.i0(beta) * (inside > 0)
-        return np.asarray(self._cutoff * np.sinc(self._cutoff * offsets) * window, np.float32)
+        inside = 1 - (offsets / self.reach) ** 2
+        reached = inside > 0  # few of a block's matrix, and the Bessel function is slow
+        window = np.i0(beta * np.sqrt(inside[reached])) / np.i0(beta)
+        taps = np.zeros(offsets.shape, np.float32)
+        taps[reached] = self._cutoff * np.sinc(self._cutoff * offsets[reached]) * window
+        return taps
 
     def first_input(self, output: int) -> int:
         """Where `apply`'s signal must start to compute `output` and what follows it."""
@@ -63,7 +69,9 @@ class _Filter:
         blocks = math.ceil((skip + count) / self._block_out)
         padded = np.zeros((len(signal), blocks * self._block_in + 2 * self.reach), np.float32)
         padded[:, : signal.shape[1]] = signal[:, : padded.shape[1]]
-        spans = sliding_window_view(padded, len(self._taps), axis=1)[:, :: self._block_in]
+        # As `sliding_window_view`, whose checks take longer than a live frame's whole product.
+        strides = (padded.strides[0], self._block_in * padded.itemsize, padded.itemsize)
+        spans = np.ndarray((len(signal), blocks, len(self._taps)), np.float32, padded, 0, strides)
         out: Floats = np.ascontiguousarray(spans) @ self._taps
         return out.reshape(len(signal), -1)[:, skip : skip + count]
 
@@ -113,7 +121,8 @@ class Resampler:
             return audio[:0]
         out = fir.apply(self._signal, self._sent, ready - self._sent)
         used = fir.first_input(ready) - fir.first_input(self._sent)
-        self._signal, self._sent = self._signal[:, used:].copy(), ready
+        self._signal = self._signal[:, used:].copy()
+        self._sent = ready
         return np.ascontiguousarray(out.T)
 
     def flush(self) -> Floats:
