@@ -62,6 +62,11 @@ def run(arguments: list[str]) -> int:
     except TonewireError as error:
         say(f"tonewire: {error}")
         return 1
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        say(f"tonewire: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}")
+        return 1
     except Exception as error:
         # Typer's usage errors have moved between packages, so they are known by their shape.
         if not hasattr(error, "format_message"):
