@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..codec import Model
-from ..codec.arrays import Codes, Floats
+from ..codec.arrays import Codes, Floats, with_omitted
 from .bench.local import speech
 
 SECONDS = 7
@@ -38,7 +38,7 @@ class Agreement:
 def compare(model: Model, reference: Model) -> Agreement:
     audio = speech(SECONDS, model.sample_rate, model.channels)
     (codes, ms), (expected, reference_ms) = _stream(model, audio), _stream(reference, audio)
-    eos = [p.hear(p.new_state(), expected) for m in (model, reference) if (p := m.predictor)]
+    eos = [p.observe(p.new_state(), expected) for m in (model, reference) if (p := m.predictor)]
     return Agreement(
         codes_equal=float((codes == expected).mean()),
         first_codes_equal=float((codes == expected)[:, 0].mean()),
@@ -65,7 +65,10 @@ def _steps(model: Model, codes: Codes) -> Floats:
     """The decoder's output before any phase search, which is chaotic."""
     state = model.backend.new_state(model.config.decoder)
     trust = np.ones((1, 1, model.codebooks), np.float32)
-    return np.concatenate([model.backend.decode([state], f[None, None], trust) for f in codes])
+    codes = with_omitted(codes, model.codebooks)
+    return np.concatenate(
+        [model.backend.decode_steps([state], f[None, None], trust) for f in codes]
+    )
 
 
 def _error_db(ours: Floats, expected: Floats) -> float:

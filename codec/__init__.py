@@ -19,6 +19,7 @@ from .errors import (
     InputError,
     MissingExtraError,
     ModelError,
+    ScaleWarning,
     TonewireError,
 )
 
@@ -46,6 +47,7 @@ __all__ = [
     "Model",
     "ModelError",
     "Prior",
+    "ScaleWarning",
     "SpeechEndDetector",
     "TonewireError",
     "drain_decoders",

@@ -1,12 +1,14 @@
 """Array types, and the checks that callers' data passes before it touches any state."""
 
+import math
+import warnings
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .errors import InputError
+from .errors import InputError, ScaleWarning
 
 Floats = NDArray[np.float32]
 Codes = NDArray[np.int64]
@@ -20,7 +22,10 @@ DEFAULT_CODEBOOKS = 16
 MAX_CHANNELS = 1024
 MIN_RATE = 1_000
 MAX_RATE = 384_000
+MAX_PLAUSIBLE_SAMPLE = 64.0  # 36 dB over full scale; beyond it, floats were never scaled to ±1
 MAX_SAMPLE = 1e6  # far above any overshoot, and far below where a power overflows float32
+
+_BATCH_HINT = "for a batch of recordings, use tonewire.codec.nn.Codec"
 
 OMITTED = -1
 """In place of a code: this codebook was not sent."""
@@ -28,7 +33,11 @@ OMITTED = -1
 
 def check_range(name: str, value: object, low: int, high: int) -> int:
     """Return `value` if it is an integer in `low..high`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | Integral)
+        or not low <= int(value) <= high
+    ):
         raise InputError(f"{name} must be an integer from {low} to {high}, not {value!r:.40}")
     return int(value)
 
@@ -50,17 +59,24 @@ def as_audio(data: ArrayLike, channels: int) -> Floats:
         raise InputError(f"audio must be floating point in [-1, 1], not {audio.dtype}")
     if audio.ndim == 1 and channels == 1:
         audio = audio[:, None]
+    if audio.ndim == 3:
+        raise InputError(f"audio must have shape [samples, {channels}]; {_BATCH_HINT}")
     if audio.ndim != 2 or audio.shape[1] != channels:
         transposed = audio.ndim == 2 and audio.shape[0] == channels
         hint = "it looks transposed" if transposed else "pass channels= for another count"
+        if audio.ndim == 2 and 1 < len(audio) < audio.shape[1]:
+            hint += f", or {_BATCH_HINT}"
         raise InputError(
             f"audio must have shape [samples, {channels}], not {list(audio.shape)}; {hint}"
         )
     peak = float(np.abs(audio).max(initial=0))
-    if not np.isfinite(peak):
+    if not math.isfinite(peak):
         raise InputError("audio holds NaN or infinite samples")
     if peak > MAX_SAMPLE:
         raise InputError(f"audio holds a sample of {peak:.3g}; samples belong in [-1, 1]")
+    if peak > MAX_PLAUSIBLE_SAMPLE:
+        advice = "audio is far outside [-1, 1]; if it is at int16 scale, divide it by 32768"
+        warnings.warn(advice, ScaleWarning, stacklevel=2)
     return audio.astype(np.float32, copy=False)
 
 
@@ -72,7 +88,10 @@ def as_codes(
     if codes.dtype.kind not in "iu":
         raise InputError(f"codes must be integers, not {codes.dtype}")
     if codes.ndim != 2:
-        raise InputError(f"codes must have shape [frames, codebooks], not {list(codes.shape)}")
+        hint = f"; {_BATCH_HINT}" if codes.ndim == 3 else ""
+        raise InputError(
+            f"codes must have shape [frames, codebooks], not {list(codes.shape)}{hint}"
+        )
     frames, codebooks = codes.shape
     if not 1 <= codebooks <= max_codebooks:
         transposed = codebooks > max_codebooks >= frames > 0
@@ -80,8 +99,8 @@ def as_codes(
             f"codes must have 1 to {max_codebooks} codebooks, not {codebooks}"
             + ("; the array looks transposed (expected [frames, codebooks])" if transposed else "")
         )
-    outside = codes[(codes < 0) | (codes >= codebook_size)]
-    if outside.size:
+    if frames and not 0 <= codes.min() <= codes.max() < codebook_size:
+        outside = codes[(codes < 0) | (codes >= codebook_size)]
         raise InputError(f"codes must be in 0..{codebook_size - 1}, found {outside[0]}")
     return codes.astype(np.int64, copy=False)
 

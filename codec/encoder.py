@@ -1,6 +1,7 @@
 """One stream of audio on its way to codes."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +9,6 @@ from numpy.typing import ArrayLike
 from .arrays import MAX_CHANNELS, Codes, Floats, as_audio, check_range, remix
 from .backends import Backend
 from .backends.batching import plan_steps
-from .dsp.features import shared_analysis
 from .dsp.resample import Resampler
 from .errors import InputError
 from .spec.description import ModelConfig
@@ -17,20 +17,33 @@ _PIECE_SAMPLES = 1 << 16  # long input is resampled in pieces, to bound the scra
 
 
 class Encoder:
-    """Made by `Model.encoder`. Use each from one thread at a time."""
+    """Made by `Model.encoder`. Use each from one thread at a time.
+
+    Example:
+        encoder = model.encoder(sample_rate=48000, channels=1)
+        codes = [encoder.push(chunk) for chunk in microphone]
+        codes.append(encoder.flush())
+    """
 
     def __init__(
-        self, config: ModelConfig, backend: Backend, codebooks: int, sample_rate: int, channels: int
+        self,
+        config: ModelConfig,
+        backend: Backend[Any],
+        codebooks: int,
+        sample_rate: int,
+        channels: int,
     ) -> None:
-        self._config, self._backend = config, backend
+        self._config = config
+        self._backend = backend
         self.codebooks = codebooks
         self.sample_rate = sample_rate
         self.channels = check_range("channels", channels, 1, MAX_CHANNELS)
         self._resampler = Resampler(sample_rate, config.sample_rate, config.channels)
         self._state = backend.new_state(config.encoder)
-        # Starts with the history that the first window overlaps.
+        # At the model's rate. It starts with the history that the first window overlaps.
         self._pending = np.zeros((config.delay_samples, config.channels), np.float32)
         self._samples_in = 0
+        self._flushed_at = 0
         self._ended = False
 
     @property
@@ -45,17 +58,33 @@ class Encoder:
     @property
     def samples_wanted(self) -> int:
         """How many more samples will complete the next frame."""
-        frames = self._state.frames + self._frames_ready + 1
-        return self._resampler.inputs_for(frames * self._config.frame_samples) - self._samples_in
+        return self._samples_until(self._state.frames + self._frames_ready + 1)
 
     def push(self, chunk: ArrayLike) -> Codes:
-        """Take [samples, channels] of any length; return the frames that are now complete."""
+        """Encode some more audio.
+
+        Args:
+            chunk: Float [samples, channels] in [-1, 1], of any length. Mono may be [samples].
+
+        Returns:
+            [frames, codebooks]: the frames that are now complete, which may be none.
+
+        Raises:
+            InputError: The chunk is unusable, or the stream has ended. The stream is unchanged.
+        """
         self.feed(chunk)
         return drain_encoders([self])[0]
 
-    def flush(self) -> Codes:
-        """End the stream, padding it with zeros so that its last sample survives."""
-        self.feed_end()
+    def flush(self, *, end: bool = True) -> Codes:
+        """Pad the audio with zeros until its last sample is coded, and return those frames.
+
+        Args:
+            end: Whether the stream ends here. If not, later audio follows the padding.
+        """
+        if end:
+            self.feed_end()
+        else:
+            self.feed_flush()
         return drain_encoders([self])[0]
 
     def feed(self, chunk: ArrayLike) -> None:
@@ -70,9 +99,22 @@ class Encoder:
         self._pending = np.concatenate([self._pending, *pieces])
         self._samples_in += len(audio)
 
+    def feed_flush(self) -> int:
+        """The first half of `flush(end=False)`. Return how many samples of padding it took."""
+        if self._samples_in == self._flushed_at:
+            return 0
+        config = self._config
+        resampled = -(-self._samples_in * config.sample_rate // self.sample_rate)
+        padding = self._samples_until(
+            -(-(resampled + config.delay_samples) // config.frame_samples)
+        )
+        self.feed(np.zeros((padding, self.channels), np.float32))
+        self._flushed_at = self._samples_in
+        return padding
+
     def feed_end(self) -> None:
         """The first half of `flush`."""
-        if self._samples_in and not self._ended:
+        if self._samples_in > self._flushed_at and not self._ended:
             pending = np.concatenate([self._pending, self._resampler.flush()])
             zeros = -len(pending) % self._config.frame_samples + self._config.delay_samples
             self._pending = np.pad(pending, ((0, zeros), (0, 0)))
@@ -82,38 +124,55 @@ class Encoder:
     def _frames_ready(self) -> int:
         return (len(self._pending) - self._config.delay_samples) // self._config.frame_samples
 
-    def _take(self, frames: int) -> Floats:
-        samples = frames * self._config.frame_samples
-        taken = self._pending[: self._config.delay_samples + samples]
-        self._pending = self._pending[samples:]
-        return taken
-
-
-def _run(encoders: Sequence[Encoder]) -> Iterator[tuple[int, Floats, Codes]]:
-    """Encode all that is ready, yielding (which encoder, latent, codes) piece by piece."""
-    config, backend = encoders[0]._config, encoders[0]._backend
-    if any(encoder._backend is not backend for encoder in encoders):
-        raise InputError("encoders that are drained together must come from one model")
-    for members, frames in plan_steps([e._frames_ready for e in encoders], config, backend):
-        audio = np.array([encoders[i]._take(frames) for i in members])
-        if config.spectral:
-            analysis = shared_analysis(config.spectral, config.sample_rate)
-            steps = analysis.features(analysis.power(audio[..., 0]))
-        else:
-            steps = audio.reshape(len(members), -1, 1)  # interleaves the channels
-        latent, codes = backend.encode([encoders[i]._state for i in members], steps)
-        yield from zip(members, latent, codes, strict=True)
+    def _samples_until(self, frames: int) -> int:
+        """How many more must be fed before the stream has `frames` in all."""
+        return self._resampler.inputs_for(frames * self._config.frame_samples) - self._samples_in
 
 
 def drain_encoders(encoders: Sequence[Encoder]) -> list[Codes]:
-    """Encode what each was fed, in batches where that is faster."""
-    results = [[np.empty((0, encoder.codebooks), np.int64)] for encoder in encoders]
-    for index, _, codes in _run(encoders) if encoders else ():
+    """Encode what each encoder was fed, in batches where that is faster.
+
+    Args:
+        encoders: Streams of one model. Each may hold any amount of audio.
+
+    Returns:
+        For each, [frames, its codebooks].
+
+    Raises:
+        InputError: They come from different models.
+
+    Example:
+        for encoder, chunk in zip(encoders, chunks):
+            encoder.feed(chunk)
+        codes = codec.drain_encoders(encoders)
+    """
+    results: list[list[Codes]] = [[] for _ in encoders]
+    for index, _, codes in _encode_ready(encoders) if encoders else ():
         results[index].append(codes[:, : encoders[index].codebooks])
-    return [np.concatenate(pieces) for pieces in results]
+    return [
+        np.concatenate(pieces) if pieces else np.empty((0, encoder.codebooks), np.int64)
+        for pieces, encoder in zip(results, encoders, strict=True)
+    ]
 
 
 def drain_latent(encoder: Encoder) -> Floats:
     """Like `drain_encoders`, but return [frames, width] from before the quantizer."""
     nothing = np.empty((0, encoder._config.quantizer.in_width), np.float32)
-    return np.concatenate([nothing, *(latent for _, latent, _ in _run([encoder]))])
+    return np.concatenate([nothing, *(latent for _, latent, _ in _encode_ready([encoder]))])
+
+
+def _encode_ready(encoders: Sequence[Encoder]) -> Iterator[tuple[int, Floats, Codes]]:
+    """Yield (which encoder, latent, codes), step by step. A step that fails uses up no audio."""
+    config = encoders[0]._config
+    backend = encoders[0]._backend
+    if any(encoder._backend is not backend for encoder in encoders):
+        raise InputError("encoders that are drained together must come from one model")
+    for members, frames in plan_steps([encoder._frames_ready for encoder in encoders], backend):
+        batch = [encoders[i] for i in members]
+        samples = frames * config.frame_samples
+        audio = np.array([encoder._pending[: config.delay_samples + samples] for encoder in batch])
+        codebooks = max(encoder.codebooks for encoder in batch)
+        latent, codes = backend.encode([encoder._state for encoder in batch], audio, codebooks)
+        for encoder in batch:
+            encoder._pending = encoder._pending[samples:]
+        yield from zip(members, latent, codes, strict=True)

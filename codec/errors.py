@@ -35,6 +35,10 @@ class MissingExtraError(TonewireError):
     """A feature whose optional dependencies are not installed."""
 
 
+class ScaleWarning(UserWarning):
+    """Float samples that look like 16-bit integers, which would be coded as loud noise."""
+
+
 def require_extra(extra: str, feature: str, *modules: str) -> None:
     """Raise, saying what to install, unless all of `modules` can be imported."""
     missing = [name for name in modules if importlib.util.find_spec(name) is None]

@@ -1,7 +1,9 @@
 """From a model's name or folder to a `Model`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from .backends import create_backend
 from .errors import ModelError
@@ -9,7 +11,7 @@ from .model import Model
 from .prior.exact import Prior
 from .prior.loading import load_prior, own_prior
 from .spec.checkpoint import Checkpoint, read_checkpoint
-from .spec.registry import ModelSpec, default_model, locate
+from .spec.registry import ModelSpec, by_name, default_model, locate
 
 
 def load(
@@ -21,16 +23,44 @@ def load(
     prior: ModelSpec | None = None,
     compute_units: str | None = None,
 ) -> Model:
-    """Load `nano`, `mini` or a checkpoint folder. It never substitutes another model.
+    """Load a model. It never substitutes another for the one that is asked for.
 
-    The defaults are $TONEWIRE_MODEL or else `nano`; `native` or else `onnx` on the CPU, and `torch`
-    on `cuda` or `mps`; up to four threads; and `fp32`. `int8` is faster and changes some codes.
-    `prior` is the path of one to use in place of the model's own. `compute_units` is for `coreml`.
+    Args:
+        model: `nano`, `kyutai/mimi`, `mini`, or a checkpoint's folder. Default: $TONEWIRE_MODEL,
+            or else `nano`. The first two are fetched from the Hugging Face hub once.
+        backend: `native`, `onnx`, `torch` or `coreml`. Default: on the CPU `native` where it was
+            built and else `onnx`; on any other device `torch`.
+        threads: CPU threads for one call. Default: the cores, up to four.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`.
+        precision: `fp32`. The faster `fp16`, `bf16` and `int8` change some codes.
+        prior: The path of a prior to use in place of the model's own.
+        compute_units: For `coreml`: `all`, `cpu_only`, `cpu_and_gpu` or `cpu_and_ne`.
+
+    Raises:
+        DownloadError: The model is neither cached nor to be had.
+        ModelError: The checkpoint or the prior is damaged, or of a kind that is not implemented.
+        BackendError: The backend, device or precision is not available.
+
+    Example:
+        model = codec.load("kyutai/mimi", precision="fp16")
     """
-    name, folder = locate(default_model() if model is None else model)
+    spec = default_model() if model is None else model
+    name, folder = locate(spec)
     checkpoint, find_prior = read_model(name, folder, prior)
     runtime = create_backend(checkpoint, backend, threads, device, precision, compute_units)
-    return Model(name, checkpoint, runtime, find_prior)
+    # Absolute paths, since a pickle may be opened in another folder.
+    arguments = (
+        *(name if by_name(spec) else folder.resolve(), backend, threads, device, precision),
+        *(None if prior is None else Path(prior).expanduser().resolve(), compute_units),
+    )
+    return Model(name, checkpoint, runtime, find_prior, partial(_load_again, arguments))
+
+
+def _load_again(arguments: tuple[Any, ...], fingerprint: str) -> Model:
+    model = load(*arguments)
+    if model.fingerprint != fingerprint:
+        raise ModelError(f"{arguments[0]}: is no longer the model that was pickled ({fingerprint})")
+    return model
 
 
 def read_model(

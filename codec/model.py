@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,38 +21,53 @@ from .spec.predictor import Predictor
 
 
 class Model:
-    """Made by `load`. Safe to share between threads.
+    """Made by `load`. Safe to share between threads. It pickles by reference, and loads again.
 
     Audio is float [samples, channels] in [-1, 1], at the model's rate and channel count unless
     `sample_rate` or `channels` says otherwise. Codes are integers [frames, codebooks].
+
+    Attributes:
+        name: Its registered name, or that of its folder.
+        fingerprint: 16 hex digits. Models that share them understand each other's codes.
+        sample_rate, channels: The audio that it works on.
+        frame_samples: Samples a channel in one frame, at `sample_rate`.
+        delay_samples: How far a decoder's output lags behind its frames.
+        codebooks, default_codebooks: The most codes in a frame, and how many are used unasked.
+        codebook_size, code_bits: A code is below the first, and is stored in the second.
     """
 
     def __init__(
         self,
         name: str,
         checkpoint: Checkpoint,
-        backend: Backend,
+        backend: Backend[Any],
         find_prior: Callable[[], Prior | None] = lambda: None,
+        load_again: Callable[[str], "Model"] | None = None,
     ) -> None:
-        self.name, self._find_prior = name, find_prior
+        config = checkpoint.config
+        self.name = name
         self.fingerprint = checkpoint.fingerprint
-        self.config = config = checkpoint.config
+        self.checkpoint = checkpoint
+        self.config = config
         self.backend = backend
         self.sample_rate = config.sample_rate
         self.channels = config.channels
         self.frame_samples = config.frame_samples
+        self.delay_samples = config.delay_samples
         self.codebooks = config.quantizer.codebooks
         self.default_codebooks = min(self.codebooks, DEFAULT_CODEBOOKS)
         self.codebook_size = config.quantizer.codebook_size
         self.code_bits = (self.codebook_size - 1).bit_length()
-        self._checkpoint = checkpoint
-        self.delay_samples = config.delay_samples
-        names = (f"quantizer.quantizers.{k}.codebook.weight" for k in range(self.codebooks))
-        self.codebook_rows: Floats = np.array([checkpoint.weights[name] for name in names])
-        """[codebooks, 1024, code width]: the vector that each code stands for."""
+        self._find_prior = find_prior
+        self._load_again = load_again
 
     def __repr__(self) -> str:
         return f"<Model {self.name} ({self.fingerprint}) on {self.backend.name}>"
+
+    def __reduce__(self) -> tuple[Callable[[str], "Model"], tuple[str]]:
+        if self._load_again is None:
+            raise TypeError("only a model from codec.load() can be pickled")
+        return self._load_again, (self.fingerprint,)
 
     @property
     def frame_seconds(self) -> float:
@@ -60,7 +76,13 @@ class Model:
     @property
     def weights_digest(self) -> str:
         """A hash of all the weights. Unlike `fingerprint`, it changes with the decoder."""
-        return self._checkpoint.weights_digest
+        return self.checkpoint.weights_digest
+
+    @cached_property
+    def codebook_rows(self) -> Floats:
+        """[codebooks, codebook_size, code width]: the vector that each code stands for."""
+        names = map(self.config.quantizer.codebook_name, range(self.codebooks))
+        return np.array([self.checkpoint.weights[name] for name in names])
 
     @cached_property
     def prior(self) -> Prior | None:
@@ -73,6 +95,7 @@ class Model:
         return self.prior and (self.backend.predictor(self.prior.checkpoint) or self.prior)
 
     def require_prior(self, feature: str) -> Prior:
+        """The prior, or a `ModelError` that says how to get one for `feature`."""
         if self.prior is None:
             raise ModelError(
                 f"{feature} needs a prior, and {self.name!r} has none: make one with "
@@ -81,7 +104,7 @@ class Model:
         return self.prior
 
     def bitrate(self, codebooks: int | None = None) -> float:
-        """Bits a second of the bare codes."""
+        """Bits a second of the bare codes, by default at `default_codebooks`."""
         count = self.default_codebooks if codebooks is None else codebooks
         check_range("codebooks", count, 1, self.codebooks)
         return count * self.code_bits * self.sample_rate / self.frame_samples
@@ -93,18 +116,21 @@ class Model:
         sample_rate: int | None = None,
         channels: int | None = None,
     ) -> Encoder:
-        """Start a stream. With no `codebooks`, it uses all of them."""
+        """Start a stream of audio. The arguments are those of `encode`."""
         count = self.default_codebooks if codebooks is None else codebooks
         return Encoder(self.config, self.backend, count, *self._format(sample_rate, channels))
 
     def decoder(self, *, sample_rate: int | None = None, channels: int | None = None) -> Decoder:
+        """Start a stream of codes. The arguments are those of `decode`."""
         concealer = Concealer(self.codebooks, lambda: self.predictor)
         return Decoder(self.config, self.backend, *self._format(sample_rate, channels), concealer)
 
     def entropy_coder(self) -> EntropyCoder:
+        """Start one end of an entropy-coded stream. With no prior, this raises `ModelError`."""
         return EntropyCoder(self.require_prior("entropy coding"))
 
     def speech_end_detector(self) -> SpeechEndDetector:
+        """Watch a stream for its talker to stop. With no prior, this raises `ModelError`."""
         prior = self.require_prior("finding the end of speech")
         return SpeechEndDetector(self.predictor or prior, self.codebooks)
 
@@ -116,6 +142,24 @@ class Model:
         sample_rate: int | None = None,
         channels: int | None = None,
     ) -> Codes:
+        """Encode a whole recording, padded with zeros so that its last sample survives.
+
+        Args:
+            audio: Float [samples, channels] in [-1, 1]. Mono may be [samples].
+            codebooks: Codes a frame, from 1 to `codebooks`. Default: `default_codebooks`.
+            sample_rate: The audio's, from 1,000 to 384,000. Default: the model's.
+            channels: The audio's. Default: the model's. Any other count is mixed to mono.
+
+        Returns:
+            int64 [frames, codebooks].
+
+        Raises:
+            InputError: The audio has the wrong shape or type or is not finite, or a setting is
+                out of range.
+
+        Example:
+            codes = model.encode(audio, codebooks=8, sample_rate=44100, channels=2)
+        """
         encoder = self.encoder(codebooks, sample_rate=sample_rate, channels=channels)
         encoder.feed(audio)
         return encoder.flush()
@@ -123,7 +167,22 @@ class Model:
     def decode(
         self, codes: ArrayLike, *, sample_rate: int | None = None, channels: int | None = None
     ) -> Floats:
-        """Return whole frames, aligned with the audio that was encoded."""
+        """Decode a whole recording.
+
+        Args:
+            codes: Integers [frames, codebooks], each below `codebook_size`.
+            sample_rate: The rate to return. Default: the model's.
+            channels: The channel count to return. Default: the model's.
+
+        Returns:
+            float32 [samples, channels]: whole frames, aligned with the audio that was encoded.
+
+        Raises:
+            InputError: The codes have the wrong shape or type, or are out of range.
+
+        Example:
+            decoded = model.decode(codes, sample_rate=44100)[: len(audio)]
+        """
         decoder = self.decoder(sample_rate=sample_rate, channels=channels)
         decoder.feed(codes)
         return decoder.flush()
@@ -131,8 +190,8 @@ class Model:
     def latent(
         self, audio: ArrayLike, *, sample_rate: int | None = None, channels: int | None = None
     ) -> Floats:
-        """Return [frames, width]: the encoder's output before the quantizer."""
-        encoder = self.encoder(sample_rate=sample_rate, channels=channels)
+        """Like `encode`, but return [frames, width]: the encoder's output before the quantizer."""
+        encoder = self.encoder(1, sample_rate=sample_rate, channels=channels)
         encoder.feed(audio)
         encoder.feed_end()
         return drain_latent(encoder)

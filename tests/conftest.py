@@ -2,12 +2,18 @@ import os
 
 # Before NumPy and the hub client load. No test reaches a hub unless it says so.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+ASKED_FOR_OFFLINE = os.environ.setdefault(
+    "TESTS_HUB_OFFLINE", os.environ.get("HF_HUB_OFFLINE", "0")
+)
 os.environ["HF_HUB_OFFLINE"] = "1"
 for variable in ("TONEWIRE_MODEL", "TONEWIRE_TOKEN"):
     os.environ.pop(variable, None)
 
 import platform
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -75,6 +81,26 @@ def small_nano(nano_folder):
             del tensors[name]
 
     return edited_checkpoint(nano_folder, nano_folder.with_name("small"), shrink, drop)
+
+
+@pytest.fixture(scope="session")
+def small_mimi(tmp_path_factory):
+    """A folder in Mimi's layout with random weights: narrow, with windows that wrap in 5 frames."""
+    import mimi_oracle
+
+    return mimi_oracle.write_small(tmp_path_factory.mktemp("models") / "small-mimi")
+
+
+@pytest.fixture(scope="session")
+def mimi_folder():
+    """Mimi's trained weights. Only a new process can leave offline mode to fetch them."""
+    program = "from tonewire.codec.spec import hub; print(hub.fetch(hub.MIMI))"
+    env = os.environ | {"HF_HUB_OFFLINE": ASKED_FOR_OFFLINE}
+    fetch = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    if fetch.returncode:
+        cause = fetch.stderr.splitlines()[-1]
+        (pytest.skip if "cannot download" in cause else pytest.fail)(cause)
+    return Path(fetch.stdout.strip())
 
 
 @pytest.fixture(scope="session")

@@ -105,7 +105,9 @@ def intelligibility(reference, decoded, rate=16_000):
 
 def backend_decode(model, state, codes, trust=1):
     """[frames, codebooks] -> what the back end is given."""
-    return model.backend.decode([state], codes[None], np.full((1, *codes.shape), trust, "f4"))[0]
+    return model.backend.decode_steps(
+        [state], codes[None], np.full((1, *codes.shape), trust, "f4")
+    )[0]
 
 
 def level_db(audio):

@@ -69,6 +69,17 @@ def concat(values, axis, interleave):
     return np.concatenate(values, axis)
 
 
+def conv(x, weight, strides, groups, pad, pad_type, dilations, bias=None):
+    assert (pad_type, pad.any(), dilations.tolist()) in (
+        ("valid", False, [1]),
+        ("custom", False, [1]),
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2], 2)[0, :, :: strides[0]]
+    columns = windows.swapaxes(1, 2).reshape(groups, -1, windows.shape[1])
+    out = (weight.reshape(groups, -1, columns.shape[1]) @ columns).reshape(1, len(weight), -1)
+    return out if bias is None else out + bias[:, None]
+
+
 def split(x, axis, split_sizes=None, num_splits=None):
     return np.split(x, num_splits if split_sizes is None else np.cumsum(split_sizes)[:-1], axis)
 
@@ -92,12 +103,15 @@ OPS = {
             "greater_equal": np.greater_equal,
         }.items()
     },
-    **{f.__name__: f for f in (slice_update, layer_norm, gelu, gather, concat, split, matmul)},
+    **{
+        f.__name__: f for f in (slice_update, layer_norm, gelu, gather, concat, conv, split, matmul)
+    },
     "cast": lambda x, dtype: x,  # every result is cast to its declared type
     "identity": lambda x: x,
     "clip": lambda x, alpha, beta: x.clip(alpha, beta),
     "select": lambda cond, a, b: np.where(cond, a, b),
     "linear": lambda x, weight, bias: x @ weight.T + bias,
+    "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))),
     "sigmoid": lambda x: special.expit(x),
     "softmax": lambda x, axis: special.softmax(x, axis),
     "reshape": lambda x, shape: x.reshape(shape),

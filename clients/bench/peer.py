@@ -17,7 +17,7 @@ from typing import Any
 from ...codec import MissingExtraError, ModelError
 from ...codec.arrays import Floats
 from ...codec.spec.checkpoint import CONFIG_FILE
-from ...codec.spec.description import WAVEFORM_TYPE
+from ...codec.spec.readers.moss import MODEL_TYPE
 from .local import Engine
 
 _ALIAS = "_tonewire_peer"
@@ -42,7 +42,7 @@ def _import_peer() -> Any:
 @contextmanager
 def peer_engine(folder: Path, threads: int) -> Iterator[Engine]:
     config = json.loads((folder / CONFIG_FILE).read_bytes())
-    if config["model_type"] != WAVEFORM_TYPE:
+    if config["model_type"] != MODEL_TYPE:
         raise ModelError("the peer runs only Nano: pass --model nano, or a folder in its layout")
     peer = _import_peer()
     import torch

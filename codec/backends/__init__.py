@@ -1,5 +1,7 @@
 """Runtimes for the network. Everything above this package is the same for all of them."""
 
+from typing import Any
+
 from ..arrays import check_range
 from ..errors import BackendError, require_extra
 from ..spec.checkpoint import Checkpoint
@@ -23,7 +25,7 @@ def create_backend(
     device: str,
     precision: str,
     compute_units: str | None,
-) -> Backend:
+) -> Backend[Any]:
     """With no name: `torch` off the CPU; on it `native` where that runs, and else `onnx`."""
     if threads is not None:
         check_range("threads", threads, 1, 1024)

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import platform
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -13,19 +15,18 @@ from typing import Any
 import numpy as np
 
 from ..arrays import OMITTED, Codes, Floats
-from ..errors import BackendError, require_extra
-from ..spec import kv_cache
+from ..errors import BackendError, TonewireError, require_extra
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import TowerConfig
 from ..spec.prior_file import PriorCheckpoint
 from ..system.atomic import atomic_folder
 from .coreml_options import CoreMLOptions
-from .interface import State
+from .interface import Backend, State
 from .signature import Port, Signature, codec_signatures, prior_signature
 
 COMPUTE_UNITS = ("all", "cpu_only", "cpu_and_gpu", "cpu_and_ne")
 
-_GRAPH_VERSION = 1  # raise it when the graphs change, or stale conversions would be used
+_GRAPH_VERSION = 2  # raise it when the graphs change, or stale conversions would be used
 _converting = threading.Lock()
 
 _Arrays = dict[str, np.ndarray]
@@ -40,9 +41,23 @@ def apple_runtime() -> Callable[[Path, str], Any]:
 
     with quietly():
         import coremltools as ct
-    return lambda path, units: ct.models.MLModel(
-        str(path), compute_units=ct.ComputeUnit[units.upper()]
-    )
+    return partial(open_compiled, ct)
+
+
+def open_compiled(ct: Any, package: Path, compute_units: str) -> Any:
+    """Core ML would compile a package again in each process, so its compiled form is cached."""
+    files = sorted(path for path in package.rglob("*") if path.is_file())
+    stamps = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    folder = _cache_entry(stamps, platform.mac_ver())
+    if not folder.exists():
+        with atomic_folder(folder) as scratch:
+            ct.utils.compile_model(str(package), str(scratch / "graph.mlmodelc"))
+    units = ct.ComputeUnit[compute_units.upper()]
+    return ct.models.CompiledMLModel(str(folder / "graph.mlmodelc"), compute_units=units)
+
+
+def _cache_entry(*recipe: object) -> Path:
+    return cache_folder() / hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
 
 
 def cache_folder() -> Path:
@@ -52,16 +67,19 @@ def cache_folder() -> Path:
 
 class _Graph:
     def __init__(self, signature: Signature, open_package: Callable[[], Any]) -> None:
-        self._signature, self._open, self._package = signature, open_package, None
-        self._lock = threading.RLock()  # an MLModel takes one call at a time
+        self._signature = signature
+        self._open = open_package
+        self._package: Any = None
+        self._lock = threading.RLock()  # a model takes one call at a time
+        # Core ML keeps a call's inputs, and releases them later on a thread without the GIL.
+        # Were that the last reference, it would crash. So every call uses these same buffers.
+        self._inputs = {port.name: np.zeros(port.shape, port.dtype) for port in signature.inputs}
 
-    def new_state(self) -> State[Any]:
-        signature = self._signature
-        if signature.stateful:
-            with self._lock:
-                return State([self._loaded().make_state()])
-        rings = (port for stage in signature.stages for port in signature.caches(stage))
-        return State([{port.name: np.zeros(port.shape, np.float32) for port in rings}])
+    def new_memory(self) -> Any:
+        if not self._signature.stateful:
+            return self._signature.new_memory()
+        with self._lock:
+            return self._loaded().make_state()
 
     def run(self, states: Sequence[State[Any]], *data: np.ndarray) -> list[Any]:
         """[streams, whole frames' worth, width] -> each result, likewise."""
@@ -83,53 +101,42 @@ class _Graph:
         return [*map(joined, self._signature.results)]
 
     def _step(self, state: State[Any], frame: _Arrays) -> _Arrays:
-        signature, (held,) = self._signature, state.caches
-        feed = frame | self._positions(state.frames)
+        signature = self._signature
+        feed = frame | signature.position_inputs([state.frames], 1)
         with self._lock:
             predict = self._loaded().predict
-            out: _Arrays = predict(feed, state=held) if signature.stateful else predict(feed | held)
-        for stage in () if signature.stateful else signature.stages:
-            tokens = stage.tokens_per_frame
-            pairs = zip(signature.caches(stage), signature.caches(stage, new=True), strict=True)
-            for ring, new in pairs:
-                for slots, part in kv_cache.ring_writes(stage, state.frames * tokens, tokens):
-                    held[ring.name][:, :, slots] = out[new.name][:, :, part]
+            for name, values in (feed if signature.stateful else feed | state.memory).items():
+                self._inputs[name][:] = values
+            if signature.stateful:
+                outputs: _Arrays = predict(self._inputs, state=state.memory)
+            else:
+                outputs = predict(self._inputs)
+                signature.remember(state.memory, state.frames, outputs, 0)
         state.frames += 1
-        return out
-
-    def _positions(self, frame: int) -> _Arrays:
-        feed: _Arrays = {}
-        for stage in self._signature.stages:
-            tokens, slots = stage.tokens_per_frame, kv_cache.ring_slots(stage)
-            start = np.array([frame * tokens])
-            mask = kv_cache.attention_mask(stage, start, tokens, slots)
-            if self._signature.stateful:  # the ring, turned so that its oldest slot is first
-                mask[..., :slots] = np.roll(mask[..., :slots], -start[0], axis=3)
-            given = (*kv_cache.rotation(stage, start, tokens), mask)
-            feed |= {
-                p.name: x for p, x in zip(self._signature.positions(stage), given, strict=True)
-            }
-        return feed
+        return outputs
 
     def _loaded(self) -> Any:
         if self._package is None:
-            self._package, signature = self._open(), self._signature
-            try:  # a failed load only warns, so try a prediction at once
-                self._step(
-                    self.new_state(), {p.name: np.zeros(p.shape, p.dtype) for p in signature.data}
-                )
+            try:  # a failed load may only warn, so try a prediction at once
+                self._package = self._open()
+                self._step(State(self.new_memory()), {})
+            except TonewireError:
+                raise
             except Exception as error:
-                self._package, cause = None, " ".join(str(error).split())
-                raise BackendError(f"Core ML cannot run the {signature.part}: {cause}") from error
+                self._package = None
+                cause = " ".join(str(error).split())
+                raise BackendError(
+                    f"Core ML cannot run the {self._signature.part}: {cause}"
+                ) from error
         return self._package
 
 
-class CoreMLBackend:
+class CoreMLBackend(Backend[Any]):
     """`packages` is a folder from `export coreml` to run, in place of our own conversions."""
 
     name = "coreml"
     batch_streams = 1
-    step_tokens = 128
+    step_frames = 16
 
     def __init__(
         self,
@@ -141,24 +148,27 @@ class CoreMLBackend:
         if compute_units not in COMPUTE_UNITS:
             choices = ", ".join(COMPUTE_UNITS)
             raise BackendError(f"the compute units must be one of {choices}, not {compute_units!r}")
-        self._runtime, self._compute_units = apple_runtime(), compute_units
-        self._checkpoint, self._options, self._packages = checkpoint, options, packages
+        super().__init__(checkpoint)
+        self._runtime = apple_runtime()
+        self._compute_units = compute_units
+        self._options = options
+        self._packages = packages
         self.precision = options.precision + (
             f" in {options.palettize} bits" if options.palettize else ""
         )
         signatures = codec_signatures(checkpoint.config, "int32", stateful=options.stateful)
         self._encoder, self._decoder = (self._graph(checkpoint, s) for s in signatures)
 
-    def new_state(self, tower: TowerConfig) -> State[Any]:
-        return (
-            self._encoder if tower == self._checkpoint.config.encoder else self._decoder
-        ).new_state()
+    def _new_memory(self, tower: TowerConfig) -> Any:
+        return (self._encoder if tower is self._config.encoder else self._decoder).new_memory()
 
-    def encode(self, states: Sequence[State[Any]], steps: Floats) -> tuple[Floats, Codes]:
+    def _encode_steps(
+        self, states: Sequence[State[Any]], steps: Floats, codebooks: int
+    ) -> tuple[Floats, Codes]:
         latent, codes = self._encoder.run(states, steps)
         return latent, codes
 
-    def decode(self, states: Sequence[State[Any]], codes: Codes, trust: Floats) -> Floats:
+    def decode_steps(self, states: Sequence[State[Any]], codes: Codes, trust: Floats) -> Floats:
         steps: Floats = self._decoder.run(states, codes, trust)[0]
         return steps
 
@@ -177,14 +187,8 @@ class CoreMLBackend:
         weights = (
             source.fingerprint if isinstance(source, PriorCheckpoint) else source.weights_digest
         )
-        recipe = (
-            weights,
-            signature,
-            self._options,
-            _GRAPH_VERSION,
-            metadata.version("coremltools"),
-        )
-        folder = cache_folder() / hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]
+        converter = (_GRAPH_VERSION, metadata.version("coremltools"))
+        folder = _cache_entry(weights, signature, self._options, converter)
         with _converting:  # coremltools builds its programs in globals
             if not folder.exists():
                 from .coreml_conversion import convert
@@ -204,16 +208,17 @@ class PriorState:
 
 class CoreMLPredictor:
     def __init__(self, graph: _Graph, codebooks: int) -> None:
-        self._graph, self._codebooks = graph, codebooks
+        self._graph = graph
+        self._codebooks = codebooks
 
     def new_state(self) -> PriorState:
         state = PriorState(
-            self._graph.new_state(), (np.empty(0, np.int64), np.empty(0, np.float32))
+            State(self._graph.new_memory()), (np.empty(0, np.int64), np.empty(0, np.float32))
         )
-        self.hear(state, np.full((1, self._codebooks), OMITTED))
+        self.observe(state, np.full((1, self._codebooks), OMITTED))
         return state
 
-    def hear(self, state: PriorState, codes: Codes) -> Floats:
+    def observe(self, state: PriorState, codes: Codes) -> Floats:
         _, eos, guesses, trust = self._graph.run([state.caches], codes[None])
         state.guess = guesses[0, -1], trust[0, -1]
         return np.asarray(eos[0])

@@ -1,16 +1,19 @@
 """Converts one step to a Core ML package. This works on Linux too; only running one does not."""
 
 import logging
+import platform
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
+from importlib import import_module
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..errors import BackendError
 from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
 from .coreml_options import CoreMLOptions
@@ -38,7 +41,7 @@ def convert(
     source: Checkpoint | PriorCheckpoint, signature: Signature, options: CoreMLOptions, path: Path
 ) -> None:
     with quietly():
-        import coremltools as ct
+        ct = _converter()
 
         def tensor(port: Any) -> Any:
             return ct.TensorType(port.name, port.shape, np.dtype(port.dtype).type)
@@ -57,6 +60,19 @@ def convert(
         if options.palettize:
             package = _palettized(package, options.palettize)
         package.save(str(path))
+
+
+def _converter() -> Any:
+    """coremltools. Where it has no wheel, pip installs it without the part that writes weights."""
+    try:
+        import_module("coremltools.libmilstoragepython")
+    except ImportError as error:
+        raise BackendError(
+            f"coremltools cannot write packages with Python {platform.python_version()} on "
+            f"{platform.system()} {platform.machine()}; "
+            "use Python 3.11 to 3.13, on macOS or x86-64 Linux"
+        ) from error
+    return import_module("coremltools")
 
 
 def _outside_the_search(signature: Signature) -> Callable[[Any], bool]:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import CODEBOOK_SIZE, Floats
+from ..spec.blocks import StageConfig
 from ..spec.checkpoint import Checkpoint, Weights
-from ..spec.description import StageConfig
 
 
 class Scaled(NamedTuple):
@@ -76,7 +76,8 @@ def fold_layer(weights: Weights, stage: StageConfig, index: int) -> LayerWeights
 
 
 def fold_search(checkpoint: Checkpoint) -> Search:
-    weights, quantizer = checkpoint.weights, checkpoint.config.quantizer
+    weights = checkpoint.weights
+    quantizer = checkpoint.config.quantizer
     books = range(quantizer.codebooks)
     inward = np.concatenate([_affine(weights, f"quantizers.{k}.in_proj") for k in books])
     start = inward[:, :-1] @ _affine(weights, "input_proj")
@@ -91,10 +92,21 @@ def fold_search(checkpoint: Checkpoint) -> Search:
 
 def fold_lookup(checkpoint: Checkpoint) -> Lookup:
     weights, books = checkpoint.weights, range(checkpoint.config.quantizer.codebooks)
-    table = np.concatenate([np.pad(_rows(weights, k), ((1, 0), (0, 0))) for k in books])
+    table, offsets = stack_codebooks([_single(_rows(weights, k)) for k in books])
     outward = np.concatenate([_affine(weights, f"quantizers.{k}.out_proj") for k in books], axis=1)
-    end, offsets = _affine(weights, "output_proj"), 1 + np.array(books) * (CODEBOOK_SIZE + 1)
-    return Lookup(_single(table), offsets, _single(end[:, :-1] @ outward), _single(end[:, -1]))
+    end = _affine(weights, "output_proj")
+    return Lookup(table, offsets, _single(end[:, :-1] @ outward), _single(end[:, -1]))
+
+
+def stack_codebooks(codebooks: list[Floats]) -> tuple[Floats, NDArray[np.int64]]:
+    """One table, and where each codebook starts in it. The row before, for `OMITTED`, is zeros."""
+    table = np.concatenate([np.pad(rows, ((1, 0), (0, 0))) for rows in codebooks])
+    return table, 1 + np.arange(len(codebooks)) * (len(codebooks[0]) + 1)
+
+
+def half_squares(rows: Floats) -> Floats:
+    """The row nearest to `x` is the one with the highest `row @ x - half_squares(rows)`."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows) / 2, np.float32)
 
 
 def _affine(weights: Weights, name: str) -> NDArray[np.float64]:

@@ -1,52 +1,108 @@
-"""What a backend does: make a state, and step some streams by some frames."""
+"""What a backend does: make a stream's state, and step some streams by some frames."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Codes, Floats
-from ..spec.description import ModelConfig, StageConfig, TowerConfig
+from ..dsp import ends
+from ..spec.blocks import StageConfig
+from ..spec.checkpoint import Checkpoint
+from ..spec.description import ModelConfig, TowerConfig
 from ..spec.predictor import Predictor
 from ..spec.prior_file import PriorCheckpoint
 
-Cache = TypeVar("Cache")
+Memory = TypeVar("Memory")
+
+_BATCH_STREAMS = 16
 
 
 @dataclass
-class State(Generic[Cache]):
+class State(Generic[Memory]):
     """One stream's place in one direction. Its size never changes."""
 
-    caches: list[Cache]
-    """In the backend's own layout."""
+    memory: Memory
+    """The blocks' KV caches and convolution histories, in the backend's own layout."""
     frames: int = 0
+    synthesis: Any = None
+    """A decoder's `Synthesizer` state."""
 
 
-class Backend(Protocol):
-    """Immutable: any threads may step at once, so long as no state is in two calls."""
+class Backend(ABC, Generic[Memory]):
+    """Immutable: any threads may step at once, so long as no state is in two calls.
+
+    A subclass implements the blocks and the quantizer. The front end and the synthesizer run in
+    NumPy, unless it overrides `encode` and `decode` to run those too.
+    """
 
     name: str
     precision: str
     batch_streams: int
-    """The most streams that it pays to step together."""
-    step_tokens: int
-    """The most of one stream. More reuse the weights better, until scores outgrow a cache."""
+    """Most streams that it pays to step together."""
+    step_frames: int
+    """Most frames of one stream in a step. Longer steps reuse the weights, until the activations
+    outgrow the CPU cache."""
 
-    def new_state(self, tower: TowerConfig) -> State[Any]: ...
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._config = checkpoint.config
 
-    def encode(self, states: Sequence[State[Any]], steps: Floats) -> tuple[Floats, Codes]:
-        """[streams, steps, width] from the front end -> latent and codes, [streams, frames, _]."""
+    def new_state(self, tower: TowerConfig) -> State[Memory]:
+        is_decoder = tower is self._config.decoder
+        synthesis = self._synthesizer.new_state() if is_decoder else None
+        return State(self._new_memory(tower), synthesis=synthesis)
 
-    def decode(self, states: Sequence[State[Any]], codes: Codes, trust: Floats) -> Floats:
-        """Both [streams, frames, all codebooks] -> [streams, steps, width] for the back end.
+    def encode(
+        self, states: Sequence[State[Memory]], audio: Floats, codebooks: int
+    ) -> tuple[Floats, Codes]:
+        """Take [streams, delay_samples + whole frames, channels].
 
-        `trust` scales each code's vector. It is 1 but for guesses at lost frames.
+        Return the latent, [streams, frames, width], and the codes, [streams, frames, n], where
+        `n` is at least `codebooks`.
         """
+        return self._encode_steps(states, self._front_end.steps(audio), codebooks)
+
+    def decode(self, states: Sequence[State[Memory]], codes: Codes, trust: Floats) -> Floats:
+        """Both [streams, frames, all codebooks] -> [streams, samples, channels].
+
+        `trust` scales each code's vector. It is 1, except for guesses at lost frames.
+        """
+        steps = self.decode_steps(states, codes, trust)
+        return self._synthesizer.step([state.synthesis for state in states], steps)
+
+    def tail(self, state: State[Memory]) -> Floats:
+        """[delay_samples, channels]: the end of a stream whose last frame has been decoded."""
+        return self._synthesizer.tail(state.synthesis)
 
     def predictor(self, prior: PriorCheckpoint) -> Predictor | None:
         """The float prior on this runtime, or None to leave its jobs to the exact one."""
+        return None
+
+    @abstractmethod
+    def decode_steps(self, states: Sequence[State[Memory]], codes: Codes, trust: Floats) -> Floats:
+        """`decode` up to the synthesizer: [streams, steps, width]."""
+
+    @abstractmethod
+    def _encode_steps(
+        self, states: Sequence[State[Memory]], steps: Floats, codebooks: int
+    ) -> tuple[Floats, Codes]:
+        """`encode` from the front end on: it takes [streams, steps, width]."""
+
+    @abstractmethod
+    def _new_memory(self, tower: TowerConfig) -> Memory: ...
+
+    @cached_property
+    def _front_end(self) -> ends.FrontEnd:
+        return ends.front_end(self._config)
+
+    @cached_property
+    def _synthesizer(self) -> ends.Synthesizer:
+        return ends.synthesizer(self._checkpoint)
 
 
 def first_tokens(states: Sequence[State[Any]], stage: StageConfig) -> NDArray[np.int64]:
@@ -54,8 +110,16 @@ def first_tokens(states: Sequence[State[Any]], stage: StageConfig) -> NDArray[np
     return np.array([state.frames * stage.tokens_per_frame for state in states], np.int64)
 
 
-def cpu_batch_streams(config: ModelConfig) -> int:
-    """A batch reads the weights once but copies its caches, so only small caches gain."""
+def frames_in(tokens: int, config: ModelConfig) -> int:
+    """How many frames give the densest stage `tokens`. A convolutional model gets fewer."""
     stages = config.encoder.stages + config.decoder.stages
-    cache_bytes = sum(8 * stage.layers * stage.window_tokens * stage.width for stage in stages)
-    return 16 if cache_bytes < 1 << 20 else 1
+    densest = max(stage.tokens_per_frame for stage in stages)
+    return max(tokens // max(densest, 8 if config.encoder.convolutions else 1), 1)
+
+
+def cpu_batch_streams(config: ModelConfig) -> int:
+    """A batch reads the weights once but copies its KV caches, so only small caches gain."""
+    stages = config.encoder.stages + config.decoder.stages
+    cache_values = sum(2 * stage.layers * stage.window_tokens * stage.width for stage in stages)
+    weight_values = sum(np.prod(shape) for shape in config.tensor_shapes().values())
+    return _BATCH_STREAMS if 10 * cache_values < weight_values else 1

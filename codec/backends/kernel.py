@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from ..spec.description import ModelConfig, StageConfig
+from ..spec.blocks import StageConfig
+from ..spec.description import ModelConfig
 from .folding import LayerWeights, Scaled
 
 PANEL = 16
@@ -43,7 +44,9 @@ def library() -> ctypes.CDLL | None:
 
 def fits(config: ModelConfig) -> bool:
     stages = config.encoder.stages + config.decoder.stages
-    return all(s.head_width % PANEL == s.ffn_width % PANEL == 0 for s in stages)
+    return not config.encoder.convolutions and all(
+        s.head_width % PANEL == s.ffn_width % PANEL == 0 for s in stages
+    )
 
 
 def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:

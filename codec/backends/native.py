@@ -1,7 +1,7 @@
 """The fastest backend on x86-64: the stages run in kernel.c, and the small parts in NumPy."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from ctypes import addressof
 from functools import cached_property, partial
 
@@ -10,15 +10,16 @@ import numpy as np
 from ..arrays import Codes, Floats
 from ..errors import BackendError
 from ..spec import kv_cache
+from ..spec.blocks import Patch, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint
-from ..spec.description import StageConfig, TowerConfig
+from ..spec.description import TowerConfig
 from ..spec.prior_file import PriorCheckpoint
 from ..system.cores import usable_cores
 from . import folding, kernel
 from .crew import Crew
-from .interface import State, cpu_batch_streams, first_tokens
+from .interface import Backend, State, cpu_batch_streams, first_tokens, frames_in
 
-States = Sequence[State[Floats]]
+States = Sequence[State[list[Floats]]]
 
 _SHARED_ROWS = 32  # with fewer, waking a thread takes longer than its share
 _PIECE_ROWS = 96  # enough to repay a pass over the weights
@@ -88,9 +89,8 @@ class _Stage:
         return out[:, : config.out_width].reshape(streams, tokens, -1)
 
 
-class NativeBackend:
+class NativeBackend(Backend[list[Floats]]):
     name = "native"
-    step_tokens = 512
 
     def __init__(self, checkpoint: Checkpoint, threads: int | None, precision: str) -> None:
         if kernel.library() is None:
@@ -98,21 +98,23 @@ class NativeBackend:
                 "the native backend needs an x86-64 CPU with AVX2, and a C compiler at install time"
             )
         if not kernel.fits(checkpoint.config):
-            raise BackendError("the native backend needs widths that are multiples of 16")
-        self._checkpoint, self._config, self.precision = checkpoint, checkpoint.config, precision
+            raise BackendError("the native backend runs only stages of widths in 16s")
+        super().__init__(checkpoint)
+        self.precision = precision
+        self.step_frames = frames_in(512, checkpoint.config)
         self._crew = Crew(threads or min(usable_cores(), 4))
         self._towers: dict[str, list[_Stage]] = {}
         self._packing = threading.Lock()
         self.batch_streams = cpu_batch_streams(checkpoint.config)
 
-    def new_state(self, tower: TowerConfig) -> State[Floats]:
+    def _new_memory(self, tower: TowerConfig) -> list[Floats]:
         caches = [kernel.aligned(stage.cache_shape) for stage in self._stages(tower)]
         for cache in caches:
             cache.fill(0)
-        return State(caches)
+        return caches
 
-    def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
-        latent, search = self._run(self._config.encoder, _patch, states, steps), self._search
+    def _encode_steps(self, states: States, steps: Floats, codebooks: int) -> tuple[Floats, Codes]:
+        latent, search = self._run(self._config.encoder, states, steps), self._search
         views = self._search_matrix.times(latent.reshape(-1, latent.shape[2])) + search.bias
         codes, width = [], self._config.quantizer.code_width
         for directions, images in zip(search.directions, search.images, strict=True):
@@ -120,14 +122,12 @@ class NativeBackend:
             views = views[:, width:] - images[codes[-1]]
         return latent, np.array(codes).T.reshape(*latent.shape[:2], -1)
 
-    def decode(self, states: States, codes: Codes, trust: Floats) -> Floats:
+    def decode_steps(self, states: States, codes: Codes, trust: Floats) -> Floats:
         lookup = self._lookup
         rows = lookup.table[codes + lookup.offsets]
         rows[..., :-1] *= trust[..., None]
         latent = self._lookup_matrix.times(rows.reshape(-1, lookup.weight.shape[1])) + lookup.bias
-        steps = self._run(
-            self._config.decoder, _unpatch, states, latent.reshape(*codes.shape[:2], -1)
-        )
+        steps = self._run(self._config.decoder, states, latent.reshape(*codes.shape[:2], -1))
         return self._head(steps) if self._config.spectral else steps
 
     def predictor(self, prior: PriorCheckpoint) -> None:
@@ -163,15 +163,20 @@ class NativeBackend:
     def _run(
         self,
         tower: TowerConfig,
-        regroup: Callable[[Floats, int], Floats],
         states: States,
         x: Floats,
     ) -> Floats:
-        for index, stage in enumerate(self._stages(tower)):
-            x = stage(regroup(x, stage.config.patch), states, [s.caches[index] for s in states])
+        stages = enumerate(self._stages(tower))
+        for block in tower.blocks:
+            if isinstance(block, Patch | Unpatch):
+                x = (_patch if isinstance(block, Patch) else _unpatch)(x, block.size)
+                continue
+            index, stage = next(stages)
+            frames = x.shape[1] // stage.config.tokens_per_frame
+            x = stage(x, states, [state.memory[index] for state in states])
         for state in states:
-            state.frames += x.shape[1] // tower.stages[-1].tokens_per_frame
-        return regroup(x, tower.final_patch)
+            state.frames += frames
+        return x
 
     def _head(self, steps: Floats) -> Floats:
         """`HarmonicHead`."""

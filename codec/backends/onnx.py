@@ -1,71 +1,54 @@
-"""The default backend: ONNX Runtime on the CPU, reading each stream's caches in place."""
+"""ONNX Runtime on the CPU: the default where the C engine was not built."""
 
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
 from ..arrays import Codes, Floats
-from ..spec import kv_cache
 from ..spec.checkpoint import Checkpoint
-from ..spec.description import StageConfig, TowerConfig
-from ..spec.kv_cache import port_name
-from ..spec.prior_file import PriorCheckpoint
+from ..spec.description import TowerConfig
 from ..system.cores import usable_cores
-from .interface import State, cpu_batch_streams, first_tokens
+from ..system.locks import ForkSafeLock
+from .interface import Backend, State, cpu_batch_streams, frames_in
 from .onnx_graph import decoder_graph, encoder_graph
+from .signature import codec_signatures
+
+Arrays = dict[str, Floats]
+"""A stream's KV caches and convolution histories, by the name of the graph input that each is."""
+States = Sequence[State[Arrays]]
+_Build = Callable[[Checkpoint, bool], bytes]
 
 
-class Ring(NamedTuple):
-    keys: Floats
-    """[layers, streams, heads, slots, head_width]"""
-    values: Floats
-    """[layers, streams, heads, head_width, slots]: transposed, as the product wants them."""
-
-
-States = Sequence[State[Ring]]
-
-
-class OnnxBackend:
+class OnnxBackend(Backend[Arrays]):
     name = "onnx"
-    step_tokens = 128
 
     def __init__(self, checkpoint: Checkpoint, threads: int | None, precision: str) -> None:
-        self._checkpoint, self._config = checkpoint, checkpoint.config
+        super().__init__(checkpoint)
         self.precision = precision
-        self._threads = threads or min(usable_cores(), 4)  # the steps are too small for more
-        self._sessions: dict[object, onnxruntime.InferenceSession] = {}
-        self._building = threading.Lock()
         self.batch_streams = cpu_batch_streams(checkpoint.config)
+        self.step_frames = frames_in(128, checkpoint.config)
+        self._threads = threads or min(usable_cores(), 4)  # the steps are too small for more
+        self._sessions: dict[_Build, onnxruntime.InferenceSession] = {}
+        self._building = ForkSafeLock()
+        signatures = codec_signatures(checkpoint.config, "int64", values_transposed=True)
+        self._signatures = {signature.part: signature for signature in signatures}
 
-    def new_state(self, tower: TowerConfig) -> State[Ring]:
-        def ring(stage: StageConfig) -> Ring:
-            outer, slots = (stage.layers, 1, stage.heads), kv_cache.ring_slots(stage)
-            # Unlike `zeros`, `full` maps the pages now, and not in a live stream's first frames.
-            return Ring(
-                np.full((*outer, slots, stage.head_width), 0, np.float32),
-                np.full((*outer, stage.head_width, slots), 0, np.float32),
-            )
-
-        return State([ring(stage) for stage in tower.stages])
-
-    def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
-        tower, frames = self._config.encoder, steps.shape[1] // self._config.steps_per_frame
-        latent, codes = self._step(encoder_graph, tower, states, frames, {"steps": steps})
-        return latent, codes
-
-    def decode(self, states: States, codes: Codes, trust: Floats) -> Floats:
-        tower, frames = self._config.decoder, codes.shape[1]
+    def decode_steps(self, states: States, codes: Codes, trust: Floats) -> Floats:
         feed = {"codes": codes, "trust": trust}
-        steps: Floats = self._step(decoder_graph, tower, states, frames, feed)[0]
+        steps: Floats = self._step(decoder_graph, "decoder", states, codes.shape[1], feed)["steps"]
         return steps
 
-    def predictor(self, prior: PriorCheckpoint) -> None:
-        return None
+    def _encode_steps(self, states: States, steps: Floats, codebooks: int) -> tuple[Floats, Codes]:
+        frames = steps.shape[1] // self._config.steps_per_frame
+        outputs = self._step(encoder_graph, "encoder", states, frames, {"steps": steps})
+        return outputs["latent"], outputs["codes"]
 
-    def _session(self, build: Callable[[Checkpoint, bool], bytes]) -> onnxruntime.InferenceSession:
+    def _new_memory(self, tower: TowerConfig) -> Arrays:
+        return self._signatures[tower.name].new_memory()
+
+    def _session(self, build: _Build) -> onnxruntime.InferenceSession:
         """Built on first use, since many programs need only one direction."""
         with self._building:
             if build not in self._sessions:
@@ -82,47 +65,16 @@ class OnnxBackend:
             return self._sessions[build]
 
     def _step(
-        self,
-        build: Callable[[Checkpoint, bool], bytes],
-        tower: TowerConfig,
-        states: States,
-        frames: int,
-        feed: dict[str, Any],
-    ) -> list[Any]:
-        for index, stage in enumerate(tower.stages):
-            feed |= _stage_inputs(stage, [state.caches[index] for state in states], states, frames)
-        outputs: list[Any] = self._session(build).run(None, feed)
-
-        results = len(outputs) - 2 * sum(stage.layers for stage in tower.stages)
-        first = results
-        for index, stage in enumerate(tower.stages):
-            news = outputs[first : (first := first + 2 * stage.layers)]
-            keys, values = np.array(news[0::2]), np.array(news[1::2])
-            for row, state in enumerate(states):
-                ring, start = state.caches[index], state.frames * stage.tokens_per_frame
-                for slots, tokens in kv_cache.ring_writes(stage, start, keys.shape[-2]):
-                    ring.keys[:, 0, :, slots] = keys[:, row, :, tokens]
-                    ring.values[:, 0, :, :, slots] = values[:, row, :, :, tokens]
-        for state in states:
+        self, build: _Build, part: str, states: States, frames: int, feed: dict[str, Any]
+    ) -> dict[str, Any]:
+        signature = self._signatures[part]
+        session = self._session(build)
+        feed |= signature.position_inputs([state.frames for state in states], frames)
+        for name, alone in states[0].memory.items():  # a lone stream's caches are read in place
+            feed[name] = np.concatenate([s.memory[name] for s in states]) if states[1:] else alone
+        names = [port.name for port in signature.outputs]
+        outputs = dict(zip(names, session.run(names, feed), strict=True))
+        for row, state in enumerate(states):
+            signature.remember(state.memory, state.frames, outputs, row)
             state.frames += frames
-        return outputs[:results]
-
-
-def _stage_inputs(
-    stage: StageConfig, rings: list[Ring], states: States, frames: int
-) -> dict[str, Floats]:
-    starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
-    cos, sin = kv_cache.rotation(stage, starts, tokens)
-    mask = kv_cache.attention_mask(stage, starts, tokens, kv_cache.ring_slots(stage))
-    inputs = {
-        port_name(stage, "cos"): cos,
-        port_name(stage, "sin"): sin,
-        port_name(stage, "mask"): mask,
-    }
-    keys, values = rings[0]
-    if len(rings) > 1:
-        keys, values = (np.concatenate(parts, axis=1) for parts in zip(*rings, strict=True))
-    for layer in range(stage.layers):
-        inputs[port_name(stage, layer, "keys")] = keys[layer]
-        inputs[port_name(stage, layer, "values")] = values[layer]
-    return inputs
+        return outputs

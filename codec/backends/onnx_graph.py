@@ -1,6 +1,6 @@
 """Builds one step of the encoder or the decoder as an ONNX graph, straight from a checkpoint.
 
-The arithmetic is that of `modules`, with everything constant folded. `export.signature` lists a
+The arithmetic is that of `nn`, with everything constant folded. `signature` lists a
 graph's inputs and outputs: it reads the rings, and returns the chunk's own keys and values for the
 host to store.
 """
@@ -10,72 +10,37 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
+from ..spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint
-from ..spec.description import StageConfig
+from ..spec.description import TowerConfig
 from ..spec.kv_cache import port_name, ring_slots
-from .folding import Lookup, Scaled, Search, fold_layer, fold_lookup, fold_search
+from ..spec.quantizers import SplitQuantizerConfig
+from .folding import (
+    Lookup,
+    Scaled,
+    Search,
+    fold_layer,
+    fold_lookup,
+    fold_search,
+    half_squares,
+    stack_codebooks,
+)
+from .onnx_builder import RUNTIME_OPS, GraphBuilder
 
-_OPSET = 23  # the first with RotaryEmbedding
-_IR_VERSION = 11
-_RUNTIME_OPS = "com.microsoft"
 _INT8_BLOCK = 128
-
-Operand = str | NDArray[Any] | list[int] | int
-"""The name of a value in the graph, or a constant. Python integers become int64."""
+_END = 2**62  # of a slice
 
 
-class _Graph:
+class _Graph(GraphBuilder):
+    """Adds a model's blocks to a graph. Activations are [streams, tokens, width]."""
+
     def __init__(self, checkpoint: Checkpoint, name: str, int8: bool) -> None:
-        self.weights, self.config = checkpoint.weights, checkpoint.config
+        super().__init__(name)
+        self.weights = checkpoint.weights
+        self.config = checkpoint.config
         self._int8 = int8
-        opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_RUNTIME_OPS, 1)]
-        self._model = helper.make_model(
-            helper.make_graph([], name, [], []), opset_imports=opsets, ir_version=_IR_VERSION
-        )
-        self._graph = self._model.graph
-        self._outputs: dict[str, tuple[str, list[int | str], int]] = {}
-
-    def input(self, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT) -> str:
-        self._graph.input.append(helper.make_tensor_value_info(name, kind, ["streams", *shape]))
-        return name
-
-    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
-        return self._node(kind, operands, 1, attributes)[0]
-
-    def split(self, x: str, axis: int, sizes: Operand, parts: int = 2) -> list[str]:
-        return self._node("Split", (x, sizes), parts, {"axis": axis})
-
-    def output(
-        self, x: str, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT
-    ) -> None:
-        self._outputs[x] = (name, ["streams", *shape], kind)
-
-    def finish(self, *results: str) -> bytes:
-        """The outputs are `results`, then the others in their order."""
-        for x in dict.fromkeys([*results, *self._outputs]):
-            name, shape, kind = self._outputs[x]
-            self._graph.node.append(helper.make_node("Identity", [x], [name]))
-            self._graph.output.append(helper.make_tensor_value_info(name, kind, shape))
-        serialized: bytes = self._model.SerializeToString()
-        return serialized
-
-    def _node(
-        self, kind: str, operands: Sequence[Operand], results: int, attributes: dict[str, Any]
-    ) -> list[str]:
-        inputs = [x if isinstance(x, str) else self._constant(x) for x in operands]
-        outputs = [f"{kind}_{len(self._graph.node)}_{i}" for i in range(results)]
-        self._graph.node.append(helper.make_node(kind, inputs, outputs, **attributes))
-        return outputs
-
-    def _constant(self, value: Operand) -> str:
-        array = np.asarray(value)
-        if array.dtype != np.uint8:
-            array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False)
-        name = f"constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
 
     def linear(self, x: str, weight: NDArray[Any]) -> str:
         return self.op("MatMul", x, weight.T)
@@ -98,24 +63,60 @@ class _Graph:
             x,
             rounded,
             scales[..., 0],
-            domain=_RUNTIME_OPS,
+            domain=RUNTIME_OPS,
             accuracy_level=4,
             **sizes,
         )
 
-    def regroup(self, x: str, split: list[int], width: int) -> str:
+    def tower(self, x: str, tower: TowerConfig) -> str:
+        for block in tower.blocks:
+            match block:
+                case Patch(size, in_width):
+                    x = self._regroup(x, [size, in_width], block.out_width)
+                case Unpatch(size):
+                    x = self._regroup(x, [block.out_width, size], block.out_width)
+                case StageConfig():
+                    x = self._stage(x, block)
+                case ConvConfig():
+                    x = self._conv(x, block)
+                case ResidualConfig():
+                    x = self.op("Add", x, self._conv(self._conv(x, block.inner), block.outer))
+        return x
+
+    def _regroup(self, x: str, split: list[int], width: int) -> str:
         """Patch or unpatch: view as `split`, swap its last two axes, and flatten to `width`."""
         if 1 not in split:
             x = self.op("Transpose", self.op("Reshape", x, [0, -1, *split]), perm=[0, 1, 3, 2])
         return self.op("Reshape", x, [0, -1, width])
 
-    def patch(self, x: str, size: int, out_width: int) -> str:
-        return self.regroup(x, [size, out_width // size], out_width)
+    def _conv(self, x: str, conv: ConvConfig) -> str:
+        op = self.op
+        if conv.elu:
+            x = op("Elu", x)
+        if conv.history_tokens:
+            shape = [conv.history_tokens, conv.in_width]
+            history = self.input(port_name(conv, "history"), shape)
+            if conv.repeats_first:
+                is_first = self.input(port_name(conv, "is_first"), [1, 1])
+                history = op("Add", history, op("Mul", is_first, op("Slice", x, [0], [1], [1])))
+            x = op("Concat", history, x, axis=1)
+            last = op("Slice", x, [-conv.history_tokens], [_END], [1])
+            self.output(last, port_name(conv, "new_history"), shape)
 
-    def unpatch(self, x: str, size: int, out_width: int) -> str:
-        return self.regroup(x, [out_width, size], out_width)
+        weight = self.weights[f"{conv.name}.weight"]
+        if conv.groups > 1:
+            x = op("Transpose", x, perm=[0, 2, 1])
+            x = op("Conv", x, weight, strides=[conv.stride], group=conv.groups)
+            x = op("Transpose", x, perm=[0, 2, 1])
+        else:  # as one product over the taps side by side, which is several times faster than Conv
+            ends = [tap - conv.taps + 1 or _END for tap in range(conv.taps)]
+            taps = [
+                op("Slice", x, [tap], [end], [1], [conv.stride]) for tap, end in enumerate(ends)
+            ]
+            x = self.linear(op("Concat", *taps, axis=2), weight.mT.reshape(len(weight), -1))
+        return op("Add", x, self.weights[f"{conv.name}.bias"]) if conv.bias else x
 
-    def stage(self, x: str, stage: StageConfig) -> str:
+    def _stage(self, x: str, stage: StageConfig) -> str:
         tokens = port_name(stage, "tokens")
         for name in ("cos", "sin"):
             self.input(port_name(stage, name), [tokens, stage.head_width // 2])
@@ -123,10 +124,13 @@ class _Graph:
         chunk = self.op("Shape", port_name(stage, "cos"), start=1, end=2)
         ring_and_chunk = self.op("Concat", [ring_slots(stage)], chunk, axis=0)
 
-        x = self.linear(x, self.weights[f"{stage.name}.input_proj.weight"])
+        if stage.projects:
+            x = self.linear(x, self.weights[f"{stage.name}.input_proj.weight"])
         for index in range(stage.layers):
             x = self._layer(x, stage, index, ring_and_chunk)
-        return self.linear(x, self.weights[f"{stage.name}.output_proj.weight"])
+        if stage.projects:
+            x = self.linear(x, self.weights[f"{stage.name}.output_proj.weight"])
+        return x
 
     def _layer(self, x: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
         op, linear, weights = self.op, self.layer_linear, fold_layer(self.weights, stage, index)
@@ -162,7 +166,7 @@ class _Graph:
         mixed = op("Add", op("MatMul", values, on_ring), op("MatMul", v, on_chunk))
         return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, stage.width])
 
-    def quantize(self, latent: str, search: Search) -> str:
+    def quantize_by_angle(self, latent: str, search: Search) -> str:
         views, codes = self.op("Add", self.linear(latent, search.weight), search.bias), []
         for directions, images in zip(search.directions, search.images, strict=True):
             sizes = [len(directions), later := images.shape[1]]
@@ -170,9 +174,43 @@ class _Graph:
             codes.append(self.op("ArgMax", self.linear(view, directions.T), axis=2, keepdims=0))
             if later:
                 views = self.op("Sub", views, self.op("Gather", images, codes[-1]))
+        return self._side_by_side(codes)
+
+    def quantize_by_distance(self, latent: str, quantizer: SplitQuantizerConfig) -> str:
+        op = self.op
+        codes = []
+        for index, group in enumerate(quantizer.groups):
+            residual = self.linear(latent, self.weights[f"quantizer.input_proj.{index}.weight"])
+            for k in group:
+                rows = self.weights[quantizer.codebook_name(k)]
+                table = self.constant(rows)  # one copy, for the search and for the subtraction
+                matches = op(
+                    "Gemm", op("Flatten", residual, axis=2), table, -half_squares(rows), transB=1
+                )
+                best = op("ArgMax", matches, axis=1, keepdims=0)
+                codes.append(op("Reshape", best, op("Shape", residual, end=2)))
+                if k != group[-1]:
+                    residual = op("Sub", residual, op("Gather", table, codes[-1]))
+        return self._side_by_side(codes)
+
+    def _side_by_side(self, codes: list[str]) -> str:
         return self.op("Concat", *(self.op("Unsqueeze", code, [2]) for code in codes), axis=2)
 
-    def dequantize(self, codes: str, trust: str, lookup: Lookup) -> str:
+    def look_up_groups(self, codes: str, trust: str, quantizer: SplitQuantizerConfig) -> str:
+        op = self.op
+        parts = []
+        for index, group in enumerate(quantizer.groups):
+            table, offsets = stack_codebooks(
+                [self.weights[quantizer.codebook_name(k)] for k in group]
+            )
+            columns = ([group.start], [group.stop], [2])
+            rows = op("Gather", table, op("Add", op("Slice", codes, *columns), offsets))
+            scaled = op("Mul", rows, op("Unsqueeze", op("Slice", trust, *columns), [3]))
+            total = op("ReduceSum", scaled, [2], keepdims=0)
+            parts.append(self.linear(total, self.weights[f"quantizer.output_proj.{index}.weight"]))
+        return op("Sum", *parts)
+
+    def look_up_folded(self, codes: str, trust: str, lookup: Lookup) -> str:
         op = self.op
         rows = op("Gather", lookup.table, op("Add", codes, lookup.offsets))
         vectors, ones = self.split(rows, 3, [self.config.quantizer.code_width, 1])
@@ -191,27 +229,32 @@ class _Graph:
 
 def encoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     """`steps` -> latent, codes."""
-    graph, config = _Graph(checkpoint, "encoder", int8), checkpoint.config
-    x = graph.input("steps", ["steps", config.step_widths[0]])
-    for stage in config.encoder.stages:
-        x = graph.stage(graph.patch(x, stage.patch, stage.in_width), stage)
-    latent = graph.patch(x, config.encoder.final_patch, config.quantizer.in_width)
-    codes = graph.quantize(latent, fold_search(checkpoint))
-    graph.output(latent, "latent", ["frames", config.quantizer.in_width])
-    graph.output(codes, "codes", ["frames", config.quantizer.codebooks], TensorProto.INT64)
+    graph = _Graph(checkpoint, "encoder", int8)
+    config = checkpoint.config
+    quantizer = config.quantizer
+    latent = graph.tower(graph.input("steps", ["steps", config.encoder.in_width]), config.encoder)
+    if isinstance(quantizer, SplitQuantizerConfig):
+        codes = graph.quantize_by_distance(latent, quantizer)
+    else:
+        codes = graph.quantize_by_angle(latent, fold_search(checkpoint))
+    graph.output(latent, "latent", ["frames", quantizer.in_width])
+    graph.output(codes, "codes", ["frames", quantizer.codebooks], TensorProto.INT64)
     return graph.finish(latent, codes)
 
 
 def decoder_graph(checkpoint: Checkpoint, int8: bool) -> bytes:
     """`codes`, `trust` -> steps."""
-    graph, config = _Graph(checkpoint, "decoder", int8), checkpoint.config
-    codes = graph.input("codes", ["frames", config.quantizer.codebooks], TensorProto.INT64)
-    trust = graph.input("trust", ["frames", config.quantizer.codebooks])
-    x = graph.dequantize(codes, trust, fold_lookup(checkpoint))
-    for stage in config.decoder.stages:
-        x = graph.stage(graph.unpatch(x, stage.patch, stage.in_width), stage)
-    x = graph.unpatch(x, config.decoder.final_patch, config.step_widths[1])
+    graph = _Graph(checkpoint, "decoder", int8)
+    config = checkpoint.config
+    quantizer = config.quantizer
+    codes = graph.input("codes", ["frames", quantizer.codebooks], TensorProto.INT64)
+    trust = graph.input("trust", ["frames", quantizer.codebooks])
+    if isinstance(quantizer, SplitQuantizerConfig):
+        latent = graph.look_up_groups(codes, trust, quantizer)
+    else:
+        latent = graph.look_up_folded(codes, trust, fold_lookup(checkpoint))
+    steps = graph.tower(latent, config.decoder)
     if config.spectral:
-        x = graph.harmonic_head(x, config.spectral.head_widths)
-    graph.output(x, "steps", ["steps", config.spectral.bins if config.spectral else 1])
-    return graph.finish(x)
+        steps = graph.harmonic_head(steps, config.spectral.head_widths)
+    graph.output(steps, "steps", ["steps", config.synthesis_width])
+    return graph.finish(steps)

@@ -1,24 +1,31 @@
-"""The reference backend: the modules, run eagerly on a CPU, CUDA or MPS device."""
+"""The reference backend: the modules of `nn`, run eagerly on a CPU, CUDA or MPS device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
 
 from ..arrays import Codes, Floats
 from ..errors import BackendError
-from ..nn.network import Context, KeysAndValues, Network, Tower
+from ..nn.convolution import History
+from ..nn.network import Network, Past, Tower, Updates
+from ..nn.transformer import Context
 from ..spec import kv_cache
+from ..spec.blocks import ConvConfig, StageConfig
 from ..spec.checkpoint import Checkpoint
-from ..spec.description import StageConfig, TowerConfig
+from ..spec.description import TowerConfig
 from ..spec.predictor import Predictor
 from ..spec.prior_file import PriorCheckpoint
-from .eager import make_eager
-from .interface import State, cpu_batch_streams, first_tokens
+from ..system.locks import ForkSafeLock
+from .interface import Backend, State, cpu_batch_streams, first_tokens, frames_in
 
-States = Sequence[State[Tensor]]
+Tensors = dict[str, Tensor]
+"""A stream's KV caches and convolution histories, by the name of their block."""
+States = Sequence[State[Tensors]]
 
-_ROOM_FRAMES = 4  # a chunk that fits after the ring can use torch's fused attention
+_GPU_BATCH_STREAMS = 32
+_mps_lock = ForkSafeLock()
 
 
 def find_device(name: str) -> torch.device:
@@ -28,85 +35,114 @@ def find_device(name: str) -> torch.device:
         raise BackendError(f"unknown device {name!r}; choose from cpu, cuda, cuda:N, mps")
     if int(index or 0) >= counts[kind]():
         raise BackendError(f"device {name!r} is not available to torch {torch.__version__}")
+    try:  # virtual Macs report MPS, and then cannot allocate on it
+        with running_on(torch.device(name)):
+            torch.ones(1, device=name)
+    except RuntimeError as error:
+        raise BackendError(f"device {name!r} fails: {str(error).splitlines()[0]}") from error
     return torch.device(name)
 
 
-class TorchBackend:
+@contextmanager
+def running_on(device: torch.device) -> Iterator[None]:
+    """One thread at a time on MPS, where concurrent calls can abort the process."""
+    with _mps_lock if device.type == "mps" else nullcontext(), torch.no_grad():
+        yield
+
+
+class TorchBackend(Backend[Tensors]):
     name = "torch"
-    step_tokens = 128
     precision = "fp32"
 
     def __init__(self, checkpoint: Checkpoint, threads: int | None, device: str) -> None:
+        super().__init__(checkpoint)
         self._device = find_device(device)
         if threads is not None:
             torch.set_num_threads(threads)  # torch has only this process-wide setting
-        self._network = Network.from_checkpoint(checkpoint).to(self._device).requires_grad_(False)
-        make_eager(self._network)
-        self._steps_per_frame = checkpoint.config.steps_per_frame
-        self.batch_streams = cpu_batch_streams(checkpoint.config) if device == "cpu" else 32
+        with running_on(self._device):
+            self._network = Network.from_checkpoint(checkpoint).to(self._device)
+        on_cpu = device == "cpu"
+        self.batch_streams = cpu_batch_streams(checkpoint.config) if on_cpu else _GPU_BATCH_STREAMS
+        self.step_frames = frames_in(128, checkpoint.config)
 
-    def new_state(self, tower: TowerConfig) -> State[Tensor]:
-        return State([new_cache(stage, self._device) for stage in tower.stages])
-
-    @torch.inference_mode()
-    def encode(self, states: States, steps: Floats) -> tuple[Floats, Codes]:
-        tower, frames = self._network.encoder, steps.shape[1] // self._steps_per_frame
-        latent = self._step(tower, states, torch.tensor(steps, device=self._device), frames)
-        return latent.cpu().numpy(), self._network.quantizer.encode(latent).cpu().numpy()
-
-    @torch.inference_mode()
-    def decode(self, states: States, codes: Codes, trust: Floats) -> Floats:
-        given = (torch.tensor(x, device=self._device) for x in (codes, trust))
-        latent = self._network.quantizer.decode(*given)
-        steps = self._step(self._network.decoder, states, latent, codes.shape[1])
-        out: Floats = self._network.head(steps).cpu().numpy()
-        return out
+    def decode_steps(self, states: States, codes: Codes, trust: Floats) -> Floats:
+        with running_on(self._device):
+            latent = self._network.quantizer.decode(self._tensor(codes), self._tensor(trust))
+            hidden = _step(self._network.decoder, states, latent, codes.shape[1])
+            steps: Floats = self._network.head(hidden).cpu().numpy()
+        return steps
 
     def predictor(self, prior: PriorCheckpoint) -> Predictor:
         from .torch_prior import TorchPredictor
 
         return TorchPredictor(prior, self._device)
 
-    def _step(self, tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
-        stages, room = tower.config.stages, frames <= _ROOM_FRAMES
-        contexts = [stage_context(states, i, s, frames, room) for i, s in enumerate(stages)]
-        x, news = tower.forward(x, contexts)
-        store(states, stages, news)
-        return x
+    def _encode_steps(self, states: States, steps: Floats, codebooks: int) -> tuple[Floats, Codes]:
+        frames = steps.shape[1] // self._config.steps_per_frame
+        with running_on(self._device):
+            latent = _step(self._network.encoder, states, self._tensor(steps), frames)
+            codes = self._network.quantizer.encode(latent, codebooks)
+            return latent.cpu().numpy(), codes.cpu().numpy()
+
+    def _new_memory(self, tower: TowerConfig) -> Tensors:
+        with running_on(self._device):
+            caches = {stage.name: new_cache(stage, self._device) for stage in tower.stages}
+            return caches | {
+                conv.name: torch.zeros(conv.history_tokens, conv.in_width, device=self._device)
+                for conv in tower.convolutions
+            }
+
+    def _tensor(self, array: Codes | Floats) -> Tensor:
+        return torch.tensor(array, device=self._device)
+
+
+def _step(tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
+    config = tower.config
+    past = Past(
+        {stage.name: stage_context(states, stage, frames) for stage in config.stages},
+        {conv.name: _history(states, conv) for conv in config.convolutions},
+    )
+    x, updates = tower.forward(x, past)
+    remember(states, config.stages, updates, frames)
+    return x
 
 
 def new_cache(stage: StageConfig, device: torch.device) -> Tensor:
-    """[layers, 2 (keys, values), 1, heads, the ring's slots and some room, head_width]"""
-    slots = kv_cache.ring_slots(stage) + _ROOM_FRAMES * stage.tokens_per_frame
-    shape = (stage.layers, 2, 1, stage.heads, slots, stage.head_width)
+    """[layers, 2 (keys, values), 1, heads, slots, head_width]"""
+    shape = (stage.layers, 2, 1, stage.heads, kv_cache.ring_slots(stage), stage.head_width)
     return torch.zeros(shape, device=device)
 
 
-def stage_context(
-    states: States, index: int, stage: StageConfig, frames: int, room: bool = False
-) -> Context:
-    """With `room`, the caches end in as many spare slots as the chunk has tokens."""
-    starts, tokens = first_tokens(states, stage), frames * stage.tokens_per_frame
+def stage_context(states: States, stage: StageConfig, frames: int) -> Context:
+    starts = first_tokens(states, stage)
+    tokens = frames * stage.tokens_per_frame
     filled = min(int(starts.max()), kv_cache.ring_slots(stage))
-    span = filled + tokens if room else filled
-    caches = [state.caches[index][..., :span, :] for state in states]
-    host = (
+    caches = [state.memory[stage.name][..., :filled, :] for state in states]
+    from_host = (
         *kv_cache.rotation(stage, starts, tokens),
         kv_cache.attention_mask(stage, starts, tokens, filled),
     )
-    cos, sin, mask = (torch.from_numpy(x).to(caches[0].device) for x in host)
+    cos, sin, mask = (torch.from_numpy(x).to(caches[0].device) for x in from_host)
     joined = torch.cat(caches, 2) if len(caches) > 1 else caches[0]
     return Context(cos, sin, mask, [(keys, values) for keys, values in joined])
 
 
-def store(
-    states: States, stages: Sequence[StageConfig], layers: Sequence[list[KeysAndValues]]
-) -> None:
-    """Write a step's keys and values into the rings, and move the streams on."""
-    news = [torch.stack([torch.stack(pair) for pair in pairs]) for pairs in layers]
-    for row, state in enumerate(states):
-        for stage, cache, new in zip(stages, state.caches, news, strict=True):
+def _history(states: States, conv: ConvConfig) -> History:
+    inputs = torch.stack([state.memory[conv.name] for state in states])
+    if not conv.repeats_first:
+        return History(inputs, None)
+    return History(inputs, inputs.new_tensor([[[state.frames == 0]] for state in states]))
+
+
+def remember(states: States, stages: Sequence[StageConfig], updates: Updates, frames: int) -> None:
+    """Store a step's keys, values and histories, and move the streams on."""
+    for stage in stages:
+        new = torch.stack([torch.stack(pair) for pair in updates.new_kv[stage.name]])
+        for row, state in enumerate(states):
             start = state.frames * stage.tokens_per_frame
             for slots, tokens in kv_cache.ring_writes(stage, start, new.shape[-2]):
-                cache[:, :, 0, :, slots] = new[:, :, row, :, tokens]
-        state.frames += news[0].shape[-2] // stages[0].tokens_per_frame
+                state.memory[stage.name][:, :, 0, :, slots] = new[:, :, row, :, tokens]
+    for row, state in enumerate(states):
+        for name in updates.histories.keys() & state.memory.keys():
+            state.memory[name].copy_(updates.histories[name][row])
+        state.frames += frames

@@ -3,33 +3,39 @@
 import torch
 from torch import Tensor, nn
 
-from ..nn.network import Context, KeysAndValues, Network
+from ..nn.convolution import History
+from ..nn.network import Network, Past, Updates
 from ..nn.prior import PriorNetwork
+from ..nn.transformer import Context
 from ..spec.checkpoint import Checkpoint
+from ..spec.kv_cache import port_name
 from ..spec.prior_file import PriorCheckpoint
 from .signature import Signature
 
-_Run = tuple[list[Tensor], list[list[KeysAndValues]]]
+_Run = tuple[list[Tensor], Updates]
 
 
 class _Encoder(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.tower, self.quantizer = network.encoder, network.quantizer
+        self.tower = network.encoder
+        self.quantizer = network.quantizer
 
-    def forward(self, steps: Tensor, contexts: list[Context]) -> _Run:
-        latent, news = self.tower(steps, contexts)
-        return [latent, self.quantizer.encode(latent)], news
+    def forward(self, steps: Tensor, past: Past) -> _Run:
+        latent, updates = self.tower(steps, past)
+        return [latent, self.quantizer.encode(latent)], updates
 
 
 class _Decoder(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.quantizer, self.tower, self.head = network.quantizer, network.decoder, network.head
+        self.quantizer = network.quantizer
+        self.tower = network.decoder
+        self.head = network.head
 
-    def forward(self, codes: Tensor, trust: Tensor, contexts: list[Context]) -> _Run:
-        steps, news = self.tower(self.quantizer.decode(codes, trust), contexts)
-        return [self.head(steps)], news
+    def forward(self, codes: Tensor, trust: Tensor, past: Past) -> _Run:
+        steps, updates = self.tower(self.quantizer.decode(codes, trust), past)
+        return [self.head(steps)], updates
 
 
 class _Prior(nn.Module):
@@ -37,10 +43,10 @@ class _Prior(nn.Module):
         super().__init__()
         self.network = PriorNetwork(prior.config, prior.float_weights())
 
-    def forward(self, codes: Tensor, contexts: list[Context]) -> _Run:
-        hidden, eos, new = self.network(codes, contexts[0])
+    def forward(self, codes: Tensor, past: Past) -> _Run:
+        hidden, eos, new_kv = self.network(codes, past.contexts["prior"])
         guess, trust = self.network.guess(hidden[:, 0], codes[:, 0])
-        return [hidden, eos, guess[:, None], trust[:, None]], [new]
+        return [hidden, eos, guess[:, None], trust[:, None]], Updates({"prior": new_kv})
 
 
 class _Step(nn.Module):
@@ -48,25 +54,43 @@ class _Step(nn.Module):
 
     def __init__(self, part: nn.Module, signature: Signature) -> None:
         super().__init__()
-        self.part, self.signature = part, signature
+        self.part = part
+        self.signature = signature
         for port in signature.states:
             self.register_buffer(port.name, torch.zeros(port.shape))
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        signature, contexts = self.signature, []
+        signature = self.signature
         inputs = inputs | {port.name: getattr(self, port.name) for port in signature.states}
-        for stage in signature.stages:
-            cos, sin, mask = (inputs[port.name] for port in signature.positions(stage))
-            caches = [inputs[port.name] for port in signature.caches(stage)]
-            contexts.append(Context(cos, sin, mask, [*zip(caches[::2], caches[1::2], strict=True)]))
-        results, news = self.part(*(inputs[port.name] for port in signature.data), contexts)
-        added = [tensor for stage in news for layer in stage for tensor in layer]
-        # Backwards: coremltools fails unless the last value computed is the first state's.
-        for port, new in reversed([*zip(signature.states, added, strict=False)]):
-            state = inputs[port.name]
-            state.copy_(torch.cat([state, new], 2)[:, :, new.shape[2] :])
+        data = (inputs[port.name] for port in signature.data)
+        results, updates = self.part(*data, self._past(inputs))
+        added = [x for stage in signature.stages for kv in updates.new_kv[stage.name] for x in kv]
+        added += [updates.histories[conv.name] for conv in signature.convolutions]
+        if signature.stateful:
+            # Backwards: coremltools fails unless the last value computed is the first state's.
+            for memory, new in reversed([*zip(signature.memories, added, strict=True)]):
+                state = inputs[memory.held.name]
+                joined = torch.cat([state, new], memory.slot_axis)
+                slots = state.shape[memory.slot_axis]
+                state.copy_(joined.narrow(memory.slot_axis, new.shape[memory.slot_axis], slots))
         outputs = zip(signature.outputs, [*results, *added], strict=False)
         return {port.name: tensor.to(getattr(torch, port.dtype)) for port, tensor in outputs}
+
+    def _past(self, inputs: dict[str, Tensor]) -> Past:
+        signature = self.signature
+        contexts = {}
+        for stage in signature.stages:
+            cos, sin, mask = (inputs[port.name] for port in signature.positions(stage))
+            caches = [inputs[cache.held.name] for cache in signature.caches(stage)]
+            pairs = [*zip(caches[::2], caches[1::2], strict=True)]
+            contexts[stage.name] = Context(cos, sin, mask, pairs)
+        histories = {
+            conv.name: History(
+                inputs[port_name(conv, "history")], inputs.get(port_name(conv, "is_first"))
+            )
+            for conv in signature.convolutions
+        }
+        return Past(contexts, histories)
 
 
 def trace(

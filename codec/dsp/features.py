@@ -100,6 +100,10 @@ class Analysis:
         names = ("window", "mel", "local", "combs", "basis", "even", "contrast")
         return {name: np.ascontiguousarray(getattr(self, f"_{name}")) for name in names}
 
+    def steps(self, audio: Floats) -> Floats:
+        """[streams, overlap_samples + hops * hop_samples, 1] -> [streams, hops, feature_width]"""
+        return self.features(self.power(audio[..., 0]))
+
     def power(self, signal: Floats) -> Floats:
         """[..., overlap_samples + hops * hop_samples] -> [..., hops, bins]."""
         windows = sliding_window_view(signal, self._config.fft_samples, axis=-1)

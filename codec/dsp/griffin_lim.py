@@ -77,6 +77,12 @@ class Synthesis:
         return PhaseState(signal, np.zeros((self._recent_hops, self._config.bins), np.complex64))
 
     def step(self, states: Sequence[PhaseState], log_magnitude: Floats) -> Floats:
+        """[streams, the hops of whole frames, bins] -> [streams, samples, 1]"""
+        frames = log_magnitude.shape[1] * self._hop // self._frame_samples
+        pieces = [self._frame(states, hops) for hops in np.split(log_magnitude, frames, axis=1)]
+        return np.concatenate(pieces, axis=1)[..., None]
+
+    def _frame(self, states: Sequence[PhaseState], log_magnitude: Floats) -> Floats:
         """One frame for each stream: [streams, hops, bins] -> [streams, frame_samples]."""
         log_magnitude = self._postfilter(log_magnitude.clip(*_LOG_RANGE))
         recent = np.array([state.recent for state in states])
@@ -102,7 +108,7 @@ class Synthesis:
 
     def tail(self, state: PhaseState) -> Floats:
         """The draft of the samples that no further frame will complete."""
-        return state.signal[self._fixed :].copy()
+        return state.signal[self._fixed :, None].copy()
 
     def _first_guess(self, angle: Floats, log_magnitude: Floats) -> Floats:
         """Advance each spectral peak at its own frequency, and lock its slopes to it."""

@@ -18,6 +18,7 @@ from ..spec.checkpoint import Checkpoint
 from ..spec.prior_file import PriorCheckpoint
 from ..spec.registry import ModelSpec, locate
 from ..system.atomic import atomic_folder
+from .guide import write_guide
 
 MANIFEST_FILE = "manifest.json"
 _ANALYSIS_FILE = "analysis.safetensors"
@@ -123,7 +124,10 @@ class _Export:
                 "channels": config.channels,
                 "frame_samples": config.frame_samples,
                 "delay_samples": config.delay_samples,
+                "codebooks": config.quantizer.codebooks,
+                "codebook_size": config.quantizer.codebook_size,
                 "spectral": config.spectral and asdict(config.spectral) | {"file": _ANALYSIS_FILE},
                 "graphs": graphs,
             }
+            write_guide(folder, self.checkpoint, manifest)
             (folder / MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n")

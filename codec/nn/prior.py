@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE, Floats
-from ..spec.description import Shape, StageConfig
+from ..spec.blocks import Shape, StageConfig
 from ..spec.prior import REPEAT_GAIN, PriorConfig, backbone_shapes
-from .network import Context, KeysAndValues, attend
+from .transformer import Context, KeysAndValues, LayerWeights, feed_forward, layer_norm, run_layers
 
-Heard = tuple[Tensor, Tensor, list[KeysAndValues]]
+Prediction = tuple[Tensor, Tensor, list[KeysAndValues]]
 """Hidden vectors, EOS logits, and each layer's new keys and values."""
 
 
@@ -26,12 +26,11 @@ class _Named(nn.Module):
     def _linear(self, x: Tensor, name: str) -> Tensor:
         return F.linear(x, getattr(self, f"{name}_weight"))
 
-    def _norm(self, x: Tensor, name: str) -> Tensor:
-        gain, bias = getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias")
-        return F.layer_norm(x, gain.shape, gain, bias)
+    def _norm_weights(self, name: str) -> tuple[Tensor, Tensor]:
+        return getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias")
 
-    def _feed_forward(self, x: Tensor, name: str) -> Tensor:
-        return self._linear(F.gelu(self._linear(x, f"{name}_1")), f"{name}_2")
+    def _feed_forward_weights(self, name: str) -> tuple[Tensor, Tensor]:
+        return getattr(self, f"{name}_1_weight"), getattr(self, f"{name}_2_weight")
 
 
 class StepTransformer(_Named):
@@ -42,22 +41,25 @@ class StepTransformer(_Named):
         super().__init__(backbone_shapes(config), weights)
         self.config = config
 
-    def forward(self, x: Tensor, context: Context) -> Heard:
+    def forward(self, x: Tensor, context: Context | None = None) -> Prediction:
         """[batch, steps, in_width], NaN for BOS."""
         return self.run(torch.where(x.isnan(), self.bos_emb, x), context)
 
-    def run(self, x: Tensor, context: Context) -> Heard:
-        x, news = self._linear(x, "input_linear"), []
-        for i in range(self.config.layers):
-            qkv = self._linear(self._norm(x, f"norm{i}_1"), f"attn{i}_in_proj")
-            cache = None if context.cache is None else context.cache[i]
-            mixed, new = attend(qkv, self.config.heads, context, cache)
-            x = x + self._linear(mixed, f"attn{i}_out_proj")
-            x = x + self._feed_forward(self._norm(x, f"norm{i}_2"), f"linear{i}")
-            news.append(new)
-        hidden = self._norm(x, "out_norm")
+    def run(self, x: Tensor, context: Context | None = None) -> Prediction:
+        layers = [self._layer(index) for index in range(self.config.layers)]
+        x, new_kv = run_layers(self._linear(x, "input_linear"), layers, self.config, context)
+        hidden = layer_norm(x, *self._norm_weights("out_norm"))
         eos = self._linear(hidden, "out_eos") + self.out_eos_bias
-        return hidden, eos[..., 0], news
+        return hidden, eos[..., 0], new_kv
+
+    def _layer(self, i: int) -> LayerWeights:
+        return LayerWeights(
+            self._norm_weights(f"norm{i}_1"),
+            getattr(self, f"attn{i}_in_proj_weight"),
+            getattr(self, f"attn{i}_out_proj_weight"),
+            self._norm_weights(f"norm{i}_2"),
+            *self._feed_forward_weights(f"linear{i}"),
+        )
 
 
 class PriorNetwork(_Named):
@@ -87,7 +89,7 @@ class PriorNetwork(_Named):
         state = self.state_dict()
         return {name.removeprefix("backbone."): x.cpu().numpy() for name, x in state.items()}
 
-    def forward(self, codes: Tensor, context: Context) -> Heard:
+    def forward(self, codes: Tensor, context: Context | None = None) -> Prediction:
         """What follows from each frame of `codes`."""
         inputs = self._look_up(codes).flatten(2)
         begins = (codes[..., :1] < 0).to(inputs.dtype)
@@ -125,6 +127,7 @@ class PriorNetwork(_Named):
         """Each code's logit, and what to add for the one that the last frame had."""
         x = sums + self.depth_place_bias[books, None]
         for i in range(self.config.depth_layers):
-            x = x + self._feed_forward(self._norm(x, f"depth_norm{i}"), f"depth_linear{i}")
+            normal = layer_norm(x, *self._norm_weights(f"depth_norm{i}"))
+            x = x + feed_forward(normal, *self._feed_forward_weights(f"depth_linear{i}"))
         out = x @ self.depth_out_weight[books].mT + self.depth_out_bias[books, None]
         return out[..., :-1] @ self.features[books], REPEAT_GAIN * out[..., -1:]

@@ -30,7 +30,7 @@ class Concealer:
         self._predictor = predictor
         self._recent: Codes = np.empty((0, codebooks), np.int64)
         self._state: Any = None
-        self._unheard = 0
+        self._unobserved = 0
         self._lost = 0
 
     def arrived(self, rows: Codes) -> None:
@@ -54,11 +54,11 @@ class Concealer:
 
     def _remember(self, rows: Codes) -> None:
         self._recent = np.concatenate([self._recent, rows[-_HISTORY_FRAMES:]])[-_HISTORY_FRAMES:]
-        self._unheard += len(rows)
+        self._unobserved += len(rows)
 
     def _guess(self, predictor: Predictor) -> tuple[Codes, Floats]:
-        if self._state is None or self._unheard > len(self._recent):
-            self._state, self._unheard = predictor.new_state(), len(self._recent)
-        predictor.hear(self._state, self._recent[-self._unheard :])
-        self._unheard = 0
+        if self._state is None or self._unobserved > len(self._recent):
+            self._state, self._unobserved = predictor.new_state(), len(self._recent)
+        predictor.observe(self._state, self._recent[-self._unobserved :])
+        self._unobserved = 0
         return predictor.guess(self._state)

@@ -19,7 +19,7 @@ class EntropyCoder:
         self._prior, self._state = prior, prior.new_state()
         self._codebooks = prior.config.codebooks
         # The prior hears a frame only when the next is due, so that streams can be batched.
-        self._unheard: Codes = np.empty((0, self._codebooks), np.int64)
+        self._unobserved: Codes = np.empty((0, self._codebooks), np.int64)
 
     def encode(self, codes: ArrayLike) -> bytes:
         """[frames, codebooks] -> bytes that `decode` needs only that shape to read."""
@@ -31,7 +31,7 @@ class EntropyCoder:
             hidden, last = state.hidden[None], np.vstack([state.last, rows[:-1]])
             if len(rows) > 1:
                 hidden = np.vstack([hidden, self._prior.advance([state], rows[None, :-1])[0]])
-            self._unheard = rows[-1:]
+            self._unobserved = rows[-1:]
 
             counts = self._prior.counts(hidden, last, chunk).swapaxes(0, 1)
             ends = counts.cumsum(2)
@@ -47,13 +47,13 @@ class EntropyCoder:
         for frame in codes:
             self._catch_up()
             frame[:] = self._prior.choose(self._state, codebooks, decoder.take)
-            self._unheard = with_omitted(frame[None], self._codebooks)
+            self._unobserved = with_omitted(frame[None], self._codebooks)
         return codes
 
     def skip(self, codes: ArrayLike) -> None:
         """Pass frames that travelled plain."""
         self._catch_up()
-        self._unheard = with_omitted(
+        self._unobserved = with_omitted(
             as_codes(codes, self._codebooks, CODEBOOK_SIZE), self._codebooks
         )
 
@@ -71,14 +71,14 @@ class EntropyCoder:
         return packet.codes
 
     def _catch_up(self) -> None:
-        if len(self._unheard):
-            self._prior.advance([self._state], self._unheard[None])
-            self._unheard = self._unheard[:0]
+        if len(self._unobserved):
+            self._prior.advance([self._state], self._unobserved[None])
+            self._unobserved = self._unobserved[:0]
 
 
 def prepare_together(coders: Sequence[EntropyCoder]) -> None:
     """Do, as one batch, the part of each coder's next frame that reads the most weights."""
-    if due := [coder for coder in coders if len(coder._unheard) == 1]:
-        due[0]._prior.advance([c._state for c in due], np.array([c._unheard for c in due]))
+    if due := [coder for coder in coders if len(coder._unobserved) == 1]:
+        due[0]._prior.advance([c._state for c in due], np.array([c._unobserved for c in due]))
         for coder in due:
-            coder._unheard = coder._unheard[:0]
+            coder._unobserved = coder._unobserved[:0]

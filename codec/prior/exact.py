@@ -69,7 +69,7 @@ class Prior:
             state.last = frames[-1].copy()
         return np.concatenate(hidden, axis=1)
 
-    def hear(self, state: ExactState, codes: Codes) -> Floats:
+    def observe(self, state: ExactState, codes: Codes) -> Floats:
         hidden = self.advance([state], codes[None])[0]
         logits = linear(hidden, self._matrices["out_eos"]) + self._values["out_eos_bias"]
         return (logits[:, 0] / ONE).astype(np.float32)

@@ -22,7 +22,7 @@ class SpeechEndDetector:
             with_omitted(as_codes(codes, self._codebooks, CODEBOOK_SIZE), self._codebooks),
             [],
         )
-        for logit in self._predictor.hear(self._state, rows) if len(rows) else ():
+        for logit in self._predictor.observe(self._state, rows) if len(rows) else ():
             if logit > _STOPPED_LOGIT:
                 if self._talking_frames >= _TALKING_FRAMES:
                     ends.append(self._frames)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from safetensors.numpy import load_file, save
 from ..arrays import Floats
 from ..errors import ModelError
 from ..system.atomic import atomic_write
-from .description import Json, ModelConfig, parse_config
+from .description import Json, ModelConfig
+from .readers import parse_config, reader_for
+from .readers.tensors import StoredTensors
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -40,9 +42,9 @@ class Checkpoint:
         """
         config = self.config
         framing = (config.sample_rate, config.channels, config.frame_samples, config.delay_samples)
-        digest = hashlib.sha256(np.array(framing + astuple(config.quantizer), "<u4").tobytes())
+        digest = hashlib.sha256(np.array(framing + config.quantizer.sizes, "<u4").tobytes())
         for name, _ in sorted(config.quantizer.tensor_shapes()):
-            digest.update(self.weights[name].astype("<f4").tobytes())
+            digest.update(self.weights[name].astype("<f4", order="C", copy=False).data)
         return digest.hexdigest()[:16]
 
     @cached_property
@@ -62,6 +64,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         raise ModelError(f"{folder / CONFIG_FILE}: {error}") from error
     stored = _read_tensors(folder)
     try:
+        reader_for(raw_config).convert(config, stored)
         return Checkpoint(raw_config, config, _checked_weights(config, stored))
     except ModelError as error:
         raise ModelError(f"{folder}: {error}") from error
@@ -80,11 +83,11 @@ def _read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror}") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{path}: not valid JSON ({error})") from error
 
 
-def _read_tensors(folder: Path) -> dict[str, Any]:
+def _read_tensors(folder: Path) -> StoredTensors:
     files = {WEIGHTS_FILE}
     if (folder / INDEX_FILE).exists():
         try:
@@ -92,42 +95,20 @@ def _read_tensors(folder: Path) -> dict[str, Any]:
             files = {Path(shard).name for shard in shards}
         except (KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{folder / INDEX_FILE}: no usable weight_map") from error
-    tensors: dict[str, Any] = {}
+    tensors = StoredTensors()
     for name in sorted(files):
         try:
-            tensors |= load_file(folder / name)
+            tensors.update(load_file(folder / name))
         except (OSError, SafetensorError, TypeError) as error:
             raise ModelError(f"{folder / name}: cannot read the weights ({error})") from error
     return tensors
 
 
-def _checked_weights(config: ModelConfig, stored: dict[str, Any]) -> Weights:
-    def take(name: str, shape: tuple[int, ...]) -> Floats:
-        if name not in stored:
-            raise ModelError(f"tensor {name} is missing")
-        tensor = stored.pop(name)
-        if tensor.shape != shape:
-            raise ModelError(f"tensor {name} has shape {list(tensor.shape)}, not {list(shape)}")
-        if tensor.dtype.kind != "f":
-            raise ModelError(f"tensor {name} is {tensor.dtype}, not floating point")
-        values: Floats = tensor.astype(np.float32, copy=False)
-        if not np.isfinite(values).all():
-            raise ModelError(f"tensor {name} holds NaN or infinite values")
-        return values
-
-    if config.spectral is None:  # the published layout stores weight-normalised convolutions
-        for name, (rows, columns) in config.quantizer.projections():
-            gain = take(f"{name}.parametrizations.weight.original0", (rows, 1, 1))[..., 0]
-            vector = take(f"{name}.parametrizations.weight.original1", (rows, columns, 1))[..., 0]
-            stored[f"{name}.weight"] = gain * vector / _row_lengths(vector)
-    weights = {name: take(name, shape) for name, shape in config.tensor_shapes().items()}
+def _checked_weights(config: ModelConfig, stored: StoredTensors) -> Weights:
+    weights = {name: stored.take(name, shape) for name, shape in config.tensor_shapes().items()}
     if stored:
         raise ModelError(f"tensor {min(stored)} has no place in this config")
+    for name, values in weights.items():
+        if not np.isfinite(values).all():
+            raise ModelError(f"tensor {name} holds NaN or infinite values")
     return weights
-
-
-def _row_lengths(matrix: Floats) -> Floats:
-    # The fingerprint hashes the result, so it must be the same bits everywhere. A cumulative
-    # sum adds in one order; `sum` and `norm` choose theirs by CPU and NumPy release.
-    squares = np.cumsum(np.square(matrix, dtype=np.float64), axis=1)[:, -1:]
-    return np.asarray(np.sqrt(squares), np.float32)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from .description import StageConfig
+from .blocks import ConvConfig, StageConfig
 
 HIDDEN = -3e4  # exp() of it is exactly 0, and unlike -1e9 it is finite in float16
 
@@ -19,9 +19,9 @@ def ring_slots(stage: StageConfig) -> int:
     return stage.window_tokens - 1
 
 
-def port_name(stage: StageConfig, *parts: object) -> str:
-    """What graphs call a stage's input or output, such as `encoder_1_0_keys`."""
-    return "_".join([*stage.name.split("."), *map(str, parts)])
+def port_name(block: StageConfig | ConvConfig, *parts: object) -> str:
+    """What graphs call a block's input or output, such as `encoder_1_0_keys`."""
+    return "_".join([*block.name.split("."), *map(str, parts)])
 
 
 @cache

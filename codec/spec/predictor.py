@@ -11,7 +11,7 @@ class Predictor(Protocol):
     def new_state(self) -> Any:
         """Before a stream's first frame."""
 
-    def hear(self, state: Any, codes: Codes) -> Floats:
+    def observe(self, state: Any, codes: Codes) -> Floats:
         """Take [frames, codebooks]; return for each the logit that the talker has stopped."""
 
     def guess(self, state: Any) -> tuple[Codes, Floats]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..arrays import CODEBOOK_SIZE
 from ..errors import ModelError
-from .description import Shape, StageConfig
+from .blocks import Shape, StageConfig
 
 MAX_CODEBOOKS = 16
 
@@ -41,7 +41,16 @@ def backbone_config(
 ) -> StageConfig:
     """The step transformer is a stage with one token a frame."""
     return StageConfig(
-        "prior", 1, in_width, width, width, ffn_width, heads, layers, 1, window_frames, 10_000.0
+        name="prior",
+        in_width=in_width,
+        out_width=width,
+        width=width,
+        ffn_width=ffn_width,
+        heads=heads,
+        layers=layers,
+        tokens_per_frame=1,
+        window_tokens=window_frames,
+        rope_base=10_000.0,
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from ..arrays import Floats
 from ..errors import ModelError
 from ..system.atomic import atomic_write
 from . import prior as fixed
-from .description import Shape
+from .blocks import Shape
 from .prior import PriorConfig
 
 PRIOR_FILE = "prior.safetensors"
@@ -78,7 +79,7 @@ def write_prior(path: Path, prior: PriorCheckpoint) -> None:
 
 def read_prior(path: Path) -> PriorCheckpoint:
     """`path` is the file, or the folder that holds it."""
-    path = path / PRIOR_FILE if path.is_dir() else path
+    path = path / PRIOR_FILE if os.path.isdir(path) else path
     try:
         with safe_open(path, "np") as file:
             about = json.loads(file.metadata()[_METADATA_KEY])
@@ -92,7 +93,7 @@ def read_prior(path: Path) -> PriorCheckpoint:
         raise ModelError(f"{path}: {error}") from error
     except FileNotFoundError as error:
         raise ModelError(f"{path}: there is no such prior") from error
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise ModelError(f"{path}: not a Tonewire prior ({error})") from error
 
 

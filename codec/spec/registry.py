@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...assets import MINI_FOLDER
 from ..errors import ModelError
-from .hub import NANO, Pin, fetch
+from .hub import MIMI, NANO, Pin, fetch
 
 MODEL_VARIABLE = "TONEWIRE_MODEL"
 
@@ -21,6 +21,7 @@ class KnownModel:
     """A folder in the package, or files on the hub."""
     fingerprint: str | None
     """None where the trained weights have not been seen."""
+    credit: str
     prior: Path | None = None
     """The bundled prior for its codes."""
     aliases: tuple[str, ...] = ()
@@ -30,9 +31,24 @@ class KnownModel:
         return fetch(self.source) if isinstance(self.source, Pin) else self.source
 
 
-DEFAULT = KnownModel("nano", NANO, fingerprint=None)
-BUNDLED = KnownModel("mini", MINI_FOLDER, "1adf3bb158e5ec4b", prior=MINI_FOLDER)
-KNOWN_MODELS = (DEFAULT, BUNDLED)
+DEFAULT = KnownModel(
+    "nano", NANO, None, credit="MOSS-Audio-Tokenizer-Nano is by OpenMOSS, under Apache-2.0."
+)
+BUNDLED = KnownModel(
+    "mini",
+    MINI_FOLDER,
+    "1adf3bb158e5ec4b",
+    credit="mini is Tonewire's own, under Apache-2.0.",
+    prior=MINI_FOLDER,
+)
+_MIMI = KnownModel(
+    "kyutai/mimi",
+    MIMI,
+    "d8f467282a30a757",
+    credit="Mimi is by Kyutai, under CC BY 4.0.",
+    aliases=("mimi",),
+)
+KNOWN_MODELS = (DEFAULT, _MIMI, BUNDLED)
 
 
 def by_name(model: object) -> KnownModel | None:

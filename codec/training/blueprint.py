@@ -8,7 +8,9 @@ from torch.nn import functional as F
 from ..arrays import CODEBOOK_SIZE
 from ..dsp.features import harmonic_combs, mel_centres, pitch_basis, triangles
 from ..nn.network import HarmonicHead, Network
-from ..spec.description import SPECTRAL_TYPE, Json, ModelConfig, SpectralConfig
+from ..nn.quantizers import CosineQuantizer
+from ..spec.description import Json, ModelConfig, SpectralConfig
+from ..spec.readers.spectral import MODEL_TYPE
 
 
 def mini_config() -> Json:
@@ -44,7 +46,7 @@ def mini_config() -> Json:
     }
     hop = SpectralConfig(**spectral)
     return {
-        "model_type": SPECTRAL_TYPE,
+        "model_type": MODEL_TYPE,
         "sample_rate": 16_000,
         "number_channels": 1,
         "downsample_rate": 1280,
@@ -87,6 +89,7 @@ def new_network(config: ModelConfig) -> Network:
     # Fixed, even codebooks cannot collapse and need no commitment loss. The rounding is that of
     # the stored weights.
     rows = spread_unit_vectors(CODEBOOK_SIZE, config.quantizer.code_width).half()
+    assert isinstance(network.quantizer, CosineQuantizer)
     for book in network.quantizer.books:
         book.codebook.weight.copy_(rows)
 

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..dsp.features import shared_analysis
-from ..nn.network import Context, Network, Quantizer
-from ..spec import kv_cache
-from ..spec.description import ModelConfig, StageConfig
+from ..nn.network import Network
+from ..nn.quantizers import CosineQuantizer
+from ..spec.description import ModelConfig
 from .augment import draw_crop
 from .corpus import Corpus
 from .distance import Distance
@@ -42,16 +42,9 @@ def draw_batch(
     return Batch(*(torch.from_numpy(x).to(device) for x in (analysis.features(power), power, kept)))
 
 
-def crop_context(stage: StageConfig, frames: int, device: torch.device) -> Context:
-    """For a crop that has no past."""
-    tokens = frames * stage.tokens_per_frame
-    cos, sin = kv_cache.rotation(stage, np.zeros(1, np.int64), tokens)
-    mask = kv_cache.chunk_mask(stage.window_tokens, tokens)
-    cos_t, sin_t, mask_t = (torch.tensor(x, device=device) for x in (cos, sin, mask))
-    return Context(cos_t, sin_t, mask_t, None)
-
-
-def _straight_through(quantizer: Quantizer, latent: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+def _straight_through(
+    quantizer: CosineQuantizer, latent: Tensor, kept: Tensor
+) -> tuple[Tensor, Tensor]:
     """The decoded latent and the chosen rows, with gradients that skip the rounding."""
     residual = quantizer.input_proj(latent)
     total, chosen = torch.zeros_like(residual), []
@@ -72,19 +65,14 @@ class Reconstruction(nn.Module):
         super().__init__()
         assert config.spectral is not None
         self.network, self.rate = network, Rate(config.quantizer).to(device)
-        self._encoder_contexts = [
-            crop_context(s, CROP_FRAMES, device) for s in config.encoder.stages
-        ]
-        self._decoder_contexts = [
-            crop_context(s, CROP_FRAMES, device) for s in config.decoder.stages
-        ]
         self._distance = Distance(config.spectral, config.sample_rate, device)
 
     def forward(self, batch: Batch) -> Tensor:
         network = self.network
-        latent, _ = network.encoder(batch.features, self._encoder_contexts)
+        assert isinstance(network.quantizer, CosineQuantizer)
+        latent, _ = network.encoder(batch.features)
         decoded, chosen = _straight_through(network.quantizer, latent, batch.kept)
-        hops, _ = network.decoder(decoded, self._decoder_contexts)
+        hops, _ = network.decoder(decoded)
         with torch.autocast(hops.device.type, enabled=False):
             rows = torch.stack([book.codebook.weight for book in network.quantizer.books])
             price: Tensor = self.rate(chosen.float(), rows, batch.power)

@@ -19,7 +19,6 @@ from ..spec.prior_file import PRIOR_FILE, PriorCheckpoint, from_floats, write_pr
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus
 from .learner import Learner
-from .objective import crop_context
 from .scenes import SCENE_FRAMES, draw_scene
 
 STATE_FILE = "prior-training.safetensors"
@@ -103,8 +102,7 @@ class PriorRun(BudgetedRun[Tensor]):
         omitted = torch.tensor(np.arange(books) >= kept[:, None, None], device=self._device)
         last = F.pad(codes.masked_fill(omitted, OMITTED)[:, :-1], (0, 0, 1, 0), value=OMITTED)
 
-        context = crop_context(self._network.config.backbone, frames, self._device)
-        hidden, eos, _ = self._network(last, context)
+        hidden, eos, _ = self._network(last)
         logits = self._network.logits(hidden, last, codes)
         nats = F.cross_entropy(logits.flatten(0, 1), codes.flatten(0, 1).T.flatten())
         ending = F.binary_cross_entropy_with_logits(eos[:, 1:], stopped[:, :-1, 0].float())

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..spec.description import QuantizerConfig
+from ..spec.quantizers import QuantizerConfig
 
 _SPEECH_PRICE, _PAUSE_PRICE = 0.0015, 0.0065  # of a bit, which in speech is worth about 0.004
 _PAUSE_DB = -17  # against the crop's mean power

@@ -10,8 +10,9 @@ import torch
 from ..backends.torch import find_device
 from ..errors import FileError, InputError, ModelError
 from ..nn.network import Network
+from ..nn.quantizers import CosineQuantizer
 from ..spec.checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint
-from ..spec.description import parse_config
+from ..spec.readers import parse_config
 from .blueprint import mini_config, new_network
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus
@@ -56,6 +57,7 @@ class Run(BudgetedRun[Corpus]):
         torch.manual_seed(settings.seed)
         network = Network.from_checkpoint(start) if start else new_network(self.config)
         network.to(self._device)
+        assert isinstance(network.quantizer, CosineQuantizer)
         for book in network.quantizer.books:
             book.codebook.requires_grad_(False)
         if settings.decoder_only:

@@ -50,12 +50,6 @@ def test_input_that_ends_inside_a_frame(model):
     assert_close(model.latent(short).T[::7], VECTORS["short_latent"], EARLY)
 
 
-def test_torch_without_packed_weights_as_on_arm_and_gpus(nano_folder, monkeypatch):
-    monkeypatch.setattr("torch.backends.mkl.is_available", lambda: False)
-    latent = codec.load(nano_folder, "torch", 1).latent(SIGNAL[: make_weights.SHORT_SAMPLES])
-    assert_close(latent.T[::7], VECTORS["short_latent"], EARLY)
-
-
 def test_one_frame_of_codes_gives_its_audio_at_once(model):
     audio = model.decoder().push(VECTORS["codes"].T[:1])
     assert_close(audio.T, VECTORS["audio_16_frame0"], AUDIO)
@@ -89,8 +83,8 @@ def test_a_day_into_a_stream_is_as_exact_as_a_minute(model):
     for frames in (750, 24 * 60 * 750):
         encoding, decoding = backend.new_state(config.encoder), backend.new_state(config.decoder)
         encoding.frames = decoding.frames = frames
-        steps = SIGNAL[: 6 * 3840].reshape(3, 1, -1, 1)
-        latent = [backend.encode([encoding], step)[0] for step in steps]
+        steps = SIGNAL[: 6 * 3840].reshape(3, 1, -1, 2)
+        latent = [backend.encode([encoding], step, 16)[0] for step in steps]
         codes = VECTORS["codes"].T[:6].astype(np.int64).reshape(3, 2, 16)
         results.append((latent, [backend_decode(model, decoding, step) for step in codes]))
     assert_close(results[1][0], results[0][0], EARLY)

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from tonewire import codec
 from tonewire.assets import MINI_FOLDER
 from tonewire.clients import Audio, Client, SpeechEnd, StreamConfig
 from tonewire.clients.check import compare
-from tonewire.codec.backends import coreml
+from tonewire.codec.backends import coreml, signature
 from tonewire.codec.backends import coreml_conversion as conversion
 from tonewire.codec.export import CoreMLOptions, export_coreml
 from tonewire.codec.export.reload import load_packages
@@ -47,7 +49,7 @@ def test_a_conversion_is_cached_by_the_weights(small_nano, monkeypatch):
     assert codec.load(small_nano, "coreml").decode(codes).any()
 
     model = codec.load(small_nano, "coreml")
-    model.backend._checkpoint.weights["decoder.1.input_proj.weight"][0, 0] += 1
+    model.checkpoint.weights["decoder.1.input_proj.weight"][0, 0] += 1
     with pytest.raises(pytest.fail.Exception, match="again"):
         model.decode(codes)
 
@@ -72,11 +74,11 @@ def test_through_the_server_with_all_three_graphs(speech):
 
 def test_check_passes_a_true_backend_and_fails_a_faulty_one(mini, monkeypatch):
     assert compare(model := codec.load("mini", "coreml"), mini).passes("fp32")
-    rotation = coreml.kv_cache.rotation
+    rotation = signature.kv_cache.rotation
     with monkeypatch.context() as patch:
         faulty = type(sys)("positions")
-        vars(faulty).update(vars(coreml.kv_cache), rotation=lambda *a: rotation(*a)[::-1])
-        patch.setattr(coreml, "kv_cache", faulty)
+        vars(faulty).update(vars(signature.kv_cache), rotation=lambda *a: rotation(*a)[::-1])
+        patch.setattr(signature, "kv_cache", faulty)
         assert not compare(model, mini).passes("fp16")
 
 
@@ -134,7 +136,36 @@ def test_the_evaluator_refuses_what_core_ml_does(compact):
 def test_a_package_that_does_not_run_is_an_error_at_once(compact, monkeypatch):
     monkeypatch.setattr(coreml, "apple_runtime", lambda: lambda path, units: None)
     with pytest.raises(codec.BackendError, match="Core ML cannot run the encoder"):
-        load_packages("mini", compact).encoder()
+        load_packages("mini", compact).encode([0.0])
+
+
+def test_every_call_passes_the_same_long_lived_buffers(compact, monkeypatch):
+    seen, package = [], mil.runtime()(compact / "encoder.mlpackage", "cpu_only")
+    predict = package.predict
+    package.predict = lambda feed, state: (
+        seen.append([*feed.values()]) or predict(feed, state=state)
+    )
+    monkeypatch.setattr(coreml, "apple_runtime", lambda: lambda *_: package)
+    load_packages("mini", compact).encode(np.zeros(3000))
+    assert len(seen) > 2
+    assert all(a is b for call in seen for a, b in zip(call, seen[0], strict=True))
+
+
+def test_a_package_is_compiled_once_for_all_processes(compact):
+    """Only a Mac can compile, so this stands in for coremltools."""
+    ct = mock.MagicMock()
+    ct.utils.compile_model.side_effect = lambda _, target: Path(target).mkdir()
+    for _ in range(2):
+        coreml.open_compiled(ct, compact / "prior.mlpackage", "all")
+    assert ct.utils.compile_model.call_count == 1
+    assert Path(ct.models.CompiledMLModel.call_args.args[0]).is_dir()
+
+
+def test_a_coremltools_that_cannot_write_weights_says_so(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "coremltools.libmilstoragepython", None)
+    with pytest.raises(codec.BackendError, match=r"use Python 3\.11 to 3\.13"):
+        export_coreml("mini", tmp_path / "x")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_bad_options(tmp_path):

@@ -52,7 +52,11 @@ class Driver:
             feed[graph["inputs"][0]["name"]][:] = frame
             for stage in graph["stages"]:
                 self.place(feed, stage, number)
+            for flag in graph["start_flags"]:
+                feed[flag][:] = number == 0
             outputs.append(self.predict(feed))
+            for history in graph["histories"]:
+                feed[history["input"]][:] = outputs[-1][history["new"]]
             for stage in graph["stages"]:
                 count = stage["tokens_per_frame"]
                 slots = (number * count + np.arange(count)) % stage["slots"]
@@ -134,10 +138,27 @@ def test_nanos_layout_from_samples_to_samples(tiny, tmp_path, runtime):
         heard = Driver(tmp_path, "prior")(np.concatenate([np.full_like(codes[:1], -1), codes]))
         for n, own in enumerate(encoded["codes"]):
             state = model.prior.new_state()
-            np.testing.assert_allclose(heard["eos"][n, 1:], model.prior.hear(state, own), atol=0.05)
+            np.testing.assert_allclose(
+                heard["eos"][n, 1:], model.prior.observe(state, own), atol=0.05
+            )
             np.testing.assert_allclose(
                 heard["trust"][n, -1], model.prior.guess(state)[1], atol=0.05
             )
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "pt2", "coreml"])
+def test_mimis_layout_from_pcm_to_pcm_meets_the_exports_own_vectors(small_mimi, tmp_path, runtime):
+    if runtime == "coreml":
+        export_coreml(small_mimi, tmp_path, CoreMLOptions("fp32"))
+    else:
+        (export_onnx if runtime == "onnx" else export_pt2)(small_mimi, tmp_path)
+    vectors = load_file(tmp_path / "vectors.safetensors")
+    encoded = Driver(tmp_path, "encoder")(vectors["audio"].reshape(12, 1, 1920, 1))
+    np.testing.assert_allclose(encoded["latent"][0], vectors["latent"], rtol=0, atol=1e-4)
+    np.testing.assert_array_equal(encoded["codes"][0], vectors["codes"])
+    audio = Driver(tmp_path, "decoder")(vectors["codes"][:, None, None])["steps"][0]
+    np.testing.assert_allclose(audio, vectors["steps_out"], rtol=0, atol=1e-4)
+    assert "up to 32 codes below 2048" in (tmp_path / "README.md").read_text()
 
 
 @pytest.mark.parametrize("runtime", ["onnx", pytest.param("pt2", marks=pytest.mark.slow)])

@@ -1,8 +1,11 @@
+import pickle
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from helpers import edited_checkpoint
 from tonewire import codec
@@ -48,6 +51,9 @@ def test_bad_tensors(tmp_path, edit, cause):
         (lambda c: c["encoder_kwargs"][1].update(weights_per_step=4), "'weights_per_step' is not"),
         (lambda c: c["encoder_kwargs"][1].update(num_heads=0), "num_heads must be a positive"),
         (lambda c: c["encoder_kwargs"][1].update(context_duration=float("nan")), "wrong type"),
+        (lambda c: c["encoder_kwargs"][1].update(num_layers=1e9), "num_layers .* up to 256"),
+        (lambda c: c["encoder_kwargs"][1].update(context_duration=1e15), "2 to 16,384 tokens"),
+        (lambda c: c["spectral"].update(pitches=10**7), "pitches .* up to 4,096"),
         (lambda c: c["encoder_kwargs"][0].update(patch_size=3), "does not fit"),
         (lambda c: c["decoder_kwargs"].pop(), "the decoder turns a frame into"),
         (lambda c: c.update(quantizer_type="rvq"), "quantizer_type"),
@@ -62,13 +68,38 @@ def test_bad_configs(tmp_path, edit, cause):
 
 def test_bad_folders(tmp_path):
     with pytest.raises(codec.ModelError, match="not a model"):
-        codec.load("mimi")
+        codec.load("mimic")
     with pytest.raises(codec.ModelError, match=r"config\.json: No such file"):
         codec.load(tmp_path)
     folder = edited_checkpoint(MINI_FOLDER, tmp_path / "m")
     (folder / "model.safetensors").write_bytes(b"\x80\x04 a pickle")
     with pytest.raises(codec.ModelError, match="cannot read the weights"):
         codec.load(folder)
+
+
+def test_deeply_nested_json_and_an_overlong_name_are_named(tmp_path):
+    (tmp_path / "config.json").write_text("[" * 100_000)
+    with pytest.raises(codec.ModelError, match=r"config\.json: not valid JSON"):
+        codec.load(tmp_path)
+    save_file({"a": np.zeros(1)}, tmp_path / "p", {"tonewire-prior": "[" * 100_000})
+    with pytest.raises(codec.ModelError, match="not a Tonewire prior"):
+        codec.load_prior(tmp_path / "p")
+    with pytest.raises(codec.ModelError, match="not a model"):
+        codec.load("x" * 300)
+    with pytest.raises(codec.ModelError, match="prior"):
+        codec.load_prior("x" * 300)
+
+
+def test_a_model_pickles_by_reference_and_only_to_itself(tmp_path, monkeypatch, other_folder):
+    monkeypatch.chdir(edited_checkpoint(MINI_FOLDER, tmp_path / "m").parent)
+    pickled = pickle.dumps(codec.load("m", "onnx", precision="int8"))
+    monkeypatch.chdir("/")
+    model = pickle.loads(pickled)
+    assert len(pickled) < 1000
+    assert (model.name, model.backend.name, model.backend.precision) == ("m", "onnx", "int8")
+    shutil.copy(other_folder / "model.safetensors", tmp_path / "m")
+    with pytest.raises(codec.ModelError, match="no longer the model that was pickled"):
+        pickle.loads(pickled)
 
 
 def test_a_bare_name_is_the_model_and_a_path_is_a_folder(tmp_path, monkeypatch, mini, other_folder):

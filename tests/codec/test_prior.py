@@ -21,6 +21,7 @@ from tonewire import codec
 from tonewire.codec.backends import torch as torch_backend
 from tonewire.codec.backends.interface import State
 from tonewire.codec.bitstream.range_coder import RangeDecoder, RangeEncoder
+from tonewire.codec.nn.network import Updates
 from tonewire.codec.nn.prior import StepTransformer
 from tonewire.codec.prior import fixed
 from tonewire.codec.prior.entropy import prepare_together
@@ -53,12 +54,12 @@ def tables(prior, codes, frames):
 def test_the_backbone_at_full_size_meets_the_vectors_over_all_600_steps():
     stage = backbone_config(32, 1024, 4096, heads=16, layers=6, window_frames=512)
     backbone = StepTransformer(stage, make_weights.step_weights()).requires_grad_(False)
-    state, outputs = State([torch_backend.new_cache(stage, "cpu")]), []
+    state, outputs = State({"prior": torch_backend.new_cache(stage, "cpu")}), []
     inputs = torch.from_numpy(make_weights.step_inputs())
     for chunk in inputs.split([1, 1, 1, 97, 200, 205, *[1] * 15, 80]):  # singly across the wrap
-        context = torch_backend.stage_context([state], 0, stage, len(chunk))
+        context = torch_backend.stage_context([state], stage, len(chunk))
         hidden, eos, new = backbone(chunk[None], context)
-        torch_backend.store([state], [stage], [new])
+        torch_backend.remember([state], [stage], Updates({"prior": new}), len(chunk))
         outputs.append((hidden[0, :, ::11], eos[0]))
     vectors = np.load(CONFORMANCE / "step-vectors.npz")
     for name, ours in zip(("hidden", "eos"), zip(*outputs, strict=True), strict=True):
@@ -71,7 +72,7 @@ def test_each_backend_predicts_as_the_exact_prior_does(load_on_backend, mini, co
     results = []
     for predictor in (mini.prior, load_on_backend("mini").predictor):
         state = predictor.new_state()
-        steps = [(predictor.hear(state, c), *predictor.guess(state)) for c in chunks(rows, 2)]
+        steps = [(predictor.observe(state, c), *predictor.guess(state)) for c in chunks(rows, 2)]
         results.append([np.array(part) for part in zip(*steps, strict=True)])
     (eos, guesses, trust), (float_eos, float_guesses, float_trust) = results
     np.testing.assert_allclose(float_trust, trust, atol=0.03)

@@ -212,3 +212,39 @@ def test_a_refused_push_names_its_cause_and_leaves_the_decoder_usable(mini, spee
 def test_bad_settings(mini, setting):
     with pytest.raises(codec.TonewireError, match=f"{next(iter(setting))} must be an integer"):
         mini.encoder(**setting)
+
+
+def test_floats_at_int16_scale_get_a_warning(mini, speech):
+    with pytest.warns(codec.ScaleWarning, match="divide it by 32768"):
+        mini.encode(speech[:20000] * 32768)
+
+
+def test_a_batch_is_pointed_to_the_torch_module(mini):
+    for shape in (4, 1, 9000), (4, 9000):
+        with pytest.raises(codec.InputError, match=r"codec\.nn\.Codec"):
+            mini.encode(np.zeros(shape))
+    with pytest.raises(codec.InputError, match=r"codec\.nn\.Codec"):
+        mini.decode(np.zeros((4, 16, 9), int))
+
+
+@pytest.mark.parametrize("rate", [16000, 44100])
+def test_a_flush_that_goes_on_delivers_the_last_sample_once(mini, speech, rate):
+    said = resample(speech[:20400], 16000, rate)
+    encoder, whole = mini.encoder(sample_rate=rate), mini.encode(said, sample_rate=rate)
+    assert_same_codes(np.concatenate([encoder.push(said), encoder.flush(end=False)]), whole)
+    assert len(encoder.flush(end=False)) == 0
+    again = np.concatenate([encoder.push(said), encoder.flush(end=False)])
+    assert len(encoder.flush()) == 0
+    heard = mini.decode(np.concatenate([whole, again]))[len(whole) * 1280 :]
+    assert intelligibility(speech[:20400], heard) > 0.85
+
+
+@pytest.mark.parametrize("direction", ["encode", "decode"])
+def test_a_step_that_fails_uses_up_nothing(mini, speech, monkeypatch, direction):
+    given = speech[:9000] if direction == "encode" else mini.encode(speech[:9000])
+    stream = getattr(mini, f"{direction}r")()
+    with monkeypatch.context() as patch:
+        patch.setattr(mini.backend, direction, lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            stream.push(given)
+    np.testing.assert_array_equal(stream.flush(), getattr(mini, direction)(given))

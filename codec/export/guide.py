@@ -1,0 +1,83 @@
+"""What an export carries beside its graphs: a README, and test vectors for a port to meet."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from ...assets import SPEECH_CLIP
+from ..arrays import remix
+from ..audio.reading import read_audio
+from ..backends import create_backend
+from ..dsp import ends
+from ..dsp.resample import resample
+from ..spec import registry
+from ..spec.checkpoint import Checkpoint
+
+VECTORS_FILE = "vectors.safetensors"
+
+_FRAMES = 12
+
+_README = """\
+# {model} for {runtime}
+
+Exported by Tonewire from the model with the fingerprint `{fingerprint}`.{credit}
+A frame is {frame_samples} samples at {sample_rate} Hz in {channels} channel(s),
+and up to {codebooks} codes below {codebook_size}.
+
+`manifest.json` lists each graph's file, inputs and outputs. Run one call for each frame:
+
+1. Give the encoder `steps`, or give the decoder `codes` (-1 for a codebook that was not sent)
+   and a `trust` of ones. {steps}
+2. For each of the graph's `stages`, give `cos`, `sin` and `mask` for the frame's tokens. Give
+   each of its `start_flags` as 1 in a stream's first call and 0 after.
+3. The `rings` and `histories` start as zeros. After the call, copy each `new` output to its
+   ring's slots, or over its history. A graph with `states` keeps all of these itself.
+
+"Driving an export" in Tonewire's docs/backends.md has the formulas.
+
+`{vectors}` holds {frames} frames of speech from a stream's start: the `audio`, the encoder's
+`steps_in`, `latent` and `codes`, and the decoder's `steps_out` for those codes, all from fp32.
+A port in fp32 should meet them to about 1e-3, with codes that differ only at near-ties.
+"""
+
+
+def reference_vectors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """The start of the bundled speech, at each point of its way through the model."""
+    config = checkpoint.config
+    backend = create_backend(checkpoint, None, 1, "cpu", "fp32", None)
+    clip, rate = read_audio(SPEECH_CLIP)
+    audio = remix(resample(clip, rate, config.sample_rate), config.channels)
+    audio = np.resize(audio, (_FRAMES * config.frame_samples, config.channels))
+    padded = np.pad(audio, ((config.delay_samples, 0), (0, 0)))[None]
+    encoding = [backend.new_state(config.encoder)]
+    latent, codes = backend.encode(encoding, padded, config.quantizer.codebooks)
+    decoding = [backend.new_state(config.decoder)]
+    vectors = {
+        "audio": audio,
+        "steps_in": ends.front_end(config).steps(padded)[0],
+        "latent": latent[0],
+        "codes": codes[0].astype(np.int32),
+        "steps_out": backend.decode_steps(decoding, codes, np.ones(codes.shape, np.float32))[0],
+    }
+    return {name: np.ascontiguousarray(values) for name, values in vectors.items()}
+
+
+def credit_for(name: str, fingerprint: str) -> str:
+    known = registry.by_fingerprint(fingerprint) or registry.by_name(name)
+    return f" {known.credit}" if known else ""
+
+
+def write_guide(folder: Path, checkpoint: Checkpoint, manifest: dict[str, Any]) -> None:
+    save_file(reference_vectors(checkpoint), folder / VECTORS_FILE)
+    steps = (
+        "Steps are hops of an STFT: features in, and log magnitudes out."
+        if checkpoint.config.spectral
+        else "Steps are PCM samples in [-1, 1], with any channels interleaved."
+    )
+    credit = credit_for(manifest["model"], manifest["fingerprint"])
+    text = _README.format(
+        **manifest, credit=credit, steps=steps, vectors=VECTORS_FILE, frames=_FRAMES
+    )
+    (folder / "README.md").write_text(text, encoding="utf-8")
