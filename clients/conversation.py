@@ -14,6 +14,7 @@ from ..codec.wire import (
     MEMBER_TAG,
     PCM_TAG,
     Audio,
+    Cleared,
     Done,
     Event,
     MemberCodes,
@@ -52,6 +53,7 @@ class Conversation:
         self._next_frame_in = 0
         self._prior = self._check_prior(prior) if self.ready.entropy else None
         self._coder = EntropyCoder(self._prior) if self._prior else None
+        self._reader = EntropyCoder(self._prior) if self._prior else None
 
     def audio_messages(self, audio: ArrayLike) -> Iterator[bytes]:
         samples = as_audio(audio, self.ready.channels)
@@ -90,7 +92,8 @@ class Conversation:
     def clear_message(self) -> str:
         self._require("clear")
         self.answered_seconds = self.sent_seconds  # dropped on purpose, so not lost
-        if self._prior and self.ready.mode == "decode":  # the server will not see every frame
+        sends_codes = self.ready.mode == "decode" or self.ready.media == "codes"
+        if self._prior and sends_codes:  # the server will not see every frame
             self._coder = EntropyCoder(self._prior)
             self._next_frame_out = 0
         return text_message("clear")
@@ -108,17 +111,17 @@ class Conversation:
         return self._receive_codes(message)
 
     def _receive_codes(self, message: bytes) -> Packet:
-        packet = parse_packet(message) if self._coder else Packet.from_bytes(message)
-        if self._coder:
-            codes = self._coder.unpack(packet)
+        if self._reader:
+            packet = parse_packet(message)
+            codes = self._reader.unpack(packet)
         else:
-            assert isinstance(packet, Packet)
+            packet = Packet.from_bytes(message)
             codes = packet.codes
         skipped = (packet.frame - self._next_frame_in) % FRAME_NUMBERS
         frame = self._next_frame_in + skipped  # numbers wrap on the wire, but not here
         self._next_frame_in = frame + len(codes)
         self.code_bytes += len(message)
-        if self.ready.mode != "roundtrip":
+        if self.ready.mode != "roundtrip" or self.ready.media == "codes":
             self.answered_seconds += len(codes) * self.ready.frame_seconds
         return Packet(frame, codes, packet.code_bits)
 
@@ -127,6 +130,9 @@ class Conversation:
         if isinstance(event, Done):
             self.done = event
         elif isinstance(event, Publisher):
+            self._next_frame_in = 0
+        elif isinstance(event, Cleared) and self._prior and self.ready.media == "codes":
+            self._reader = EntropyCoder(self._prior)
             self._next_frame_in = 0
         return event
 

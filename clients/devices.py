@@ -9,12 +9,11 @@ import numpy as np
 
 from ..codec import TonewireError
 from ..codec.arrays import Floats, remix
-from ..codec.dsp.resample import Resampler
-from .jitter import JitterBuffer
+from .jitter import Source
+from .playback import Player
 from .relay import LIVE_CHUNK_SECONDS
 
-_BACKLOG_CHUNKS = 250  # 5 s; speech that a stalled network held longer is no longer live
-_LATE_SECONDS = 0.4
+_BACKLOG_SECONDS = 5  # speech that a stalled network has held for longer is no longer live
 _DEAD_SECONDS = 5
 
 
@@ -38,22 +37,25 @@ def list_devices() -> str:
 
 def _open(kind: str, name: str | None, callback: Any) -> Any:
     """At the device's own rate and channels: forcing others fails on some and is slow on more."""
-    sd = _sounddevice()
+    sounddevice = _sounddevice()
     device = int(name) if name and name.isdecimal() else name
     try:
-        info = sd.query_devices(device, kind)
-        rate, most = round(info["default_samplerate"]), info[f"max_{kind}_channels"]
-        stream = sd.InputStream if kind == "input" else sd.OutputStream
+        info = sounddevice.query_devices(device, kind)
+        rate = round(info["default_samplerate"])
+        most_channels = info[f"max_{kind}_channels"]
+        stream = sounddevice.InputStream if kind == "input" else sounddevice.OutputStream
         options = {
             "device": device,
+            "dtype": "float32",
+            "latency": "low",  # the library's default is "high", 100 ms and more on some systems
             "blocksize": int(rate * LIVE_CHUNK_SECONDS),
             "callback": callback,
         }
         try:  # sound servers offer dozens of channels that are not there
-            return stream(rate, channels=min(most, 2), dtype="float32", **options)
-        except sd.PortAudioError:
-            return stream(rate, channels=most, dtype="float32", **options)
-    except (sd.PortAudioError, ValueError) as error:
+            return stream(rate, channels=min(most_channels, 2), **options)
+        except sounddevice.PortAudioError:
+            return stream(rate, channels=most_channels, **options)
+    except (sounddevice.PortAudioError, ValueError) as error:
         which = "the default" if name is None else repr(name)
         cause = " ".join(str(error).split())
         raise DeviceError(
@@ -62,23 +64,18 @@ def _open(kind: str, name: str | None, callback: Any) -> Any:
 
 
 class Microphone:
+    """`device` is a number, part of a name, or None for the default. Close `stream` when done."""
+
     def __init__(self, device: str | None) -> None:
-        self._chunks = queue.Queue[Floats](_BACKLOG_CHUNKS)
+        self._chunks = queue.Queue[Floats](round(_BACKLOG_SECONDS / LIVE_CHUNK_SECONDS))
         self.stream = _open("input", device, self._capture)
-        self.sample_rate, self.channels = (
-            round(self.stream.samplerate),
-            min(self.stream.channels, 2),
-        )
+        self.sample_rate: int = round(self.stream.samplerate)
+        self.channels: int = min(self.stream.channels, 2)
         self.level_db = -100.0
         self.dropped_chunks = 0
 
-    def _capture(self, audio: Floats, *_: object) -> None:
-        try:
-            self._chunks.put_nowait(audio.copy())
-        except queue.Full:
-            self.dropped_chunks += 1
-
     def chunks(self, stop: threading.Event, seconds: float | None) -> Iterator[Floats]:
+        """Yield [samples, channels] every 20 ms, until `stop` is set or `seconds` are over."""
         left = np.inf if seconds is None else round(seconds * self.sample_rate)
         self.stream.start()
         while left > 0 and not stop.is_set():
@@ -87,30 +84,23 @@ class Microphone:
             except queue.Empty:
                 return  # unplugged: end the stream, so that what was recorded is saved
             chunk = remix(chunk[: int(min(left, len(chunk)))], self.channels)
-            level = 10 * np.log10(np.mean(np.square(chunk)) + 1e-10)
-            self.level_db, left = max(float(level), self.level_db - 1), left - len(chunk)
+            level_db = 10 * np.log10(np.mean(np.square(chunk)) + 1e-10)
+            self.level_db = max(float(level_db), self.level_db - 1)
+            left -= len(chunk)
             yield chunk
 
+    def _capture(self, audio: Floats, *_: object) -> None:
+        try:
+            self._chunks.put_nowait(audio.copy())
+        except queue.Full:
+            self.dropped_chunks += 1
 
-class Speaker:
-    def __init__(self, device: str | None, sample_rate: int, cushion_ms: float) -> None:
-        self.stream = _open("output", device, self._fill)
-        self._rate: int = round(self.stream.samplerate)
-        self._channels: int = self.stream.channels
-        self._resampler = Resampler(sample_rate, self._rate, self._channels)
-        cushion = round(cushion_ms / 1000 * self._rate)
-        self.buffer = JitterBuffer(
-            self._channels, cushion, cushion + int(_LATE_SECONDS * self._rate)
-        )
 
-    @property
-    def queued_seconds(self) -> float:
-        return len(self.buffer) / self._rate
+class Speaker(Player):
+    """Plays audio of `sample_rate` on a device, which is named as for `Microphone`."""
 
-    def _fill(self, out: Floats, *_: object) -> None:
-        self.buffer.fill(out)
-
-    def play(self, audio: Floats) -> None:
-        self.buffer.put(self._resampler.push(remix(audio, self._channels)))
-        if self.stream.stopped:
-            self.stream.start()
+    def __init__(
+        self, device: str | None, sample_rate: int, cushion_ms: float, source: Source = "file"
+    ) -> None:
+        super().__init__(sample_rate, cushion_ms, source)
+        self.stream = _open("output", device, self.fill)

@@ -1,40 +1,209 @@
-"""A jitter buffer: audio arrives a frame at a time, unevenly, and must leave evenly."""
+"""An adaptive jitter buffer: audio arrives a frame at a time, unevenly, and must leave evenly.
+
+It watches how much is left each time that more arrives. The least of that over the last 1.5 s is
+delay that was not needed. Whatever of it exceeds the cushion is won back, by shortening pauses and
+by leaving out single pitch periods, which keeps both the words and the pitch. Too little is made
+up in the same way, so a clock that drifts either way is absorbed.
+"""
 
 import threading
+from collections import deque
+from typing import Literal
 
 import numpy as np
 
-from ..codec.arrays import Floats
+from ..codec.arrays import Floats, faded_in
+from ..codec.wire import ROOM_LEAD_SECONDS
+
+Source = Literal["live", "room", "file"]
+"""`live` keeps its delay least. `room` may be a file that is sent ahead, so it wins back only what
+stalls cost it, and never skips. `file` is played exactly as it is."""
+
+_WINDOW_SECONDS = 1.5
+_TOLERANCE_SECONDS = 0.015
+_CATCH_UP_SECONDS = 2.5  # the time in which an excess should be gone
+_SPEED_UP = (0.1, 1.0)  # the least and most audio that is left out, for each second played
+_SKIP_SECONDS = 2  # live speech that is later than this is dropped
+_PERIOD_SECONDS = (0.005, 0.015)
+_OVERLAP_SECONDS = 0.005
+_PAUSE_DB = -30  # against the recent peak
+_CONCEAL_SECONDS = 0.12
 
 
 class JitterBuffer:
-    """Playback starts `cushion_samples` after audio arrives, and again after each underrun.
+    """One thread may `put` while another calls `fill`.
 
-    A backlog past `limit_samples`, as after a stall or from a faster clock, is skipped, so that
-    the delay cannot grow without end.
+    Args:
+        cushion_seconds: How much should be left when more arrives. Playback starts that late.
+
+    Example:
+        buffer = JitterBuffer(48_000, 1, 0.06, "live")
+        buffer.put(decoded)  # as it comes
+        buffer.fill(out)  # in the device's callback
     """
 
-    def __init__(self, channels: int, cushion_samples: int, limit_samples: int) -> None:
-        self._silence = np.zeros((cushion_samples, channels), np.float32)
-        self._limit = limit_samples
-        self._audio = self._silence[:0]
-        self._playing = False
-        self._lock = threading.Lock()
+    def __init__(
+        self, sample_rate: int, channels: int, cushion_seconds: float, source: Source
+    ) -> None:
         self.underruns = 0
+        self._rate = sample_rate
+        self._cushion = self._samples(cushion_seconds)
+        self._source = source
+        self._lock = threading.Lock()
+        self._audio = np.zeros((0, channels), np.float32)
+        self._history = np.zeros((self._samples(3 * _PERIOD_SECONDS[1]), channels), np.float32)
+        self._concealment = self._audio
+        self._peak_power = 1e-6
+        self._clock = 0  # samples played
+        self._levels = deque[tuple[int, int]]()  # the clock at each arrival, and what was left
+        self._starts_at: int | None = None  # set from an arrival until the audio runs out
+        self._starts_with = 0  # or as soon as there is this much
+        self._is_expected = False  # whether running out is a stall, and not the end of the talk
+        self._stalled = 0  # samples, not yet won back
+        self._to_remove = 0  # negative: to add
+        self._speed_up = 0.0
+        self._allowance = 0.0  # samples that may be removed or added outside a pause
 
     def __len__(self) -> int:
         return len(self._audio)
 
     def put(self, audio: Floats) -> None:
+        """Queue [samples, channels]."""
+        if not len(audio):
+            return
         with self._lock:
-            if not self._playing or len(self._audio) + len(audio) > self._limit:
-                self._audio, self._playing = self._silence, True
+            if self._starts_at is None:
+                self._starts_at = self._clock + self._cushion
+                self._starts_with = self._cushion + len(audio)
+                self._levels.clear()
+                self._to_remove = 0
+                audio = faded_in(audio, self._rate) if self._is_expected else audio
+            elif self._source != "file" and self._clock >= self._starts_at:
+                self._plan()
+            self._is_expected = True
             self._audio = np.concatenate([self._audio, audio])
 
-    def fill(self, out: Floats) -> None:
-        """Fill [samples, channels], with silence where there is nothing to play."""
+    def pause(self) -> None:
+        """The talker has stopped: play what is here, and then expect nothing."""
         with self._lock:
-            ready, self._audio = self._audio[: len(out)], self._audio[len(out) :]
-            if self._playing and len(ready) < len(out):
-                self._playing, self.underruns = False, self.underruns + 1
-        out[: len(ready)], out[len(ready) :] = ready, 0
+            self._is_expected = False
+            self._stalled = 0
+
+    def clear(self) -> None:
+        """Drop what is not yet played, fading out within 5 ms."""
+        with self._lock:
+            last = self._audio[: self._samples(_OVERLAP_SECONDS)]
+            self._audio = last * np.linspace(1, 0, len(last), dtype=np.float32)[:, None]
+            self._is_expected = False
+            self._stalled = 0
+
+    def fill(self, out: Floats) -> None:
+        """Fill [samples, channels]: with concealment and then silence, if nothing has come."""
+        with self._lock:
+            count = 0
+            if self._starts_at is not None and len(self._audio) >= self._starts_with:
+                self._starts_at = min(self._starts_at, self._clock)
+            if self._starts_at is not None and self._clock >= self._starts_at:
+                self._adjust(len(out))
+                count = self._play(out)
+            out[count:] = 0
+            concealed = self._concealment[: len(out) - count]
+            out[count : count + len(concealed)] += concealed
+            self._concealment = self._concealment[len(concealed) :]
+            if self._is_expected and self.underruns:
+                self._stalled += len(out) - count
+            self._clock += len(out)
+
+    def _samples(self, seconds: float) -> int:
+        return round(seconds * self._rate)
+
+    def _play(self, out: Floats) -> int:
+        ready = self._audio[: len(out)]
+        self._audio = self._audio[len(out) :]
+        out[: len(ready)] = ready
+        self._history = np.concatenate([self._history, ready])[-len(self._history) :]
+        self._concealment = self._concealment[:0]
+        if len(ready):
+            decay = 0.5 ** (len(ready) / self._rate)
+            self._peak_power = max(self._peak_power * decay, _power(ready), 1e-6)
+        if len(ready) < len(out):
+            self._starts_at = None
+            self.underruns += self._is_expected
+            if self._is_expected and self._source != "file":
+                self._concealment = self._continuation()
+        return len(ready)
+
+    def _continuation(self) -> Floats:
+        """The last pitch period again and again, fading out."""
+        period = self._period(self._history[::-1])
+        count = self._samples(_CONCEAL_SECONDS)
+        repeated = self._history[-period:][np.arange(count) % period]
+        return np.asarray(repeated * np.linspace(1, 0, count, dtype=np.float32)[:, None] ** 2)
+
+    def _plan(self) -> None:
+        """Decide, as more arrives, how much delay to shed or to add."""
+        self._levels.append((self._clock, len(self._audio)))
+        window_start = self._clock - self._samples(_WINDOW_SECONDS)
+        if self._to_remove or self._levels[0][0] > window_start:
+            return
+        excess = min(level for at, level in self._levels if at >= window_start) - self._cushion
+        while self._levels[0][0] <= window_start:
+            self._levels.popleft()
+        if excess > 0 and self._source == "room":
+            beyond_a_files_lead = excess - self._samples(ROOM_LEAD_SECONDS + 0.1)
+            excess = max(min(excess, self._stalled), beyond_a_files_lead)
+        if self._source == "live" and excess > self._samples(_SKIP_SECONDS):
+            self._splice(excess)
+        elif abs(excess) > self._samples(_TOLERANCE_SECONDS):
+            self._to_remove = excess
+            self._speed_up = float(np.clip(excess / self._samples(_CATCH_UP_SECONDS), *_SPEED_UP))
+
+    def _adjust(self, playing: int) -> None:
+        """Remove or repeat a few pitch periods at the front, ahead of playing that many samples."""
+        if not self._to_remove:
+            return
+        shortest, longest = map(self._samples, _PERIOD_SECONDS)
+        self._allowance = min(self._allowance + self._speed_up * playing, playing + longest)
+        for _ in range(8 if self._to_remove > 0 else 1):
+            if len(self._audio) < 2 * longest + playing * (self._to_remove > 0):
+                return
+            is_pause = _power(self._audio[: 2 * longest]) < self._peak_power * 10 ** (
+                _PAUSE_DB / 10
+            )
+            if not is_pause and self._allowance < longest:
+                return
+            period = self._period(self._audio)
+            self._allowance -= 0 if is_pause else period
+            left = abs(self._to_remove) - period
+            sign = 1 if self._to_remove > 0 else -1
+            self._splice(sign * period)
+            self._to_remove = sign * left if left >= shortest else 0
+            if not self._to_remove:
+                return
+
+    def _period(self, audio: Floats) -> int:
+        """The lag at which the start of `audio` is most like itself."""
+        shortest, longest = map(self._samples, _PERIOD_SECONDS)
+        mono = audio[: 2 * longest].mean(axis=1)
+        later = mono[shortest:]
+        match = np.correlate(later, mono[:longest], "valid")
+        energy = np.correlate(later * later, np.ones(longest, np.float32), "valid")
+        return shortest + int(np.argmax(match / np.sqrt(energy + 1e-9)))
+
+    def _splice(self, samples: int) -> None:
+        """Cross-fade from the front to `samples` further on. If negative, play that many twice."""
+        audio = self._audio
+        if samples > 0:
+            head, fading, tail = audio[:0], audio, audio[samples:]
+        else:
+            head, fading, tail = audio[:-samples], audio[-samples:], audio
+        count = min(self._samples(_OVERLAP_SECONDS), len(fading), len(tail))
+        rise = np.linspace(0, 1, count, dtype=np.float32)[:, None]
+        joint = fading[:count] * (1 - rise) + tail[:count] * rise
+        self._audio = np.concatenate([head, joint, tail[count:]])
+        self._levels = deque((at, level - samples) for at, level in self._levels)
+        self._stalled = max(self._stalled - max(samples, 0), 0)
+
+
+def _power(audio: Floats) -> float:
+    return float(np.mean(np.square(audio)))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..codec.wire import Audio, Event, Ready, Reconnected, Timing
-from ..codec.wire.packets import Packet
+from ..codec.wire import Audio, Event, Packet, Ready, Reconnected, Timing
 
 
 @dataclass
@@ -26,10 +25,11 @@ class FrameLatency:
 
 
 class Stopwatch:
-    """For a `roundtrip` stream. One thread may call `sending` while another calls `heard`."""
+    """For a `roundtrip` stream. One thread may call `sending` while another calls `observe`."""
 
     def __init__(self, ready: Ready, keep: int | None = None) -> None:
-        self._ready, self._samples = ready, 0
+        self._ready = ready
+        self._samples = 0
         self._sends = deque[tuple[int, float]]()
         self._open: tuple[FrameLatency, float] | None = None
         self.frames = deque[FrameLatency](maxlen=keep)
@@ -38,9 +38,11 @@ class Stopwatch:
         self._samples += samples
         self._sends.append((self._samples, time.perf_counter()))
 
-    def heard(self, event: Event) -> None:
+    def observe(self, event: Event) -> None:
         if isinstance(event, Reconnected):  # the new stream counts from 0
-            self._samples, self._open, self._sends = 0, None, deque()
+            self._samples = 0
+            self._open = None
+            self._sends = deque()
         elif isinstance(event, Packet):
             self._open = self._begin(event.frame)
         elif isinstance(event, Audio) and self._open:
@@ -48,7 +50,8 @@ class Stopwatch:
             frame.reply_ms = 1000 * (time.perf_counter() - sent_at)
             self.frames.append(frame)
         elif isinstance(event, Timing) and self._open:
-            self._open[0].queue_ms, self._open[0].compute_ms = event.queue_ms, event.compute_ms
+            self._open[0].queue_ms = event.queue_ms
+            self._open[0].compute_ms = event.compute_ms
 
     def _begin(self, frame: int) -> tuple[FrameLatency, float] | None:
         ready = self._ready

@@ -1,5 +1,6 @@
-"""The codec on the client's side of a room, so that only codes cross the network."""
+"""The codec on the client's side, so that only codes cross the network."""
 
+import itertools
 import queue
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,64 +9,134 @@ from dataclasses import replace
 import numpy as np
 
 from ..codec import Decoder, Model, TonewireError
-from ..codec.arrays import Floats, faded_in
-from ..codec.wire import MAX_GAP_FRAMES, Audio, Done, Event, Publisher
-from ..codec.wire.packets import Packet
+from ..codec.arrays import Codes, Floats, faded_in
+from ..codec.wire import (
+    FRAME_NUMBERS,
+    MAX_GAP_FRAMES,
+    Audio,
+    Done,
+    Event,
+    Packet,
+    Publisher,
+    Reconnected,
+)
 from .client import Client
 
 
-def encode_locally(client: Client, model: Model, blocks: Iterable[Floats]) -> Iterator[Event]:
-    """Publish `blocks` as codes, yielding the events that a server's encoder would have."""
-    ready, replies = client.ready, queue.SimpleQueue[Event | TonewireError]()
-    encoder = model.encoder(ready.codebooks, sample_rate=ready.sample_rate, channels=ready.channels)
-    frames = samples = 0
+class PacketDecoder:
+    """Decodes one talker's packets from wherever they begin, and conceals the gaps.
 
-    def read() -> None:
-        try:
-            for event in client:
-                replies.put(event)
-        except TonewireError as error:
-            replies.put(error)
+    Args:
+        losses: For each frame, whether to pretend that it was lost.
+    """
 
-    def reply() -> Event:
-        if isinstance(event := replies.get(), TonewireError):
-            raise event
-        return event
+    def __init__(
+        self, model: Model, sample_rate: int, channels: int, losses: Iterator[bool] | None = None
+    ) -> None:
+        self.concealed_frames = 0
+        self._model = model
+        self._sample_rate = sample_rate
+        self._channels = channels
+        self._losses = losses or itertools.repeat(False)
+        self._decoder: Decoder | None = None
+        self._next_frame = 0
 
-    threading.Thread(target=read, daemon=True).start()
-    for block in blocks:
-        samples += len(block)
-        if len(codes := encoder.push(block)):
-            client.send_codes(codes)
-            yield Packet(frames, codes)
-            frames += len(codes)
-        while not replies.empty():
-            yield reply()
-    client.send_codes(codes := encoder.flush())
-    client.end()
-    yield Packet(frames, codes)
-    while not isinstance(event := reply(), Done):
-        yield event
-    yield replace(event, frames=frames + len(codes), samples_in=samples)
+    def push(self, packet: Packet) -> Floats:
+        """Return [samples, channels]."""
+        gap = (packet.frame - self._next_frame) % FRAME_NUMBERS
+        self._next_frame = packet.frame + len(packet.codes)
+        if self._decoder is not None and gap <= MAX_GAP_FRAMES:
+            return self._decode(self._decoder, gap, packet.codes)
+        self._decoder = self._model.decoder(sample_rate=self._sample_rate, channels=self._channels)
+        audio = self._decode(self._decoder, 0, packet.codes)
+        return faded_in(audio, self._sample_rate) if packet.frame else audio
+
+    def flush(self) -> Floats:
+        """End this talker's stream. The next packet begins a new one."""
+        decoder = self._decoder
+        self._decoder = None
+        return decoder.flush() if decoder else np.zeros((0, self._channels), np.float32)
+
+    def _decode(self, decoder: Decoder, gap: int, codes: Codes) -> Floats:
+        pieces = [decoder.conceal(gap)] if gap else []
+        self.concealed_frames += gap
+        for frame in codes:
+            is_lost = next(self._losses)
+            pieces.append(decoder.conceal(1) if is_lost else decoder.push(frame[None]))
+            self.concealed_frames += is_lost
+        return np.concatenate(pieces)
 
 
-def decode_locally(
-    events: Iterable[Event], model: Model, sample_rate: int, channels: int
-) -> Iterator[Event]:
-    """Pass on a listener's events, with the `Audio` that a server's decoder would have added."""
-    decoder: Decoder | None = None
-    expected = 0
+def decode_locally(events: Iterable[Event], decoder: PacketDecoder) -> Iterator[Event]:
+    """Pass on events, with the `Audio` that a server's decoder would have added."""
     for event in events:
-        if decoder and isinstance(event, Publisher | Done):
-            yield Audio(decoder.flush())
-            decoder = None
+        if isinstance(event, Publisher | Reconnected | Done) and len(rest := decoder.flush()):
+            yield Audio(rest)
         yield event
-        if not isinstance(event, Packet):
-            continue
-        if decoder is None:
-            decoder = model.decoder(sample_rate=sample_rate, channels=channels)
-            yield Audio(faded_in(decoder.push(event.codes), sample_rate))
-        else:
-            gap = decoder.conceal(min(event.frame - expected, MAX_GAP_FRAMES))
-            yield Audio(np.concatenate([gap, decoder.push(event.codes)]))
-        expected = event.frame + len(event.codes)
+        if isinstance(event, Packet):
+            yield Audio(decoder.push(event))
+
+
+class LocalCodec:
+    """Stands in for a `publish` or `roundtrip` client whose media are codes, as if they were PCM.
+
+    Like a client, it is sent to from one thread and iterated from another.
+    """
+
+    def __init__(self, client: Client, model: Model, losses: Iterator[bool] | None = None) -> None:
+        ready = client.ready
+        layout = {"sample_rate": ready.sample_rate, "channels": ready.channels}
+        self._client = client
+        self._ready = ready
+        self._decoder = PacketDecoder(model, ready.sample_rate, ready.channels, losses)
+        self._encoder = model.encoder(ready.codebooks, **layout)
+        self._events = queue.SimpleQueue[Event | TonewireError]()
+        self._frames = 0
+        self._samples_in = 0
+
+    def send_audio(self, audio: Floats) -> bool:
+        self._samples_in += len(audio)
+        return self._send(self._encoder.push(audio))
+
+    def end(self) -> bool:
+        return self._send(self._encoder.flush()) and self._client.end()
+
+    def __iter__(self) -> Iterator[Event]:
+        threading.Thread(target=self._read, daemon=True).start()
+        if self._ready.mode == "publish":
+            return self._until_done()
+        return self._trimmed(decode_locally(self._until_done(), self._decoder))
+
+    def _send(self, codes: Codes) -> bool:
+        if not len(codes):
+            return True
+        if self._ready.mode == "publish":  # a room sends no codes back
+            self._events.put(Packet(self._frames, codes, self._ready.code_bits))
+        self._frames += len(codes)
+        return self._client.send_codes(codes)
+
+    def _read(self) -> None:
+        try:
+            for event in self._client:
+                self._events.put(event)
+        except TonewireError as error:
+            self._events.put(error)
+
+    def _until_done(self) -> Iterator[Event]:
+        while not isinstance(event := self._events.get(), Done):
+            if isinstance(event, TonewireError):
+                raise event
+            yield event
+        concealed = self._decoder.concealed_frames
+        yield replace(
+            event, frames=self._frames, concealed_frames=concealed, samples_in=self._samples_in
+        )
+
+    def _trimmed(self, events: Iterable[Event]) -> Iterator[Event]:
+        """Leave out the padding of the last frame."""
+        samples_out = 0
+        for event in events:
+            if isinstance(event, Audio):
+                event = Audio(event.samples[: self._samples_in - samples_out])
+                samples_out += len(event.samples)
+            yield event

@@ -5,23 +5,32 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any, Protocol
 
-from ..codec import Model
 from ..codec.arrays import Codes, Floats
 from ..codec.audio.writing import write_audio
 from ..codec.files.encode import CODE_FORMATS, code_format, write_codes
-from ..codec.wire import Audio, Done, Event, Reconnected
-from ..codec.wire.packets import Packet
+from ..codec.wire import Audio, Done, Event, Packet, Reconnected
 from .client import Client
 from .latency import Stopwatch
-from .local_codec import encode_locally
 
 LIVE_CHUNK_SECONDS = 0.02
 
 
+class AudioStream(Protocol):
+    """A `Client`, or a `LocalCodec` in front of one."""
+
+    def send_audio(self, audio: Floats) -> bool: ...
+
+    def end(self) -> bool: ...
+
+    def __iter__(self) -> Iterator[Event]: ...
+
+
 def paced(blocks: Iterable[Floats], sample_rate: int) -> Iterator[Floats]:
     """Yield 20 ms chunks, each when a microphone would have it."""
-    size, due = math.ceil(LIVE_CHUNK_SECONDS * sample_rate), time.perf_counter()
+    size = math.ceil(LIVE_CHUNK_SECONDS * sample_rate)
+    due = time.perf_counter()
     for block in blocks:
         for at in range(0, len(block), size):
             chunk = block[at : at + size]
@@ -30,29 +39,63 @@ def paced(blocks: Iterable[Floats], sample_rate: int) -> Iterator[Floats]:
             yield chunk
 
 
+def exchange(
+    stream: AudioStream, send: Callable[[Any], bool], items: Iterable[Any]
+) -> Iterator[Event]:
+    """Yield the stream's events while a thread passes each of `items` to `send`, and ends it."""
+    failures: list[Exception] = []
+    stop = threading.Event()
+
+    def send_all() -> None:
+        try:
+            for item in items:
+                if not send(item) or stop.is_set():
+                    return
+        except Exception as error:
+            failures.append(error)
+        stream.end()
+
+    sender = threading.Thread(target=send_all, daemon=True)
+    sender.start()
+    try:
+        for event in stream:
+            if failures:
+                raise failures[0]
+            yield event
+    finally:
+        stop.set()
+        sender.join(1)  # the caller is about to close the source that it reads
+
+
 class Relay:
     """One stream of audio blocks through `client`, with its totals and latency.
 
-    With a `model`, they are encoded here. `watch` sees every event.
+    Args:
+        stream: What to send to and read from, if not `client` itself.
+        watch: Is shown every event.
     """
 
     def __init__(
         self,
         client: Client,
         blocks: Iterable[Floats],
-        model: Model | None = None,
+        stream: AudioStream | None = None,
         watch: Callable[[Event], None] = lambda _: None,
     ) -> None:
-        self._client, self._blocks, self.ready = client, blocks, client.ready
-        self._events = encode_locally(client, model, blocks) if model else self._exchange()
-        self._watch = watch
+        self.client = client
+        self.ready = client.ready
         self.stopwatch = Stopwatch(client.ready, keep=10_000)
-        self.frames = self.samples = self.concealed_frames = 0
+        self.frames = 0
+        self.samples = 0
+        self.concealed_frames = 0
         self.lost_seconds: float | None = None
+        self._stream = stream or client
+        self._events = exchange(self._stream, self._send, blocks)
+        self._watch = watch
 
     def __iter__(self) -> Iterator[Event]:
         for event in self._events:
-            self.stopwatch.heard(event)
+            self.stopwatch.observe(event)
             self._watch(event)
             if isinstance(event, Packet):
                 self.frames += len(event.codes)
@@ -66,52 +109,32 @@ class Relay:
 
     @property
     def wire_bitrate(self) -> float:
-        """Bits a second of code messages, their headers included."""
-        return 8 * self._client.code_bytes / (max(self.frames, 1) * self.ready.frame_seconds)
+        """Bits a second of code messages, one way, their headers included."""
+        ways = 2 if (self.ready.mode, self.ready.media) == ("roundtrip", "codes") else 1
+        return 8 * self.client.code_bytes / ways / (max(self.frames, 1) * self.ready.frame_seconds)
 
-    def save(self, target: Path) -> None:
+    def save(self, target: Path, force: bool = True) -> None:
         """Run the stream, writing its codes or its audio, as the name asks."""
         if holds_codes(target):
-            self.save_codes(target, (event.codes for event in self if isinstance(event, Packet)))
+            pieces = (event.codes for event in self if isinstance(event, Packet))
+            self.save_codes(target, pieces, force)
         else:
-            write_audio(target, audio_of(self), self.ready.sample_rate, self.ready.channels)
+            ready = self.ready
+            write_audio(target, audio_of(self), ready.sample_rate, ready.channels, force=force)
 
-    def save_codes(self, target: Path, pieces: Iterable[Codes]) -> None:
-        format, header = code_format(target, None), self.ready.header()
-        write_codes(target, format, header, pieces, lambda: self.samples, Path("-"))
+    def save_codes(self, target: Path, pieces: Iterable[Codes], force: bool = True) -> None:
+        format = code_format(target, None)
+        write_codes(target, format, self.ready.header(), pieces, lambda: self.samples, Path("-"))
+
+    def _send(self, block: Floats) -> bool:
+        self.stopwatch.sending(len(block))
+        return self._stream.send_audio(block)
 
     def _covered_samples(self) -> int:
         """The length that the frames so far stand for, should the stream break off here."""
-        r = self.ready
-        return (
-            (self.frames * r.frame_samples - r.delay_samples) * r.sample_rate // r.model_sample_rate
-        )
-
-    def _exchange(self) -> Iterator[Event]:
-        """Yield the server's events while a thread sends."""
-        failures: list[Exception] = []
-        stop = threading.Event()
-
-        def send() -> None:
-            try:
-                for block in self._blocks:
-                    self.stopwatch.sending(len(block))
-                    if not self._client.send_audio(block) or stop.is_set():
-                        return
-            except Exception as error:
-                failures.append(error)
-            self._client.end()
-
-        sender = threading.Thread(target=send, daemon=True)
-        sender.start()
-        try:
-            for event in self._client:
-                if failures:
-                    raise failures[0]
-                yield event
-        finally:
-            stop.set()
-            sender.join(1)  # the caller is about to close the source that it reads
+        ready = self.ready
+        at_model_rate = self.frames * ready.frame_samples - ready.delay_samples
+        return at_model_rate * ready.sample_rate // ready.model_sample_rate
 
 
 def holds_codes(path: Path) -> bool:

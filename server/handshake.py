@@ -106,7 +106,7 @@ def default_settings(model: Model) -> StreamConfig:
 
 
 def features_of(model: Model) -> tuple[str, ...]:
-    always = ("flush", "clear", "keepalive", "calls")
+    always = ("flush", "clear", "keepalive", "calls", "echo")
     return (*always, "speech_end") if model.prior else always
 
 

@@ -218,12 +218,14 @@ class CodeInput:
         self._gap_frames = 0  # to conceal before those
         self._next_number = 0 if self._ready.entropy else None
 
-    def take(self) -> Codes | CodedPacket | None:
-        """The next frame: [1, codebooks], or entropy-coded, or None if it is missing."""
+    def take(self) -> Packet | CodedPacket | None:
+        """The next frame, under the client's own number, or None if it is missing."""
         if self._gap_frames:
             self._gap_frames -= 1
             return None
-        frame = self._coded or self._codes[:1]
+        assert self._next_number is not None
+        number = self._next_number - len(self._codes)
+        frame = self._coded or Packet(number, self._codes[:1], self._ready.code_bits)
         self._coded = None
         self._codes = self._codes[1:]
         return frame

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from ..codec.wire import ROOM_LEAD_SECONDS
+
 MAX_LEAD_SECONDS = 1.0
-ROOM_LEAD_SECONDS = 0.32
 
 _WINDOW_SECONDS = 0.6
 _CATCH_UP_SPEED = 8

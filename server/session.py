@@ -54,8 +54,10 @@ class Session:
         self._model = model
         self._encoder = model.encoder(settings.codebooks, **layout) if settings.takes_pcm else None
         self._decoder = None
-        if settings.mode != "encode":  # a room converts for each of its listeners' formats
-            self._decoder = model.decoder(**({} if settings.mode == "publish" else layout))
+        if settings.mode == "publish":  # a room converts for each of its listeners' formats
+            self._decoder = model.decoder()
+        elif settings.mode != "encode" and settings.media == "pcm":
+            self._decoder = model.decoder(**layout)
         self._coder = model.entropy_coder() if settings.entropy else None
         self._detector: SpeechEndDetector | None = None
         self._losses = lost_frames(settings.loss, settings.burst)
@@ -133,13 +135,13 @@ class Session:
             if self.finished:
                 self._encoder.feed_end()
 
-    def _take_received(self, frame: Codes | CodedPacket | None) -> None:
-        if isinstance(frame, CodedPacket):
-            assert self._coder
-            frame = self._coder.unpack(frame)
-        elif self._coder and frame is not None:
-            self._coder.skip(frame)
-        self._pass_on(frame)
+    def _take_received(self, packet: Packet | CodedPacket | None) -> None:
+        if packet and self._decoder is None:  # a round trip of codes
+            self._replies.append(packet.to_bytes())
+        if packet and self._coder:
+            self._pass_on(self._coder.unpack(packet))
+        else:
+            self._pass_on(packet.codes if isinstance(packet, Packet) else None)
 
     def _take_encoded(self, codes: Codes) -> None:
         for index in range(len(codes)):

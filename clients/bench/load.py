@@ -160,7 +160,7 @@ class Load:
                 sender = asyncio.create_task(send(client, watch))
                 try:
                     async for event in client:
-                        watch.heard(event)
+                        watch.observe(event)
                 except ConnectError:
                     if not (cut and sender.done()):
                         raise

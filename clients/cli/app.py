@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...codec import TonewireError
-from . import bench, check, evaluate, export, files, listen, live, mic, serve, train
+from . import bench, call, check, evaluate, export, files, listen, live, mic, serve, train
 from .console import say
 from .options import expand_option_groups
 
@@ -25,6 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "stream": live.stream,
     "mic": mic.mic,
     "listen": listen.listen,
+    "call": call.call,
     "bench": bench.bench,
     "check": check.check,
     "eval": evaluate.evaluate,

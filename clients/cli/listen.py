@@ -12,11 +12,17 @@ from typer import Option
 from ...codec import TonewireError
 from ...codec.arrays import Floats
 from ...codec.audio.writing import audio_format, write_audio
-from ...codec.wire import Audio, Event, Publisher
-from ..conversation import DEFAULT_URL, StreamConfig
+from ...codec.wire import Audio, Cleared, Done, Event, Flushed, Publisher
 from . import options
-from .calls import check_recording, local_model, room_settings, stop_on_signal, tell
 from .console import say
+from .live_options import (
+    LocalModelOptions,
+    ServerOptions,
+    check_recording,
+    end_on_stop,
+    stop_on_signal,
+)
+from .live_reports import LiveLine, announce, network_line, tell
 
 if TYPE_CHECKING:
     from ..client import Client
@@ -25,76 +31,78 @@ if TYPE_CHECKING:
 
 def listen(
     room: Annotated[str, Option(help="The room's name.")],
-    url: options.Url = DEFAULT_URL,
     local_codec: options.LocalCodec = False,
     output_device: options.AudioDevice = None,
     playback: options.Playback = True,
     buffer_ms: options.BufferMs = 100,
     seconds: options.Seconds = None,
     once: Annotated[bool, Option("--once", help="Stop when a publisher leaves.")] = False,
+    speech_end: options.SpeechEnd = False,
     save_audio: Annotated[
         Path | None, Option("--save-audio", "--output", "-o", help="Keep the audio here.")
     ] = None,
     reconnect: options.Reconnect = 30,
-    token: options.Token = None,
-    ca_file: options.CaFile = None,
     force: options.Force = False,
-    model: options.LocalModel = None,
-    backend: options.Backend = None,
-    threads: options.Threads = None,
-    prior: options.Prior = None,
+    *,
+    server: ServerOptions,
+    local: LocalModelOptions,
 ) -> None:
     """Play what is said in a room."""
     from .. import devices
-    from ..client import Client
-    from ..local_codec import decode_locally
+    from ..local_codec import PacketDecoder, decode_locally
 
     if save_audio:
         audio_format(save_audio)
         check_recording(save_audio, force)
-    _, media = room_settings(room, local_codec, "listen")
-    config = StreamConfig(mode="listen", room=room, media=media, token=token)
+    media = "codes" if local_codec else "pcm"
+    client = server.client(
+        None, reconnect, mode="listen", room=room, media=media, speech_end=speech_end
+    )
     with ExitStack() as stack:
-        client = Client(url, config, ca_file=ca_file, reconnect_seconds=reconnect)
         ready = stack.enter_context(client).ready
-        rate, channels, speaker = ready.sample_rate, ready.channels, None
         events: Iterable[Event] = client
         if local_codec:
-            chosen = local_model(ready, model, backend, threads, prior)
-            events = decode_locally(client, chosen, rate, channels)
+            decoder = PacketDecoder(local.load(ready), ready.sample_rate, ready.channels)
+            events = decode_locally(client, decoder)
+        speaker = None
         if playback:
-            speaker = devices.Speaker(output_device, rate, buffer_ms)
+            speaker = devices.Speaker(output_device, ready.sample_rate, buffer_ms, "room")
             stack.enter_context(closing(speaker.stream))
-        hearing = _Hearing(client, speaker, seconds, once)
+        listening = _Listening(client, speaker, seconds, once)
         say(f"Listening to {room} through {ready.model}; Ctrl-C stops.")
-        audio = hearing.audio(events)
+        audio = listening.audio(events)
         if save_audio:
-            write_audio(save_audio, audio, rate, channels)
+            write_audio(save_audio, audio, ready.sample_rate, ready.channels)
         for _ in audio:
             pass
-        hearing.finish()
+        listening.finish()
 
 
-class _Hearing:
+class _Listening:
     def __init__(
         self, client: "Client", speaker: "Speaker | None", seconds: float | None, once: bool
     ) -> None:
-        self._client, self._speaker, self._once = client, speaker, once
-        self._stop, self._samples = threading.Event(), 0
+        self._client = client
+        self._speaker = speaker
+        self._once = once
+        self._line = LiveLine(client)
+        self._stop = threading.Event()
+        self._seconds = 0.0
         self._failure: TonewireError | None = None
         stop_on_signal(self._stop)
-        threading.Thread(target=self._end_after, args=(seconds,), daemon=True).start()
+        end_on_stop(client, self._stop, seconds)
 
     def audio(self, events: Iterable[Event]) -> Iterator[Floats]:
         try:
             for event in events:
                 tell(event)
-                if event == Publisher(present=False) and self._once and self._samples:
+                if self._speaker:
+                    _play(self._speaker, event)
+                if event == Publisher(present=False) and self._once and self._seconds:
                     self._stop.set()
                 elif isinstance(event, Audio):
-                    self._samples += len(event.samples)
-                    if self._speaker:
-                        self._speaker.play(event.samples)
+                    self._seconds += len(event.samples) / self._client.ready.sample_rate
+                    self._line.show(f"{self._seconds:.0f} s")
                     yield event.samples
         except TonewireError as error:  # save what was heard, then fail
             self._failure = error
@@ -104,10 +112,17 @@ class _Hearing:
             raise self._failure
         underruns = ""
         if self._speaker:
-            underruns = f", {self._speaker.buffer.underruns} underruns"
+            underruns = f", {self._speaker.underruns} underruns"
             time.sleep(self._speaker.queued_seconds)
-        say(f"heard {self._samples / self._client.ready.sample_rate:.2f} s{underruns}")
+        announce(f"heard {self._seconds:.2f} s{underruns}")
+        say(network_line(self._client, self._seconds))
 
-    def _end_after(self, seconds: float | None) -> None:
-        self._stop.wait(seconds)
-        self._client.end()
+
+def _play(speaker: "Speaker", event: Event) -> None:
+    match event:
+        case Audio(samples):
+            speaker.play(samples)
+        case Cleared():
+            speaker.clear()
+        case Flushed() | Publisher() | Done():
+            speaker.pause()

@@ -44,7 +44,7 @@ class Ready:
     codebook_size: int = 1 << CODE_BITS
     code_bits: int = CODE_BITS
     features: tuple[str, ...] = ()
-    """Of "flush", "clear", "keepalive", "calls" and "speech_end", those that it offers."""
+    """Of "flush", "clear", "keepalive", "calls", "echo" and "speech_end", those that it offers."""
     keepalive_seconds: float | None = None
     """How often a quiet client should send `keepalive`."""
     member: int | None = None

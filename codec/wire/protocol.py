@@ -16,6 +16,8 @@ MAX_MESSAGE_BYTES = 1 << 20
 MAX_TEXT_BYTES = 4096
 MAX_GAP_FRAMES = 125
 MAX_CALL_MEMBERS = 8
+ROOM_LEAD_SECONDS = 0.32
+"""How far ahead of the clock a room sends a file."""
 
 Message = str | bytes
 

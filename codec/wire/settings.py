@@ -35,7 +35,7 @@ class StreamConfig:
     room: str | None = None
     """The name of the room to `publish` or `listen` to, or of the `call`."""
     media: Media = "pcm"
-    """What a room's publisher sends, or its listener gets."""
+    """What a room's publisher sends or its listener gets. A `roundtrip` of codes echoes them."""
     sample_rate: int | None = None
     channels: int | None = None
     format: PcmFormat = "s16le"
@@ -64,12 +64,12 @@ class StreamConfig:
     @property
     def takes_pcm(self) -> bool:
         """Whether the client sends PCM, and not codes."""
-        return self.mode in ("encode", "roundtrip") or (self.mode, self.media) == ("publish", "pcm")
+        return self.mode in ("encode", "roundtrip", "publish") and self.media == "pcm"
 
     @property
     def may_lose(self) -> bool:
         """Whether `loss` can be simulated."""
-        return self.mode in ("decode", "roundtrip") and not self.entropy
+        return self.mode in ("decode", "roundtrip") and self.media == "pcm" and not self.entropy
 
 
 def _integer(low: int, high: int) -> Any:
@@ -165,14 +165,14 @@ def _clash(settings: StreamConfig) -> str | None:
     """Why these settings cannot go together, if they cannot."""
     in_call = settings.mode == "call"
     is_shared = in_call or settings.mode in ROOM_MODES
-    if settings.media == "codes" and not is_shared:
-        return "media is for the modes publish and listen"
+    if settings.media == "codes" and settings.mode in ("encode", "decode"):
+        return "media is for the modes publish, listen and roundtrip"
     if settings.entropy and is_shared:
         return "entropy coding needs every frame, so a room or call cannot use it"
     if settings.loss and settings.entropy:
         return "entropy coding needs every frame; leave out loss"
     if settings.loss and not settings.may_lose:
-        return "loss is for the modes roundtrip and decode"
+        return "loss is for the modes roundtrip and decode, where the server decodes"
     if settings.speech_end and in_call:
         return "speech_end is not for calls, whose codes the server only forwards"
     if settings.name and not in_call:

@@ -1,10 +1,13 @@
 """`mic` through real PortAudio, on a private PulseAudio whose devices are null sinks."""
 
 import os
+import re
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,7 +26,7 @@ from helpers import (
     wait_until,
 )
 from tonewire.assets import SPEECH_CLIP
-from tonewire.clients.jitter import JitterBuffer
+from tonewire.clients import devices
 from tonewire.codec import files
 from tonewire.codec.dsp.resample import resample
 
@@ -119,26 +122,6 @@ def test_without_portaudio(tmp_path):
     assert "libportaudio2" in failure("mic", env={"PYTHONPATH": str(tmp_path)})
 
 
-def test_the_jitter_buffer_cushions_counts_underruns_and_skips_a_backlog():
-    buffer = JitterBuffer(1, cushion_samples=2, limit_samples=8)
-
-    def put(*values):
-        buffer.put(np.array(values, np.float32)[:, None])
-
-    def take(count):
-        buffer.fill(out := np.full((count, 1), np.nan, np.float32))
-        return out[:, 0].tolist()
-
-    assert (take(2), buffer.underruns) == ([0, 0], 0)
-    put(1, 2, 3)
-    assert take(4) == [0, 0, 1, 2]
-    put(4)
-    assert (take(3), take(3), buffer.underruns) == ([3, 4, 0], [0, 0, 0], 1)
-    put(5, 5, 5, 5)
-    put(6, 7, 8)
-    assert take(5) == [0, 0, 6, 7, 8]
-
-
 def test_mic_publishes_with_a_local_codec_and_listen_plays_it(pulse, server, tmp_path):
     common, codes = ["--url", server.url, "--room", "desk"], tmp_path / "a.twr"
     with started("listen", *common, "--once", env=pulse, text=True) as listener:
@@ -147,4 +130,26 @@ def test_mic_publishes_with_a_local_codec_and_listen_plays_it(pulse, server, tmp
         assert listener.wait(30) == 0
         assert "heard 1.04 s" in listener.stderr.read()
     assert files.file_info(codes).seconds == 1
-    assert "is for a --room" in failure("mic", "--local-codec", env=pulse)
+
+
+def test_mic_with_a_local_codec_and_no_room_sends_and_gets_only_codes(pulse, server, tmp_path):
+    arguments = ["--url", server.url, "--local-codec", "--seconds", "2"]
+    report = run("mic", *arguments, "--save-audio", tmp_path / "a.wav", env=pulse).stderr
+    sent, received = re.search(r"\(([\d,]+) and ([\d,]+) bytes", report).groups()
+    assert max(int(sent.replace(",", "")), int(received.replace(",", ""))) < 2000
+    assert soundfile.info(tmp_path / "a.wav").duration == 2
+
+
+def test_devices_are_opened_at_low_latency(monkeypatch):
+    opened = []
+    info = {"default_samplerate": 48000, "max_input_channels": 1, "max_output_channels": 2}
+
+    def stream(samplerate, **options):
+        opened.append(options["latency"])
+        return SimpleNamespace(samplerate=samplerate, **options)
+
+    fake = SimpleNamespace(query_devices=lambda *_: info, InputStream=stream, OutputStream=stream)
+    monkeypatch.setitem(sys.modules, "sounddevice", fake)
+    devices.Microphone(None)
+    devices.Speaker(None, 16000, 60)
+    assert opened == ["low", "low"]

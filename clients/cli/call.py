@@ -1,0 +1,177 @@
+"""`call`."""
+
+import itertools
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from ...codec.arrays import Floats
+from ...codec.audio.reading import open_audio
+from ...codec.audio.writing import audio_format, write_audio
+from ...codec.system.paths import PIPE
+from ...codec.wire import Member, MemberCodes
+from . import options
+from .console import say
+from .live import note
+from .live_options import (
+    LocalModelOptions,
+    ServerOptions,
+    check_recording,
+    end_on_stop,
+    stop_on_signal,
+)
+from .live_reports import LiveLine, announce, code_bitrate, network_line, tell
+
+if TYPE_CHECKING:
+    from ..call import CallEnd
+    from ..client import Client
+    from ..playback import Player
+
+
+def call(
+    name: Annotated[str, Argument(help="The call. All who give this name meet in it.")],
+    person: Annotated[str, Option("--as", help="The name that the others see.")] = "",
+    codebooks: options.Codebooks = None,
+    input_file: Annotated[
+        Path | None, Option("--input", help="Say this recording, in place of the microphone.")
+    ] = None,
+    input_device: options.AudioDevice = None,
+    output_device: options.AudioDevice = None,
+    playback: options.Playback = True,
+    buffer_ms: options.BufferMs = 40,
+    seconds: options.Seconds = None,
+    save_audio: Annotated[
+        Path | None, Option("--save-audio", "--output", "-o", help="Keep what you hear here.")
+    ] = None,
+    reconnect: options.Reconnect = 30,
+    force: options.Force = False,
+    *,
+    server: ServerOptions,
+    local: LocalModelOptions,
+) -> None:
+    """Talk with up to seven others. Only codes cross the network."""
+    from ..call import CallEnd
+    from ..devices import Speaker
+    from ..playback import SilentPlayer
+
+    if save_audio:
+        audio_format(save_audio)
+        check_recording(save_audio, force)
+    client = server.client(
+        None, reconnect, mode="call", room=name, name=person, codebooks=codebooks
+    )
+    stop = threading.Event()
+    with ExitStack() as stack:
+        ready = stack.enter_context(client).ready
+        model = local.load(ready)
+        player: Player
+        if playback:
+            player = Speaker(output_device, model.sample_rate, buffer_ms, "live")
+        else:
+            player = SilentPlayer(model.sample_rate, model.channels, buffer_ms, "live")
+        stack.enter_context(closing(player.stream))
+        end = CallEnd(client, model, player)
+        voice = None if ready.listen_only else _open_voice(stack, input_file, input_device, stop)
+
+        began = time.monotonic()
+        with ThreadPoolExecutor(2) as pool, ExitStack() as running:
+            running.callback(stop.set)
+            jobs = [running.enter_context(_Recorder(pool, player, save_audio)).job]
+            if voice:
+                jobs.append(pool.submit(end.talk, *voice))
+            for job in jobs:
+                job.add_done_callback(lambda job: stop.set() if job.exception() else None)
+            stop_on_signal(stop)
+            end_on_stop(client, stop, seconds)
+            can_mute = voice is not None and input_file != PIPE and sys.stdin.isatty()
+            if can_mute:
+                threading.Thread(target=_mute_on_enter, args=(end,), daemon=True).start()
+            keys = "Enter mutes, Ctrl-C leaves" if can_mute else "Ctrl-C leaves"
+            hint = "Wear headphones. " if playback and voice and not input_file else ""
+            say(f"{hint}In the call {name} through {ready.model}; {keys}.")
+            player.start()
+            _follow(end, client)
+        for job in jobs:
+            job.result()
+    heard = end.frames_heard * ready.frame_seconds
+    announce(f"heard     {heard:.2f} s, {player.underruns} underruns")
+    say(f"bitrate   {code_bitrate(ready):.0f} bit/s of codes")
+    say(network_line(client, time.monotonic() - began))
+
+
+def _open_voice(
+    stack: ExitStack, file: Path | None, device: str | None, stop: threading.Event
+) -> tuple[Iterable[Floats], int, int]:
+    """Live chunks until `stop` is set, their sample rate, and their channels."""
+    from ..devices import Microphone
+    from ..relay import paced
+
+    if file is None:
+        microphone = Microphone(device)
+        stack.enter_context(closing(microphone.stream))
+        return microphone.chunks(stop, None), microphone.sample_rate, microphone.channels
+    source = stack.enter_context(open_audio(file, on_note=note, keep_channels=2))
+    chunks = paced(source.blocks, source.sample_rate)
+    chunks = itertools.takewhile(lambda _: not stop.is_set(), chunks)
+    return chunks, source.sample_rate, source.channels
+
+
+class _Recorder:
+    """Writes what a player plays until the block ends, however it ends."""
+
+    def __init__(self, pool: ThreadPoolExecutor, player: "Player", target: Path | None) -> None:
+        self._blocks = queue.SimpleQueue[Floats | None]()
+        self.job = Future[None]()
+        if target is None:
+            self.job.set_result(None)
+            return
+        player.tap = self._blocks.put
+        layout = (player.sample_rate, player.channels)
+        self.job = pool.submit(write_audio, target, self._played(), *layout)
+
+    def __enter__(self) -> "_Recorder":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._blocks.put(None)
+
+    def _played(self) -> Iterator[Floats]:
+        while (block := self._blocks.get()) is not None:
+            yield block
+
+
+def _follow(end: "CallEnd", client: "Client") -> None:
+    """Run the call, saying who comes and goes."""
+    line = LiveLine(client)
+    known: set[int] = set()
+    for event in end:
+        tell(event)
+        if isinstance(event, Member):
+            change = "muted" if event.muted else "unmuted" if event.id in known else "is here"
+            announce(f"{_label(event)} {change if event.present else 'left'}")
+            known = set(end.members)
+        if isinstance(event, Member | MemberCodes):
+            people = (_label(m) + "*" * (m.id in end.speaking) for m in end.members.values())
+            line.show(", ".join(people) or "nobody else is here")
+
+
+def _label(member: Member) -> str:
+    return member.name or f"guest {member.id + 1}"
+
+
+def _mute_on_enter(end: "CallEnd") -> None:
+    while os.read(sys.stdin.fileno(), 1024):  # `sys.stdin` would hold its lock at exit
+        if end.muted.is_set():
+            end.muted.clear()
+        else:
+            end.muted.set()
+        announce("you are muted" if end.muted.is_set() else "you are unmuted")

@@ -1,0 +1,127 @@
+"""The options that the commands which talk to a server share, and what they open."""
+
+import signal
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...codec import FileError, Model, load_prior
+from ...codec.files import ModelFinder
+from ...codec.system.paths import PIPE, check_target
+from ...codec.wire import Mode, Ready, StreamConfig
+from ...codec.wire.packet_loss import lost_frames
+from ..address import DEFAULT_URL
+from . import options
+
+if TYPE_CHECKING:
+    from ..client import Client
+    from ..local_codec import LocalCodec
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    url: options.Url = DEFAULT_URL
+    token: options.Token = None
+    ca_file: options.CaFile = None
+
+    def client(self, prior: Path | None = None, reconnect: float = 0, **settings: Any) -> "Client":
+        """A client that is not yet open. `settings` are `StreamConfig`'s."""
+        from ..client import Client
+
+        return Client(
+            self.url,
+            StreamConfig(token=self.token, **settings),
+            ca_file=self.ca_file,
+            prior=load_prior(prior) if prior else None,
+            reconnect_seconds=reconnect,
+        )
+
+
+@dataclass(frozen=True)
+class LocalModelOptions:
+    """How to run the server's model here."""
+
+    model: options.LocalModel = None
+    backend: options.Backend = None
+    threads: options.Threads = None
+    precision: options.Precision = "fp32"
+    prior: options.Prior = None
+
+    def load(self, ready: Ready) -> Model:
+        """The server's model, warm. As with a file, the name that it gives is never a path."""
+        finder = ModelFinder(
+            self.model,
+            backend=self.backend,
+            threads=self.threads or 1,
+            precision=self.precision,
+            prior=self.prior,
+        )
+        model = finder.for_header(ready.header())
+        model.decode(model.encode([[0.0] * model.channels]))
+        return model
+
+
+@dataclass(frozen=True)
+class SendingOptions:
+    """Where audio goes, and how it is coded."""
+
+    room: options.Room = None
+    local_codec: options.LocalCodec = False
+    codebooks: options.Codebooks = None
+    entropy: options.Entropy = False
+    speech_end: options.SpeechEnd = False
+    loss: options.Loss = 0
+    burst: options.Burst = 1
+
+    def settings(self, wants_audio: bool) -> dict[str, Any]:
+        """For `ServerOptions.client`."""
+        mode: Mode = "roundtrip" if wants_audio or self.local_codec else "encode"
+        loses_here = self.local_codec and self.room is None
+        return {
+            "mode": mode if self.room is None else "publish",
+            "room": self.room,
+            "media": "codes" if self.local_codec else "pcm",
+            "codebooks": self.codebooks,
+            "entropy": self.entropy,
+            "speech_end": self.speech_end,
+            "loss": 0 if loses_here else self.loss,
+            "burst": self.burst,
+        }
+
+    def codec(self, client: "Client", local: LocalModelOptions) -> "LocalCodec | None":
+        """What to put in front of an open client, if the codec is to run here."""
+        from ..local_codec import LocalCodec
+
+        if not self.local_codec:
+            return None
+        return LocalCodec(client, local.load(client.ready), lost_frames(self.loss, self.burst))
+
+
+def check_recording(target: Path, force: bool) -> None:
+    """Find out now, not after the talking."""
+    check_target(target, PIPE, force)
+    if not target.parent.is_dir():
+        raise FileError(f"{target}: there is no folder {target.parent}")
+
+
+def stop_on_signal(stop: threading.Event) -> None:
+    """The first Ctrl-C ends the stream properly, so that files are saved. A second aborts."""
+
+    def handle(number: int, _: object) -> None:
+        stop.set()
+        signal.signal(number, signal.default_int_handler)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+
+
+def end_on_stop(client: "Client", stop: threading.Event, seconds: float | None) -> None:
+    """Have a thread end the client's stream once `stop` is set, or after `seconds`."""
+
+    def wait() -> None:
+        stop.wait(seconds)
+        stop.set()
+        client.end()
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,119 @@
+"""What the commands that talk to a server print: news, a live line, and a summary."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ...codec.wire import (
+    HEADER_BYTES,
+    Event,
+    Overload,
+    Publisher,
+    Ready,
+    Reconnected,
+    SpeechEnd,
+)
+from ..latency import percentiles
+from .console import printable, say
+
+if TYPE_CHECKING:
+    from ..client import Client
+    from ..relay import Relay
+
+_RATE_WINDOW_SECONDS = 2
+
+
+def tell(event: Event) -> None:
+    """Say what a person would want to know of `event`."""
+    match event:
+        case SpeechEnd(frame):
+            announce(f"speech ended at frame {frame}")
+        case Reconnected(lost_seconds):
+            announce(f"reconnected; {lost_seconds:.2f} s of audio was lost")
+        case Publisher(present):
+            announce("someone is publishing" if present else "nobody is publishing")
+        case Overload(0):
+            announce("the server has caught up")
+        case Overload(late_ms):
+            announce(f"the server is overloaded, and {late_ms:.0f} ms behind")
+
+
+def announce(text: str) -> None:
+    """`say`, over any live line."""
+    if sys.stderr.isatty():
+        print("\r\x1b[K", end="", file=sys.stderr)
+    say(text)
+
+
+class LiveLine:
+    """One line on a terminal that is written over and over, ending with the network's rates."""
+
+    def __init__(self, client: "Client") -> None:
+        self._client = client
+        self._readings = deque[tuple[float, int, int]]()  # time, bytes sent, bytes received
+
+    def show(self, text: str) -> None:
+        if not sys.stderr.isatty():
+            return
+        client = self._client
+        now = time.monotonic()
+        self._readings.append((now, client.bytes_sent, client.bytes_received))
+        while self._readings[0][0] < now - _RATE_WINDOW_SECONDS:
+            self._readings.popleft()
+        then, sent, received = self._readings[0]
+        up = _kbit_s(client.bytes_sent - sent, now - then)
+        down = _kbit_s(client.bytes_received - received, now - then)
+        rates = f"codes {code_bitrate(client.ready) / 1000:.1f}, up {up}, down {down} kbit/s"
+        # Wrapping is off while it is written, or a narrow terminal would scroll.
+        line = f"\r\x1b[?7l{printable(text)}  {rates}\x1b[K\x1b[?7h"
+        print(line, end="", file=sys.stderr, flush=True)
+
+
+def level_meter(level_db: float) -> str:
+    bars = min(max(round((level_db + 60) / 6), 0), 10)
+    return f"[{'#' * bars:<10}]"
+
+
+def code_bitrate(ready: Ready) -> float:
+    return ready.codebooks * ready.code_bits / ready.frame_seconds
+
+
+def network_line(client: "Client", seconds: float) -> str:
+    """All that crossed the network, handshake included, over `seconds`."""
+    sent = client.bytes_sent
+    received = client.bytes_received
+    return (
+        f"network   {_kbit_s(sent, seconds)} kbit/s up and {_kbit_s(received, seconds)} down "
+        f"({sent:,} and {received:,} bytes)"
+    )
+
+
+def _kbit_s(size: int, seconds: float) -> str:
+    return f"{8 * size / seconds / 1000:.1f}" if seconds else "0"
+
+
+def summary(relay: "Relay", *, timed: bool) -> Iterator[str]:
+    ready = relay.ready
+    seconds = relay.samples / ready.sample_rate
+    yield f"model     {ready.model} ({ready.fingerprint})"
+    yield f"audio     {seconds:.2f} s in {relay.frames} frames of {1000 * ready.frame_seconds:g} ms"
+    plain = code_bitrate(ready)
+    saving = ""
+    if ready.entropy and relay.frames:
+        coded = relay.wire_bitrate - 8 * HEADER_BYTES / ready.frame_seconds
+        saving = f"{coded:.0f} entropy-coded ({1 - coded / plain:.0%} saved), "
+    with_headers = f"{relay.wire_bitrate:.0f} with message headers"
+    yield f"bitrate   {plain:.0f} bit/s of codes, {saving}{with_headers}"
+    yield network_line(relay.client, seconds)
+    if relay.concealed_frames:
+        yield f"concealed {relay.concealed_frames} frames"
+    if relay.lost_seconds is not None:
+        yield f"lost      {relay.lost_seconds:.2f} s while reconnecting"
+    if timed and (frames := relay.stopwatch.frames):
+        reply = percentiles([frame.reply_ms for frame in frames])
+        yield (
+            f"latency   {max(frame.framing_ms for frame in frames):.0f} ms of framing, then "
+            f"{reply['p50']:.1f} ms to the server and back (p50; p99 {reply['p99']:.1f})"
+        )
