@@ -1,50 +1,49 @@
 """The `.twr` container, written and read in one pass. docs/file-format.md specifies it."""
 
+import re
 import struct
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..arrays import MAX_CHANNELS, MAX_RATE, MIN_RATE, Codes
+from ..arrays import MAX_CODEBOOKS, Codes
 from ..errors import FormatError
 from .packing import pack_codes, packed_size, unpack_codes
+from .twr_header import (
+    CRC,
+    MAGIC,
+    MAX_NAME_BYTES,
+    VERSION,
+    Header,
+    checksum_of,
+    header_size,
+    is_intact,
+    pack_header,
+    sealed,
+    unpack_header,
+)
 
-MAX_CODEBOOKS = 16
-MAGIC = b"\x89TWR"
-VERSION = 1
+__all__ = [
+    "MAGIC",
+    "MAX_BLOCK_FRAMES",
+    "MAX_CODEBOOKS",
+    "MAX_NAME_BYTES",
+    "VERSION",
+    "CodedBlock",
+    "Header",
+    "Loss",
+    "Reader",
+    "Writer",
+]
+
 MAX_BLOCK_FRAMES = 1024
-MAX_NAME_BYTES = 64
+JOINED = "another .twr file is joined on"
 
-_HEADER = struct.Struct("<4sBBHIIII8s8sB")
 _BLOCK = struct.Struct("<2sBIHH")  # sync, kind, first frame, frames, payload bytes
-_CRC = struct.Struct("<I")
 _SAMPLES = struct.Struct("<Q")
 _SYNC = b"\xf7\x57"
 _END, _PLAIN, _RESTARTED, _CONTINUED = range(4)
-_NO_PRIOR = bytes(8)
-
-
-@dataclass(frozen=True)
-class Header:
-    model: str
-    fingerprint: str
-    codebooks: int
-    sample_rate: int
-    """The source's, as is `channels`."""
-    channels: int
-    model_sample_rate: int
-    frame_samples: int
-    delay_samples: int
-    prior_fingerprint: str | None = None
-    code_bits: int = 10
-
-    def frames_for(self, samples: int) -> int:
-        """How many frames a source of `samples` is coded in."""
-        resampled = -(-samples * self.model_sample_rate // self.sample_rate)
-        return -(-(resampled + self.delay_samples) // self.frame_samples) if samples else 0
-
-    def seconds(self, frames: int) -> float:
-        return frames * self.frame_samples / self.model_sample_rate
+_POSSIBLE_START = re.compile(b"[" + _SYNC[:1] + MAGIC[:1] + b"]")
 
 
 @dataclass(frozen=True)
@@ -63,46 +62,50 @@ class Loss:
 
     first_frame: int
     frames: int | None
-    """None if the end is lost, so that nobody knows how much is missing."""
+    """None if the end is lost, so that nobody knows how much is missing. 0 for a fault that
+    costs no frame of this file."""
     cause: str
-
-
-def _sealed(data: bytes) -> bytes:
-    return data + _CRC.pack(zlib.crc32(data))
-
-
-def _intact(data: bytes | bytearray) -> bool:
-    return _sealed(bytes(data[: -_CRC.size])) == data
 
 
 class Writer:
     """Writes the header at once, and then each block as it is given."""
 
     def __init__(self, write: Callable[[bytes], object], header: Header) -> None:
-        self._write, self.frames = write, 0
-        name = header.model.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
-        fields = _HEADER.pack(
-            *(MAGIC, VERSION, header.codebooks, header.channels, header.sample_rate),
-            *(header.model_sample_rate, header.frame_samples, header.delay_samples),
-            bytes.fromhex(header.fingerprint),
-            bytes.fromhex(header.prior_fingerprint or ""),
-            len(name.encode()),
-        )
-        write(_sealed(fields + name.encode()))
+        self.header = header
+        self.frames = 0
+        self._write = write
+        self._is_chained = header.oldest_version > 1
+        data = pack_header(header)
+        self._last_checksum = checksum_of(data)
+        self._seed = self._last_checksum if self._is_chained else 0
+        write(data)
 
     def block(self, block: Codes | CodedBlock) -> None:
         """Write 1 to `MAX_BLOCK_FRAMES` frames."""
         if isinstance(block, CodedBlock):
             self._emit(_RESTARTED if block.restarts else _CONTINUED, block.frames, block.payload)
         else:
-            self._emit(_PLAIN, len(block), pack_codes(block))
+            self._emit(_PLAIN, len(block), pack_codes(block, self.header.code_bits))
 
     def end(self, samples: int) -> None:
         self._emit(_END, 0, _SAMPLES.pack(samples))
 
     def _emit(self, kind: int, frames: int, payload: bytes) -> None:
-        self._write(_sealed(_BLOCK.pack(_SYNC, kind, self.frames, frames, len(payload)) + payload))
+        fields = _BLOCK.pack(_SYNC, kind, self.frames, frames, len(payload))
+        link = CRC.pack(self._last_checksum) if self._is_chained else b""
+        data = sealed(fields + link + payload, self._seed)
+        self._write(data)
+        self._last_checksum = checksum_of(data)
         self.frames += frames
+
+
+class _Block(NamedTuple):
+    first_frame: int
+    size: int
+    content: Codes | CodedBlock | int
+    """For the end, the source's number of samples."""
+    is_spliced: bool
+    """It comes in its turn, but was written after another block than the one before it."""
 
 
 class Reader:
@@ -112,46 +115,85 @@ class Reader:
     """
 
     def __init__(self, read: Callable[[int], bytes], *, salvage: bool = False) -> None:
-        self._read, self._salvage = read, salvage
+        self._read = read
+        self._salvage = salvage
         self._buffer = bytearray()
-        self._prior_runs = False  # whether all is here since the prior last started
         self.bytes_read = 0
-        self.frames = 0
-        self.samples: int | None = None
-        """The source's length, once the end has been read."""
-        self.header = self._read_header()
+        self._start_file()
 
     def __iter__(self) -> Iterator[Codes | CodedBlock | Loss]:
-        skipped, fault = 0, ""
+        skipped = 0
+        fault = ""
         while self.samples is None:
             try:
-                first_frame, size, content = self._peek_block(skipped)
+                block = self._peek_block(skipped)
             except FormatError as error:
                 if not self._salvage:
                     raise
                 fault = fault or str(error)
-                if not self._buffer:
+                if not self._buffer or self._at_header():
                     yield Loss(self.frames, None, fault)
-                    return
-                skipped += self._skip_to_sync()
+                    break
+                skipped += self._skip_to_possible_start()
                 continue
-            if fault or first_frame > self.frames:
-                yield Loss(self.frames, first_frame - self.frames, fault or "a block is missing")
-            del self._buffer[:size]
-            self._prior_runs &= first_frame == self.frames
-            self.frames, skipped, fault = first_frame, 0, ""
-            if isinstance(content, int):
-                self.samples = content
-            elif isinstance(content, CodedBlock):
-                self.frames, self._prior_runs = self.frames + content.frames, True
-                yield content
-            else:
-                self.frames += len(content)
-                yield content
-        if self._fill(1):
-            if not self._salvage:
-                raise FormatError("damaged: there are bytes after the end of the audio")
-            yield Loss(self.frames, 0, "bytes after the end of the audio were ignored")
+            if block.is_spliced:
+                fault = self._spliced()
+            if fault or block.first_frame > self.frames:
+                missing = block.first_frame - self.frames
+                yield Loss(self.frames, missing, fault or "a block is missing")
+            skipped = 0
+            fault = ""
+            yield from self._take(block)
+        yield from self._after_the_end()
+
+    def next_file(self) -> bool:
+        """After salvaging a file, start on the one that is joined on to it, if there is one."""
+        if not self._buffer:
+            return False
+        self._start_file()
+        return True
+
+    def _start_file(self) -> None:
+        data = self._peek_header()
+        del self._buffer[: len(data)]
+        self.version, self.header = unpack_header(data)
+        self.frames = 0
+        self.samples: int | None = None
+        """The source's length, once the end has been read."""
+        self._prior_runs = False  # whether all is here since the prior last started
+        self._last_checksum = checksum_of(data)
+        self._seed = self._last_checksum if self.version > 1 else 0
+
+    def _take(self, block: _Block) -> Iterator[Codes | CodedBlock]:
+        self._last_checksum = checksum_of(self._buffer[: block.size])
+        del self._buffer[: block.size]
+        self._prior_runs &= block.first_frame == self.frames and not block.is_spliced
+        self.frames = block.first_frame
+        if isinstance(block.content, int):
+            self.samples = block.content
+        elif isinstance(block.content, CodedBlock):
+            self.frames += block.content.frames
+            self._prior_runs = True
+            yield block.content
+        else:
+            self.frames += len(block.content)
+            yield block.content
+
+    def _after_the_end(self) -> Iterator[Loss]:
+        if not self._fill(1):
+            return
+        if not self._salvage:
+            if self._at_header():
+                raise FormatError(f"{JOINED} after the end of the audio; --salvage reads both")
+            raise FormatError("damaged: there are bytes after the end of the audio")
+        ignored = 0
+        while self._buffer and not self._at_header():
+            ignored += self._skip_to_possible_start()
+            self._fill(1 << 12)
+        if ignored:
+            yield Loss(self.frames, 0, f"{ignored} bytes after the end of the audio are left out")
+        if self._buffer:
+            yield Loss(self.frames, 0, JOINED)
 
     def _fill(self, size: int) -> bool:
         while len(self._buffer) < size and (data := self._read(size - len(self._buffer))):
@@ -159,83 +201,80 @@ class Reader:
             self.bytes_read += len(data)
         return len(self._buffer) >= size
 
-    def _skip_to_sync(self) -> int:
-        found = self._buffer.find(_SYNC[:1], 1)
-        count = found if found > 0 else len(self._buffer)
+    def _skip_to_possible_start(self) -> int:
+        found = _POSSIBLE_START.search(self._buffer, 1)
+        count = found.start() if found else len(self._buffer)
         del self._buffer[:count]
         return count
 
-    def _read_header(self) -> Header:
-        whole = self._fill(_HEADER.size)
-        start = self._buffer
-        if not start:
-            raise FormatError("the file is empty")
-        if not MAGIC.startswith(start[:4]):
-            raise FormatError("not a Tonewire file")
-        if len(start) > 4 and start[4] > VERSION:
-            raise FormatError(
-                f"format version {start[4]} is newer than this Tonewire reads ({VERSION}); upgrade"
-            )
-        size = _HEADER.size + min(start[-1], MAX_NAME_BYTES) + _CRC.size
-        if not whole or not self._fill(size):
-            raise FormatError("truncated: the file ends inside its header")
-        if not _intact(self._buffer):
-            raise FormatError("damaged: the header fails its checksum")
-        _, version, codebooks, channels, rate, model_rate, frame, delay, fingerprint, prior, _ = (
-            _HEADER.unpack_from(self._buffer)
-        )
-        if not (
-            version == VERSION
-            and 1 <= codebooks <= MAX_CODEBOOKS
-            and 1 <= channels <= MAX_CHANNELS
-            and MIN_RATE <= min(rate, model_rate) <= max(rate, model_rate) <= MAX_RATE
-            and frame > 0
-        ):
-            raise FormatError("damaged: the header holds an impossible value")
-        name = self._buffer[_HEADER.size : -_CRC.size].decode(errors="replace")
-        self._buffer.clear()
-        return Header(
-            *(name, fingerprint.hex(), codebooks, rate, channels, model_rate, frame, delay),
-            prior_fingerprint=None if prior == _NO_PRIOR else prior.hex(),
-        )
+    def _peek_header(self) -> bytes:
+        while (size := header_size(self._buffer)) > len(self._buffer):
+            if not self._fill(size):
+                if not self._buffer:
+                    raise FormatError("the file is empty")
+                header_size(self._buffer)  # a foreign file or a newer version says more
+                raise FormatError("truncated: the file ends inside its header")
+        return bytes(self._buffer[:size])
+
+    def _at_header(self) -> bool:
+        try:
+            unpack_header(self._peek_header())
+        except FormatError:
+            return False
+        return True
 
     def _is_possible(self, kind: int, frames: int, payload_size: int) -> bool:
         if kind == _END:
             return frames == 0 and payload_size == _SAMPLES.size
         if kind > _CONTINUED or not 0 < frames <= MAX_BLOCK_FRAMES:
             return False
-        plain_size = packed_size(frames, self.header.codebooks)
+        plain_size = packed_size(frames, self.header.codebooks, self.header.code_bits)
         if kind == _PLAIN:
             return payload_size == plain_size
         return self.header.prior_fingerprint is not None and payload_size < plain_size
 
-    def _peek_block(self, skipped: int) -> tuple[int, int, Codes | CodedBlock | int]:
-        """The block at the buffer's start: (first frame, size, its codes or the sample count)."""
-        at = f"at {self.header.seconds(self.frames):.2f} s"
+    def _spliced(self) -> str:
+        seconds = self.header.seconds(self.frames)
+        return f"spliced: the blocks before and after {seconds:.2f} s come from different files"
+
+    def _peek_block(self, skipped: int) -> _Block:
+        """The block at the buffer's start, after `skipped` bad bytes."""
+        header = self.header
+        at = f"at {header.seconds(self.frames):.2f} s"
         truncated = FormatError(f"truncated: the file stops {at}, before its end mark")
         if not self._fill(_BLOCK.size):
             raise truncated
         sync, kind, first_frame, frames, payload_size = _BLOCK.unpack_from(self._buffer)
         if sync != _SYNC or not self._is_possible(kind, frames, payload_size):
             raise FormatError(f"damaged: the block {at} has an impossible header")
-        size = _BLOCK.size + payload_size + _CRC.size
+        payload_at = _BLOCK.size + (CRC.size if self.version > 1 else 0)
+        size = payload_at + payload_size + CRC.size
         if not self._fill(size):
             raise truncated
-        if not _intact(self._buffer[:size]):
+        if not is_intact(self._buffer[:size], self._seed):
             raise FormatError(f"damaged: the block {at} fails its checksum")
+
         # A forged frame number must not conjure years of audio: a gap may be only as long as
         # the skipped bytes, and one block more, could have held.
         longest_gap = MAX_BLOCK_FRAMES * (1 + skipped // _BLOCK.size) if self._salvage else 0
         if not 0 <= first_frame - self.frames <= longest_gap:
             raise FormatError(f"damaged: the block {at} is missing or out of order")
-        payload = bytes(self._buffer[_BLOCK.size : size - _CRC.size])
-        if kind == _PLAIN:
-            return first_frame, size, unpack_codes(payload, self.header.codebooks)
-        if kind == _CONTINUED and not (self._prior_runs and first_frame == self.frames):
+        in_turn = first_frame == self.frames
+        link = self._buffer[_BLOCK.size : payload_at]
+        is_spliced = in_turn and bool(link) and checksum_of(link) != self._last_checksum
+        if is_spliced and (not self._salvage or kind == _CONTINUED):
+            raise FormatError(self._spliced())
+        if kind == _CONTINUED and not (self._prior_runs and in_turn):
             raise FormatError(f"damaged: the block {at} goes on from one that is missing")
-        if kind != _END:
-            return first_frame, size, CodedBlock(frames, payload, kind == _RESTARTED)
-        (samples,) = _SAMPLES.unpack(payload)
-        if self.header.frames_for(samples) != first_frame:
-            raise FormatError(f"damaged: {samples} samples do not fit {first_frame} frames")
-        return first_frame, size, samples
+
+        payload = bytes(self._buffer[payload_at : size - CRC.size])
+        content: Codes | CodedBlock | int
+        if kind == _PLAIN:  # narrow codes can leave padding as long as a frame
+            content = unpack_codes(payload, header.codebooks, header.code_bits)[:frames]
+        elif kind == _END:
+            content = int.from_bytes(payload, "little")
+            if header.frames_for(content) != first_frame:
+                raise FormatError(f"damaged: {content} samples do not fit {first_frame} frames")
+        else:
+            content = CodedBlock(frames, payload, kind == _RESTARTED)
+        return _Block(first_frame, size, content, is_spliced)

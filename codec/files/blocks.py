@@ -1,12 +1,13 @@
 """How codes are divided into a `.twr` file's blocks, and coded in them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
 from ..arrays import Codes
 from ..bitstream.packing import packed_size
-from ..bitstream.twr import MAX_BLOCK_FRAMES, CodedBlock, Loss, Reader, Writer
+from ..bitstream.twr import MAX_BLOCK_FRAMES, CodedBlock, Header, Loss, Reader, Writer
 from ..errors import FormatError
 from ..prior.entropy import EntropyCoder
 from ..prior.exact import Prior
@@ -26,16 +27,63 @@ def write_blocks(writer: Writer, pieces: Iterable[Codes], prior: Prior | None, l
         restarts = coder is None or writer.frames % span == 0
         coder = EntropyCoder(prior) if coder is None or restarts else coder
         payload = coder.encode(block)
-        if len(payload) < packed_size(*block.shape):
+        if len(payload) < packed_size(len(block), block.shape[1], writer.header.code_bits):
             writer.block(CodedBlock(len(block), payload, restarts))
         else:
             writer.block(block)
             coder = None if restarts else coder  # a reader never saw it start
 
 
-def read_blocks(reader: Reader, find_prior: Callable[[], Prior]) -> Iterator[Codes | Loss]:
-    coder, codebooks = None, reader.header.codebooks
-    for item in reader:
+def read_blocks(
+    reader: Reader, find_prior: Callable[[], Prior], first_frame: int = 0
+) -> Iterator[Codes | Loss]:
+    """The file's codes and losses from `first_frame` on. Little before that is entropy-decoded."""
+    items = iter(reader)
+    held: list[Codes | CodedBlock | Loss] = []  # what the prior must hear before `first_frame`
+    position = 0
+    for item in items if first_frame else ():
+        if not held or _needs_no_history(item, held[0]):
+            position += sum(map(_frames_in, held))
+            held.clear()
+        held.append(item)
+        if _frames_in(item) and _end_of(item, reader) > first_frame:
+            break
+    else:
+        position += sum(map(_frames_in, held[:-1]))
+        held = [item for item in held[-1:] if isinstance(item, Loss)]
+
+    for block in _entropy_decoded(chain(held, items), reader.header, find_prior):
+        frames = _frames_in(block)
+        early = min(max(first_frame - position, 0), frames)
+        position += frames
+        if not isinstance(block, Loss):
+            if early < frames:
+                yield block[early:]
+        elif not block.frames:
+            yield block
+        elif early < frames:
+            yield Loss(block.first_frame + early, frames - early, block.cause)
+
+
+def _frames_in(item: Codes | CodedBlock | Loss) -> int:
+    return (item.frames or 0) if isinstance(item, CodedBlock | Loss) else len(item)
+
+
+def _end_of(item: Codes | CodedBlock | Loss, reader: Reader) -> int:
+    return item.first_frame + _frames_in(item) if isinstance(item, Loss) else reader.frames
+
+
+def _needs_no_history(item: Codes | CodedBlock | Loss, oldest: Codes | CodedBlock | Loss) -> bool:
+    restarts = isinstance(item, CodedBlock) and item.restarts
+    return restarts or not isinstance(oldest, CodedBlock)
+
+
+def _entropy_decoded(
+    items: Iterable[Codes | CodedBlock | Loss], header: Header, find_prior: Callable[[], Prior]
+) -> Iterator[Codes | Loss]:
+    coder = None
+    codebooks = header.codebooks
+    for item in items:
         if not isinstance(item, CodedBlock):
             if coder and not isinstance(item, Loss):
                 coder.skip(item)
