@@ -1,41 +1,71 @@
-"""`encode`, `decode` and `info`."""
+"""`encode` and `decode`."""
 
-import json
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
-from ...codec import InputError, files
-from ...codec.corpus.encode import output_format
-from ...codec.files.info import describe_loss
+from ...codec import InputError, Model, files
+from ...codec.audio.reading import check_seconds
+from ...codec.corpus.encode import first_input, output_format
+from ...codec.files.twr_file import is_twr, open_twr
 from . import options
-from .console import FileProgress, printable, say
+from .console import FileProgress, say
 
 Output = Annotated[
     Path | None, Option("--output", "-o", help="A file, a folder, or -. Default: beside the input.")
 ]
-Jobs = Annotated[int, Option("--jobs", "-j", min=1, help="Files to work on at once.")]
+Salvage = Annotated[bool, Option("--salvage", help="Conceal damage and go on.")]
+
+
+def _seconds(text: str) -> float:
+    """`90`, `1:30` or `0:01:30`."""
+    seconds = 0.0
+    try:
+        for part in str(text).split(":", 2):
+            seconds = 60 * seconds + check_seconds("a time", float(part))
+    except ValueError as error:
+        raise BadParameter(f"give seconds or a time such as 1:30, not {text!r}") from error
+    return seconds
+
+
+Start = Annotated[float, Option(parser=_seconds, metavar="TIME", help="Skip to 90, or to 1:30.")]
+Duration = Annotated[
+    float | None, Option(parser=_seconds, metavar="TIME", help="Default: to the end.")
+]
 
 
 def encode(
     inputs: Annotated[
-        list[Path], Argument(readable=False, help="Audio files, folders, JSONL manifests, or -.")
+        list[Path],
+        Argument(
+            readable=False,
+            help="Audio or .twr files; JSONL, TSV, CSV, Parquet or tar tables; folders; or -.",
+        ),
     ],
     output: Output = None,
     codebooks: options.Codebooks = None,
     bitrate: Annotated[str | None, Option(help="Such as 2000, 2k or 1.5kbps.")] = None,
     entropy: options.Entropy = False,
-    format: Annotated[str | None, Option(help="twr, npy or jsonl. Default: by -o, or twr.")] = None,
+    format: Annotated[
+        str | None, Option(help="twr, npy, jsonl or parquet. Default: by -o, or twr.")
+    ] = None,
+    channel: Annotated[
+        int | None, Option(help="One channel, counted from 1, in place of the mix.")
+    ] = None,
+    audio_column: Annotated[str | None, Option(help="A table's column of audio.")] = None,
+    audio_root: Annotated[
+        Path | None, Option(readable=False, help="What a table's paths start from.")
+    ] = None,
     raw: Annotated[bool, Option("--raw", help="The input is PCM with no header.")] = False,
     rate: Annotated[int | None, Option("--rate", "--sample-rate", help="For --raw, in Hz.")] = None,
     channels: Annotated[int | None, Option(help="For --raw.")] = None,
     encoding: Annotated[str | None, Option(help="For --raw: s16le (default), f32le, ...")] = None,
     jobs: Annotated[
         int | None,
-        Option("--jobs", "-j", min=1, help="Files at once. Default: 1, or one a CPU with --ray."),
+        Option("--jobs", "-j", min=1, help="Workers. Default: 1, or one a CPU with --ray."),
     ] = None,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Encode on this Ray cluster; local starts one.")
@@ -44,7 +74,7 @@ def encode(
     *,
     runtime: options.ModelOptions,
 ) -> None:
-    """Encode audio to .twr, or to .npy or .jsonl tokens."""
+    """Encode audio to .twr, or to .npy, .jsonl or .parquet tokens."""
     if bitrate is not None and codebooks is not None:
         raise InputError("give --codebooks or --bitrate, not both")
     layout = None
@@ -52,23 +82,39 @@ def encode(
         layout = files.RawFormat(rate, channels, encoding or "s16le")
     elif raw or (rate, channels, encoding) != (None, None, None):
         raise InputError("raw PCM takes all of --raw, --rate and --channels")
-    names_model = output_format(inputs, output, format) == "twr"
-    chosen = _share_cores(runtime, jobs or 1).load(or_mini=names_model)
-    if bitrate is not None:
-        codebooks = files.codebooks_for_bitrate(chosen, bitrate)
-    with ExitStack() as stack:
-        bar, cluster = FileProgress(), None
+    is_archive = output_format(inputs, output, format) == "twr"
+    shared = _share_cores(runtime, jobs or 1)
+
+    model: Model | files.ModelFinder
+    if not raw and is_twr(first := first_input(inputs[0])):
         if ray is not None:
-            how = asdict(replace(runtime, model=runtime.spec(chosen)))
+            raise InputError("--ray is for audio; the codes of a .twr file are only copied")
+        model = files.ModelFinder(**asdict(shared))
+        if bitrate is not None:
+            with open_twr(first) as file:
+                codebooks = files.codebooks_for_bitrate(file.header, bitrate)
+    else:
+        model = shared.load(or_mini=is_archive)
+        if bitrate is not None:
+            codebooks = files.codebooks_for_bitrate(model, bitrate)
+
+    with ExitStack() as stack:
+        bar = FileProgress()
+        cluster = None
+        if ray is not None and isinstance(model, Model):
+            how = asdict(replace(runtime, model=runtime.spec(model)))
             cluster = stack.enter_context(files.RayCluster(ray, actors=jobs, **how))
         batch = files.encode_files(
-            chosen,
+            model,
             inputs,
             output,
             codebooks=codebooks,
             entropy=entropy,
             format=format,
             raw=layout,
+            channel=channel,
+            audio_column=audio_column,
+            audio_root=audio_root,
             jobs=jobs or 1,
             cluster=cluster,
             force=force,
@@ -79,50 +125,38 @@ def encode(
 
 def decode(
     inputs: Annotated[
-        list[Path], Argument(readable=False, help=".twr, .npy or .jsonl files, folders, or -.")
+        list[Path],
+        Argument(readable=False, help=".twr, .npy, .jsonl or .parquet files, folders, or -."),
     ],
     output: Output = None,
     format: Annotated[str, Option(help="Where -o is no file: wav, flac, ogg, npy, ...")] = "wav",
-    salvage: Annotated[bool, Option("--salvage", help="Conceal damage and go on.")] = False,
-    jobs: Jobs = 1,
+    start: Start = 0,
+    duration: Duration = None,
+    rate: Annotated[
+        int | None, Option("--rate", "--sample-rate", help="In Hz. Default: the source's.")
+    ] = None,
+    salvage: Salvage = False,
+    jobs: Annotated[int, Option("--jobs", "-j", min=1, help="Files to work on at once.")] = 1,
     force: options.Force = False,
     *,
     runtime: options.ModelOptions,
 ) -> None:
     """Decode to audio, at the source's rate, channels and length."""
-    finder = files.ModelFinder(**asdict(_share_cores(runtime, jobs)))
     bar = FileProgress()
     batch = files.decode_files(
-        inputs, output, finder, format=format, salvage=salvage, jobs=jobs, force=force, observer=bar
+        inputs,
+        output,
+        files.ModelFinder(**asdict(_share_cores(runtime, jobs))),
+        format=format,
+        salvage=salvage,
+        start=start,
+        duration=duration,
+        rate=rate,
+        jobs=jobs,
+        force=force,
+        observer=bar,
     )
     _work_through(batch, bar, "decoded")
-
-
-def info(
-    file: Annotated[Path, Argument(readable=False, help="A .twr file, or -.")],
-    as_json: options.Json = False,
-) -> None:
-    """Describe a .twr file and check its integrity."""
-    found = files.file_info(file)
-    header, problems = found.header, [describe_loss(found.header, loss) for loss in found.losses]
-    if as_json:
-        totals = ("version", "frames", "samples", "seconds", "size_bytes", "bitrate")
-        fields = asdict(header) | {name: getattr(found, name) for name in totals}
-        print(json.dumps(fields | {"intact": not problems, "problems": problems}, indent=2))
-    else:
-        samples = "" if found.samples is None else f", {found.samples} samples"
-        bitrate = "" if found.bitrate is None else f", {found.bitrate:.0f} bit/s"
-        print(f"model      {printable(header.model)} ({header.fingerprint})")
-        if header.prior_fingerprint:
-            print(f"prior      {header.prior_fingerprint}")
-        print(f"source     {header.sample_rate} Hz, {header.channels} ch")
-        print(f"duration   {found.seconds:.3f} s{samples}")
-        print(f"codes      {found.frames} frames of {header.codebooks}")
-        print(f"size       {found.size_bytes} bytes{bitrate} (format {found.version})")
-        print(f"integrity  {'; '.join(problems) or 'ok'}")
-    if problems:
-        say(f"tonewire: {file}: {found.losses[0].cause}; decode --salvage keeps the rest")
-        raise Exit(1)
 
 
 def _share_cores(runtime: options.ModelOptions, jobs: int) -> options.ModelOptions:
@@ -130,7 +164,9 @@ def _share_cores(runtime: options.ModelOptions, jobs: int) -> options.ModelOptio
 
 
 def _work_through(batch: files.Batch, bar: FileProgress, verb: str) -> None:
-    bar.files, failed, skipped = batch.size, 0, 0
+    bar.files = batch.size
+    failed = 0
+    skipped = 0
     with bar:
         for outcome in batch:
             bar.finished(outcome.source)

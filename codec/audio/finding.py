@@ -31,14 +31,12 @@ def visible_files(folder: Path) -> Iterator[Path]:
 
 def find_audio(folder: Path) -> list[Path]:
     """The files under `folder` that look like audio, by their name or their first bytes."""
-    return [
-        path
-        for path in visible_files(folder)
-        if path.suffix.lower() in MEDIA_SUFFIXES or _starts_as_audio(path)
-    ]
+    return list(filter(looks_like_audio, visible_files(folder)))
 
 
-def _starts_as_audio(path: Path) -> bool:
+def looks_like_audio(path: Path) -> bool:
+    if path.suffix.lower() in MEDIA_SUFFIXES:
+        return True
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:

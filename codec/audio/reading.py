@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import MAX_PLAUSIBLE_SAMPLE, Floats
 from ..errors import FormatError, InputError
 from ..system.paths import PathLike, can_seek, display_name, open_input
 from .channels import mix_to_mono, pick_channel
@@ -37,7 +37,6 @@ __all__ = [
 
 MAX_SECONDS = 1e9
 
-_MAX_FLOAT_SAMPLE = 64  # 36 dB over full scale, which is more than a float recorder's headroom
 _MPEG_IN_WAV = (0x50, 0x55)  # libsndfile's MPEG decoder stops early, and writes to stderr
 _SPOOL_BYTES = 1 << 20
 
@@ -258,7 +257,7 @@ def _at_full_scale(blocks: Iterator[Floats]) -> Iterator[Floats]:
 
 def _wrong_scale(audio: Floats) -> str | None:
     peak = max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
-    if not _MAX_FLOAT_SAMPLE < peak < math.inf:
+    if not MAX_PLAUSIBLE_SAMPLE < peak < math.inf:
         return None
     name, scale = ("int16", 1 << 15) if peak <= 1 << 17 else ("int32", 1 << 31)
     return (

@@ -1,32 +1,32 @@
-"""Runs many conversions: in parallel, resumably, and past the ones that fail."""
+"""Conversions that each make a file of their own: resumable, and run past the ones that fail."""
 
 import os
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from ..arrays import check_range
+from ..audio.finding import MEDIA_SUFFIXES
 from ..errors import FileError, TonewireError
+from ..files.code_files import CODE_FORMATS
 from ..files.observer import Observer
-from ..system.paths import PIPE, check_target, is_stream, naming
-from .ledger import Ledger
+from ..system.atomic import already_exists
+from ..system.paths import PIPE, check_target, extension, is_stream
+from .ledger import Ledger, digest
+from .pool import map_in_order
 
+Work = TypeVar("Work")
 
-@dataclass(frozen=True)
-class Task:
-    source: Path
-    target: Path
-    convert: Callable[[Observer], None]
-    recipe: Callable[[], str] | None = None
-    """A digest of all that decides the output. Without it, the task is never skipped."""
+_FILE_EXTENSIONS = (*CODE_FORMATS, "json", "ndjson", "csv", "tsv", "tar", "zip", "npz", "arrow")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one recording."""
+
     source: Path
     target: Path
     skipped: bool = False
@@ -39,11 +39,27 @@ class Batch:
     """Work that has been checked but not begun. Iterate, once, to do it."""
 
     size: int
-    """How many sources there are."""
+    """How many recordings there are."""
     outcomes: Iterator[Outcome]
 
     def __iter__(self) -> Iterator[Outcome]:
         return self.outcomes
+
+
+@dataclass(frozen=True)
+class Task(Generic[Work]):
+    source: Path
+    target: Path
+    work: Work
+    """What a `Converter` needs to make the output."""
+    recipe: Callable[[], str] | None = None
+    """A digest of all that decides the output. Without it, the task is never skipped."""
+    done_by_release: Callable[[list[str]], bool] = lambda recipes: False
+    """Whether the output, which these recipes made, is one that release 0.1.0 got right."""
+
+
+Converter = Callable[[list[tuple[Work, Path]], Observer], list[TonewireError | None]]
+"""Makes each work's output at the path beside it, and returns each one's failure, if any."""
 
 
 def gather(inputs: Sequence[Path], find: Callable[[Path], list[Path]]) -> list[tuple[Path, Path]]:
@@ -52,7 +68,7 @@ def gather(inputs: Sequence[Path], find: Callable[[Path], list[Path]]) -> list[t
         raise FileError("standard input cannot be combined with other inputs")
     found = {}
     for given in inputs:
-        if not given.is_dir():
+        if not os.path.isdir(given):
             found[given] = Path(given.name)
             continue
         if not (files := find(given)):
@@ -63,87 +79,125 @@ def gather(inputs: Sequence[Path], find: Callable[[Path], list[Path]]) -> list[t
     return list(found.items())
 
 
-def names_one_file(output: Path | None, suffixes: Sequence[str], single: bool) -> bool:
-    """Whether `output` is a file, and not a folder to fill."""
-    if output is None or output.is_dir():
+def is_single(inputs: Sequence[Path]) -> bool:
+    return len(inputs) == 1 and not os.path.isdir(inputs[0])
+
+
+def names_one_file(output: Path | None, single: bool) -> bool:
+    """Whether `output` is meant as a file, and not as a folder to fill."""
+    if output is None or os.path.isdir(output):
         return False
-    return (
-        is_stream(output)
-        or output.suffix[1:].lower() in suffixes
-        or (single and bool(output.suffix))
-    )
+    is_known = extension(output) in _FILE_EXTENSIONS or output.suffix.lower() in MEDIA_SUFFIXES
+    return is_stream(output) or is_known or (single and bool(output.suffix))
 
 
-def check_clashes(tasks: Sequence[Task]) -> None:
-    """Refuse outputs that would replace each other or an input."""
-    sources = {os.path.realpath(task.source) for task in tasks}
-    owners: dict[str, Task] = {}
-    for task in tasks:
-        if is_stream(task.target):
+def check_clashes(pairs: Sequence[tuple[Path, Path]]) -> None:
+    """Refuse (source, target) pairs whose outputs would replace each other or an input."""
+    sources = {os.path.realpath(source) for source, _ in pairs}
+    owners: dict[str, Path] = {}
+    for source, target in pairs:
+        if is_stream(target):
             continue
-        key = os.path.realpath(task.target)
+        key = os.path.realpath(target)
         if key in sources:
-            raise FileError(f"{task.target}: the output would replace an input")
-        if (other := owners.setdefault(key, task)) is not task:
-            raise FileError(f"{other.source} and {task.source} would both become {task.target}")
-
-
-class _Stoppable(Observer):
-    def __init__(self, observer: Observer) -> None:
-        self._observer, self.stop = observer, threading.Event()
-
-    def note(self, text: str) -> None:
-        self._observer.note(text)
-
-    def progress(self, source: Path, seconds: float, total_seconds: float | None) -> None:
-        if self.stop.is_set():
-            raise CancelledError
-        self._observer.progress(source, seconds, total_seconds)
+            raise FileError(f"{target}: the output would replace an input")
+        if (other := owners.setdefault(key, source)) != source:
+            raise FileError(f"{other} and {source} would both become {target}")
 
 
 def run_tasks(
-    tasks: Sequence[Task], folder: Path | None, jobs: int, force: bool, observer: Observer
+    groups: Iterable[list[Task[Work]]],
+    convert: Converter[Work],
+    folder: Path | None,
+    jobs: int,
+    force: bool,
+    observer: Observer,
 ) -> Generator[Outcome, None, None]:
     """Yield outcomes in order. The ledger is in `folder`, or else beside each output."""
-    check_range("jobs", jobs, 1, 1024)
-    ledger_in, watcher = cache(Ledger), _Stoppable(observer)
+    ledger_in = cache(Ledger)
 
-    def convert(task: Task) -> bool:
-        if task.recipe is None:
-            check_target(task.target, task.source, force)
-            task.convert(watcher)
-            return True
-        ledger, recipe = ledger_in(folder or task.target.parent), task.recipe()
-        if not force and ledger.is_done(task.target, recipe):
-            return False
-        check_target(task.target, task.source, force)
-        ledger.begin(task.target, recipe)
-        task.convert(watcher)
-        ledger.finish(task.target, recipe)
-        return True
+    def run_group(tasks: list[Task[Work]], observer: Observer) -> list[Outcome]:
+        with ExitStack() as stack:
+            attempts = [_Attempt(task) for task in tasks]
+            for attempt in attempts:
+                attempt.guarded(attempt.prepare, ledger_in, folder, force, stack)
+            if due := [attempt for attempt in attempts if attempt.is_due]:
+                errors = convert([(each.task.work, each.destination) for each in due], observer)
+                for attempt, error in zip(due, errors, strict=True):
+                    attempt.error = error
+                    attempt.guarded(attempt.finish)
+        return [Outcome(a.task.source, a.task.target, a.skipped, a.error) for a in attempts]
 
-    def attempt(task: Task) -> Outcome:
+    with closing(map_in_order(run_group, groups, jobs, observer)) as results:
+        for outcomes in results:
+            yield from outcomes
+
+
+class _Attempt(Generic[Work]):
+    """One task's dealings with the ledger, before its conversion and after."""
+
+    def __init__(self, task: Task[Work]) -> None:
+        self.task = task
+        self.destination = task.target
+        self.skipped = False
+        self.error: TonewireError | None = None
+        self._ledger: Ledger | None = None
+        self._recipe = ""
+
+    @property
+    def is_due(self) -> bool:
+        return not self.skipped and self.error is None
+
+    def guarded(self, step: Callable[..., None], *arguments: object) -> None:
+        """Take a step, unless the task has failed. An error becomes its failure."""
         try:
-            try:
-                return Outcome(task.source, task.target, skipped=not convert(task))
-            except OSError:  # such as a name that is too long even to look for
-                with naming(task.target):
-                    raise
+            if self.error is None:
+                step(*arguments)
         except TonewireError as error:
-            return Outcome(task.source, task.target, error=error)
+            self.error = error
+        except OSError as error:
+            self.error = FileError(f"{self.task.target}: {error.strerror or error}")
 
-    if jobs == 1 or len(tasks) == 1:  # in this thread, where Ctrl-C can break a read from a pipe
-        yield from map(attempt, tasks)
-        return
-    # Threads, not processes: they share the weights, and the network runs without the GIL.
-    pool, running = ThreadPoolExecutor(jobs), deque[Future[Outcome]]()
-    try:
-        for task in tasks:
-            running.append(pool.submit(attempt, task))
-            if len(running) > 64 * jobs:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        watcher.stop.set()
-        pool.shutdown(cancel_futures=True)
+    def prepare(
+        self,
+        ledger_in: Callable[[Path], Ledger],
+        folder: Path | None,
+        force: bool,
+        stack: ExitStack,
+    ) -> None:
+        source, target = self.task.source, self.task.target
+        if self.task.recipe is None:
+            check_target(target, source, force)
+            return
+        self._ledger = ledger = ledger_in(folder or target.parent)
+        self._recipe = self.task.recipe()
+        if not force and os.path.isfile(target):
+            recipes = ledger.recipes_of(target)
+            if self._recipe in recipes:
+                self.skipped = True
+                return
+            if recipes and self.task.done_by_release(recipes):
+                self.skipped = True
+                ledger.record(target, self._recipe, digest(target))
+                return
+            if recipes:
+                raise FileError(
+                    f"{target}: already exists, from another source, model, setting or release; "
+                    "delete it, or use --force"
+                )
+            if ledger.was_left_open(target):
+                # It is the stopped run's work or someone else's. Only making it again can tell.
+                scratch = tempfile.TemporaryDirectory(prefix=".tonewire-", dir=target.parent)
+                self.destination = Path(stack.enter_context(scratch), target.name)
+                return
+        check_target(target, source, force)
+        ledger.begin(target, self._recipe)
+
+    def finish(self) -> None:
+        if self._ledger is None:
+            return
+        target = self.task.target
+        result = digest(target)
+        if self.destination != target and digest(self.destination) != result:
+            raise already_exists(target)
+        self._ledger.record(target, self._recipe, result)

@@ -1,37 +1,29 @@
-"""One file of codes back to audio."""
+"""One file of codes back to audio, or to its bare codes."""
 
-import codecs
 import io
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Codes, Floats, as_codes
-from ..audio.writing import AUDIO_FORMATS, audio_format, write_audio
-from ..bitstream.twr import Loss, Reader
-from ..errors import FormatError
+from ..arrays import OMITTED
+from ..audio.reading import past_the_end
+from ..audio.source import AudioSource
+from ..audio.writing import AUDIO_FORMATS, audio_format, check_room, stored_rate, write_audio
+from ..bitstream.twr import Reader
+from ..errors import FormatError, InputError
 from ..model import Model
-from ..system.paths import PathLike, check_target, is_stream, open_input, open_output
-from .blocks import read_blocks
+from ..system.paths import PathLike, check_target, extension, is_stream, open_input, open_output
+from .code_files import read_tokens, sniff
 from .finder import ModelFinder
-from .info import describe_loss
 from .observer import Observer
-from .tokens import NPY_MAGIC, parse_rows, read_npy, write_npy
+from .playback import DecodeSettings, Playback
+from .tokens import Tokens, write_npy
 
 DECODE_FORMATS = (*AUDIO_FORMATS, "npy")
-
-_PIECE_FRAMES = 32
-
-
-def sniff(file: io.BufferedReader) -> str:
-    """Which of the code formats `file` holds, by its first bytes. Anything foreign is `twr`."""
-    start = file.peek(64)
-    if start.startswith(NPY_MAGIC):
-        return "npy"
-    is_json = start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    return "jsonl" if is_json or start.startswith((b"\xff\xfe{", b"\xfe\xff\0{")) else "twr"
 
 
 def decode_file(
@@ -40,117 +32,130 @@ def decode_file(
     model: Model | ModelFinder | None = None,
     *,
     salvage: bool = False,
+    start: float = 0.0,
+    duration: float | None = None,
+    rate: int | None = None,
     force: bool = False,
     observer: Observer | None = None,
 ) -> None:
-    """Decode `source` into audio, or into its codes if `target` ends in `.npy`.
+    """Decode one recording, in constant memory. The output appears whole or not at all.
 
-    A `.twr` file finds its own model and comes back at its source's rate, channel count and
-    length. With `salvage`, its damaged blocks are concealed and told to `observer`.
+    A `.twr` file comes back at its source's rate, channel count and length. Tokens come back at
+    the model's rate and channel count, and at the source's length if they record it.
+
+    Args:
+        source: A `.twr` or `.npy` file, a JSONL or Parquet table of one row, or `-`.
+        target: Audio, by its extension; `.npy` for the codes; or `-` for WAV.
+        model: Default: the one that `source` names.
+        salvage: Conceal damaged blocks and go on. In `.npy`, their frames are filled with -1.
+        start: Seconds to skip. Little before them is decoded.
+        duration: The most seconds to decode.
+        rate: The output's sample rate.
+        force: Whether to replace a file that is there.
+        observer: Gets progress, and a note for each loss.
+
+    Raises:
+        FileError: A file cannot be read or written, `target` exists, or its disk is too small.
+        FormatError: `source` is foreign, or damaged within the part that is asked for.
+        ModelError: Its model or prior is not to be had, or is not the one given.
+
+    Example:
+        decode_file("talk.twr", "minute.flac", start=1800, duration=60)
     """
-    source, target, observer = Path(source), Path(target), observer or Observer()
+    source = Path(source)
+    target = Path(target)
     finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
-    wants_codes = _wants_codes(target)
+    settings = DecodeSettings(salvage, start, duration, rate)
+    playback = Playback(source, finder, settings, observer or Observer())
+    wants_codes = _wants_codes(target, settings)
     check_target(target, source, force)
     with open_input(source) as file:
-        if (kind := sniff(file)) != "twr":
-            codes = read_npy(file.read()) if kind == "npy" else _only_row(file)
-            write_decoded(codes, source, target, finder, observer)
-            return
-        seconds = None
-        if file.seekable():  # checking costs nothing beside decoding, so find any damage first
-            start, scout = file.tell(), Reader(file.read1, salvage=salvage)
-            for _ in scout:
-                pass
-            seconds = scout.header.seconds(scout.frames)
-            file.seek(start)
-        reader = Reader(file.read1, salvage=salvage)
-        header, items = reader.header, _reporting(reader, finder, source, observer)
-        if wants_codes:
-            kept = [codes for codes in items if not isinstance(codes, int)]
-            with open_output(target) as out:
-                write_npy(out, np.concatenate([np.empty((0, header.codebooks), int), *kept]))
-            return
-        found, rate, channels = finder.for_header(header), header.sample_rate, header.channels
-        tell = partial(observer.progress, source, total_seconds=seconds)
-        blocks = _trimmed(_sound(found, items, rate, channels, tell), reader)
-        write_audio(target, blocks, rate, channels)
+        if sniff(file) != "twr":
+            write_decoded(read_tokens(file), target, playback, force)
+        elif wants_codes:
+            _write_tokens(_twr_tokens(file, playback), target, force)
+        else:
+            _write_sound(playback.of_twr(file), target, playback, force)
 
 
-def write_decoded(
-    codes: Codes, source: Path, target: Path, finder: ModelFinder, observer: Observer
-) -> None:
-    """Write bare codes as audio, at the model's rate and in whole frames."""
-    if _wants_codes(target):
-        with open_output(target) as file:
-            write_npy(file, codes)
+@contextmanager
+def open_decoded(
+    source: Path, finder: ModelFinder, settings: DecodeSettings, observer: Observer
+) -> Iterator[AudioSource]:
+    """What `decode_file` would write, as blocks that are decoded when they are asked for."""
+    playback = Playback(source, finder, settings, observer)
+    with open_input(source) as file:
+        is_twr = sniff(file) == "twr"
+        yield playback.of_twr(file) if is_twr else playback.of_tokens(read_tokens(file))
+
+
+def write_decoded(tokens: Tokens, target: Path, playback: Playback, force: bool) -> None:
+    if not _wants_codes(target, playback.settings):
+        _write_sound(playback.of_tokens(tokens), target, playback, force)
         return
-    model = finder.for_tokens()
-    as_codes(codes, model.codebooks, model.codebook_size)
-    tell = partial(observer.progress, source, total_seconds=len(codes) * model.frame_seconds)
-    rate, channels = model.sample_rate, model.channels
-    write_audio(target, _sound(model, [codes], rate, channels, tell), rate, channels)
+    if playback.settings.is_excerpt:
+        frame_seconds = playback.finder.for_tokens(tokens).frame_seconds
+        tokens = _excerpt(tokens, frame_seconds, playback.settings)
+    _write_tokens(tokens, target, force)
 
 
-def _wants_codes(target: Path) -> bool:
-    if target.suffix.lower() == ".npy" and not is_stream(target):
-        return True
-    audio_format(target)
-    return False
+def _wants_codes(target: Path, settings: DecodeSettings) -> bool:
+    if extension(target) != "npy" or is_stream(target):
+        audio_format(target)
+        return False
+    if settings.rate is not None:
+        raise InputError(f"{target}: codes have no sample rate to choose")
+    return True
 
 
-def _only_row(file: io.BufferedReader) -> Codes:
-    rows = parse_rows(file, Path())
-    first = next(rows, None)
-    if first is None or [row.line for row in rows]:  # read on, for a broken line's own error
-        raise FormatError("does not hold exactly one recording; decode it into a folder")
-    return first.codes
+def _write_sound(audio: AudioSource, target: Path, playback: Playback, force: bool) -> None:
+    if (stored := stored_rate(target, audio.sample_rate)) != audio.sample_rate:
+        lacks = f".{audio_format(target)} cannot hold {audio.sample_rate} Hz"
+        if playback.settings.rate is not None:
+            raise InputError(f"{lacks}; the nearest rate is {stored}")
+        playback.observer.note(f"{lacks}, so it is written at {stored} Hz")
+    check_room(target, audio.samples or 0, audio.channels)
+    playback.before_concealing = lambda samples: check_room(target, samples, audio.channels)
+    write_audio(target, audio.blocks, audio.sample_rate, audio.channels, force=force)
 
 
-def _reporting(
-    reader: Reader, finder: ModelFinder, source: Path, observer: Observer
-) -> Iterator[Codes | int]:
-    """Blocks of codes, and for each loss the number of frames to conceal."""
-    for item in read_blocks(reader, partial(finder.prior_for, reader.header)):
-        if isinstance(item, Loss):
-            observer.note(f"{source}: {describe_loss(reader.header, item)}")
-        yield (item.frames or 0) if isinstance(item, Loss) else item
+def _write_tokens(tokens: Tokens, target: Path, force: bool) -> None:
+    with open_output(target, replace=force) as file:
+        write_npy(file, tokens)
 
 
-def _sound(
-    model: Model,
-    items: Iterable[Codes | int],
-    rate: int,
-    channels: int,
-    tell: Callable[[float], None],
-) -> Iterator[Floats]:
-    decoder, done = model.decoder(sample_rate=rate, channels=channels), 0
-    step = max(_PIECE_FRAMES // channels, 1)
-    for item in items:
-        frames = item if isinstance(item, int) else len(item)
-        for at in range(0, frames, step):
-            count = min(step, frames - at)
-            yield (
-                decoder.conceal(count)
-                if isinstance(item, int)
-                else decoder.push(item[at : at + count])
-            )
-            tell((done := done + count) * model.frame_seconds)
-    yield decoder.flush()
+def _twr_tokens(file: io.BufferedReader, playback: Playback) -> Tokens:
+    """Every frame in its place, those of files that are joined on included."""
+    reader = Reader(file.read1, salvage=playback.settings.salvage)
+    header = reader.header
+    pieces = [np.empty((0, header.codebooks), np.int16)]
+    is_joined = False
+    while True:
+        earlier_seconds = header.seconds(sum(map(len, pieces)))
+        for item in playback.codes_and_gaps(reader, 0, earlier_seconds):
+            if isinstance(item, int):
+                playback.observer.note(f"{playback.name}: lost frames are filled with {OMITTED}")
+                pieces.append(np.full((item, header.codebooks), OMITTED, np.int16))
+            else:
+                pieces.append(item.astype(np.int16))
+        if not reader.next_file():
+            break
+        is_joined = True
+        other = reader.header
+        if (other.fingerprint, other.codebooks) != (header.fingerprint, header.codebooks):
+            raise FormatError("the joined files differ in model or codebooks; decode them to audio")
+    tokens = Tokens.under(header, np.concatenate(pieces), None if is_joined else reader.samples)
+    if playback.settings.is_excerpt:
+        return _excerpt(tokens, header.seconds(1), playback.settings)
+    return tokens
 
 
-def _trimmed(blocks: Iterator[Floats], reader: Reader) -> Iterator[Floats]:
-    """Cut the padding. The length comes last, so the newest frame, which may be padding, waits."""
-    header, sent = reader.header, 0
-    held = np.empty((0, header.channels), np.float32)
-    for block in blocks:
-        held = np.concatenate([held, block])
-        limit = reader.samples
-        if limit is None:
-            certain = max((reader.frames - 1) * header.frame_samples - header.delay_samples, 0)
-            limit = certain * header.sample_rate // header.model_sample_rate
-        out, held = held[: limit - sent], held[limit - sent :]
-        sent += len(out)
-        yield out
-    if reader.samples is None:
-        yield held
+def _excerpt(tokens: Tokens, frame_seconds: float, settings: DecodeSettings) -> Tokens:
+    """The frames that the excerpt touches."""
+    first = math.floor(round(settings.start / frame_seconds, 6))
+    if first and first >= len(tokens.codes):
+        raise past_the_end(settings.start, len(tokens.codes) * frame_seconds)
+    end = None
+    if settings.duration is not None:
+        end = math.ceil(round((settings.start + settings.duration) / frame_seconds, 6))
+    return replace(tokens, codes=tokens.codes[first:end], samples=None, sample_rate=None)

@@ -1,43 +1,51 @@
-"""One audio file to `.twr`, `.npy` or `.jsonl`."""
+"""One recording to one file of codes."""
 
+import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from ..arrays import Codes
+from ..arrays import Codes, Floats, check_range
 from ..audio.raw import RawFormat
-from ..audio.reading import open_audio
-from ..bitstream import twr
-from ..errors import FileError, InputError
+from ..audio.reading import audio_in, for_coding, named_notes
+from ..audio.source import AudioSource
+from ..bitstream.twr import Header
+from ..errors import InputError
 from ..model import Model
 from ..prior.exact import Prior
-from ..system.paths import PathLike, check_target, is_stream, open_output
-from .blocks import write_blocks
+from ..system.paths import PathLike, check_target, display_name, open_input
+from .code_files import CODE_FORMATS, code_format, write_codes
+from .finder import ModelFinder
 from .observer import Observer
-from .tokens import AUDIO_FIELD, Row, write_npy
+from .twr_file import TwrFile, starts_as_twr
 
-CODE_FORMATS = ("twr", "npy", "jsonl")
+__all__ = ["CODE_FORMATS", "code_format", "codebooks_for_bitrate", "encode_file", "write_codes"]
 
-
-def code_format(target: Path, format: str | None) -> str:
-    """The format of `target`: the one asked for, or else its extension's. Pipes carry `twr`."""
-    suffix = target.suffix.lower().removeprefix(".")
-    chosen = format or ("twr" if is_stream(target) else suffix)
-    if chosen not in CODE_FORMATS:
-        raise FileError(f"{target}: codes are written as .twr, .npy or .jsonl")
-    if suffix in CODE_FORMATS and suffix != chosen:
-        raise FileError(f"{target}: the extension contradicts the format {chosen}")
-    return chosen
+_BITRATE = re.compile(r"(\d+\.?\d*|\.\d+) *(k?)(bps|b/s|bits?(/s)?|b)?")
 
 
-def codebooks_for_bitrate(model: Model, bitrate: str | float) -> int:
-    """`2000`, `2k` or `1.5kbps` -> the codebook count that gives exactly that."""
+@dataclass(frozen=True)
+class EncodeSettings:
+    """What decides a recording's codes, beside the model. `encode_file` describes the fields."""
+
+    codebooks: int | None = None
+    entropy: bool = False
+    raw: RawFormat | None = None
+    channel: int | None = None
+
+
+def codebooks_for_bitrate(model: Model | Header, bitrate: str | float) -> int:
+    """The codebook count that gives exactly `bitrate`, with a model or within a `.twr` file.
+
+    Raises:
+        InputError: No count does. The message lists the bitrates that there are.
+
+    Example:
+        codebooks_for_bitrate(model, "1.5kbps")  # also 1500 or "1.5k"
+    """
     counts = {model.bitrate(count): count for count in range(1, model.codebooks + 1)}
-    match = re.fullmatch(
-        r"(\d+\.?\d*|\.\d+) *(k?)(bps|b/s|bits?(/s)?|b)?", str(bitrate).strip().lower()
-    )
+    match = _BITRATE.fullmatch(str(bitrate).strip().lower())
     wanted = round(float(match[1]) * (1000 if match[2] else 1), 6) if match else None
     if wanted is None or wanted not in counts:
         choices = ", ".join(f"{rate:g}" for rate in counts)
@@ -45,24 +53,18 @@ def codebooks_for_bitrate(model: Model, bitrate: str | float) -> int:
     return counts[wanted]
 
 
-def losses(model: Model, sample_rate: int, channels: int) -> list[str]:
-    """What the model cannot carry of such a source, in words."""
-    notes = []
-    if channels > 1 and channels != model.channels:
-        notes.append(f"{channels} channels are mixed down to mono for {model.name}")
-    if sample_rate > model.sample_rate:
-        notes.append(f"{model.name} keeps no sound above {model.sample_rate / 2000:g} kHz")
-    return notes
-
-
-def entropy_prior(model: Model, format: str) -> Prior:
+def entropy_prior(model: Model, format: str, codebooks: int | None) -> Prior:
+    """The prior that entropy coding takes, if it can be done."""
     if format != "twr":
         raise InputError(f"entropy coding is for .twr files; .{format} holds bare codes")
-    return model.require_prior("entropy coding")
+    prior = model.require_prior("entropy coding")
+    if (count := codebooks or model.default_codebooks) > prior.config.codebooks:
+        raise InputError(f"the prior codes up to {prior.config.codebooks} codebooks, not {count}")
+    return prior
 
 
 def encode_file(
-    model: Model,
+    model: Model | ModelFinder,
     source: PathLike,
     target: PathLike,
     *,
@@ -70,56 +72,130 @@ def encode_file(
     entropy: bool = False,
     format: str | None = None,
     raw: RawFormat | None = None,
+    channel: int | None = None,
     force: bool = False,
     observer: Observer | None = None,
 ) -> None:
-    """Encode `source` into `target`, in constant memory. Either may be `-`."""
-    source, target = Path(source), Path(target)
-    format = code_format(target, format)
-    prior = entropy_prior(model, format) if entropy else None
-    check_target(target, source, force)
+    """Encode one recording, in constant memory. The output appears whole or not at all.
+
+    Args:
+        model: What encodes. For a `.twr` source, a `ModelFinder` avoids loading one.
+        source: Audio in any common format, or `-`. A `.twr` file's codes are taken as they are.
+        target: A `.twr`, `.npy`, `.jsonl` or `.parquet` file, or `-`.
+        codebooks: Codes a frame. Default: the model's default, or all that a `.twr` source has.
+        entropy: Store the same codes in fewer bytes, with the model's prior. For `.twr` only.
+        format: Default: by the extension of `target`, and `twr` for a pipe.
+        raw: The format of a source that has no header.
+        channel: One channel, counted from 1, in place of the mix.
+        force: Whether to replace a file that is there.
+        observer: Gets progress, and a note for whatever of the source is not coded.
+
+    Raises:
+        FileError: A file cannot be read or written, or `target` exists.
+        FormatError: `source` holds no audio that can be read.
+        InputError: A setting is out of range, or the audio holds NaN.
+
+    Example:
+        encode_file(codec.load("mini"), "talk.mp3", "talk.twr", codebooks=8)
+    """
+    source = Path(source)
+    target = Path(target)
     observer = observer or Observer()
-    with open_audio(source, raw, on_note=observer.note) as audio:
-        rate, channels, samples = audio.sample_rate, audio.channels, 0
-        encoder = model.encoder(codebooks, sample_rate=rate, channels=channels)
-        for note in losses(model, rate, channels):
-            observer.note(note)
-
-        def pieces() -> Iterator[Codes]:
-            nonlocal samples
-            for block in audio.blocks:
-                yield encoder.push(block)
-                samples += len(block)
-                observer.progress(source, samples / rate, audio.samples and audio.samples / rate)
-            yield encoder.flush()
-
-        header = twr.Header(
-            *(model.name, model.fingerprint, encoder.codebooks, rate, channels),
-            *(model.sample_rate, model.frame_samples, model.delay_samples),
-            prior_fingerprint=prior.fingerprint if prior else None,
-        )
-        write_codes(target, format, header, pieces(), lambda: samples, source, prior)
-
-
-def write_codes(
-    target: Path,
-    format: str,
-    header: twr.Header,
-    pieces: Iterable[Codes],
-    samples: Callable[[], int],
-    source: Path,
-    prior: Prior | None = None,
-) -> None:
-    """Write `pieces` as they come. `samples` gives the source's length once they have ended."""
-    with open_output(target) as file:
-        if format == "twr":
-            writer = twr.Writer(lambda data: (file.write(data), file.flush()), header)
-            write_blocks(writer, pieces, prior, live=is_stream(target))
-            writer.end(samples())
+    format = code_format(target, format)
+    settings = EncodeSettings(codebooks, entropy, raw, channel)
+    finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
+    check_target(target, source, force)
+    with open_input(source) as file:
+        if raw is None and starts_as_twr(file):
+            copy = Recoding(file, finder, settings)
+            header = copy.header
+            if isinstance(model, Model):
+                finder.for_header(header)  # refuses another model's codes
+            prior = None
+            if entropy:
+                prior = entropy_prior(finder.for_header(header), format, header.codebooks)
+            write_codes(target, format, header, copy, copy.samples, source, prior, force=force)
             return
-        nothing = np.empty((0, header.codebooks), np.int16)
-        codes = np.concatenate([nothing, *(piece.astype(np.int16) for piece in pieces)])
-        if format == "npy":
-            write_npy(file, codes)
-        else:
-            Row({AUDIO_FIELD: str(source)}, 1, Path()).write(file, codes, target)
+
+        model = finder.for_tokens()
+        prior = entropy_prior(model, format, codebooks) if entropy else None
+        name = display_name(source)
+        with audio_in(file, raw, named_notes(name, observer.note)) as audio:
+            work = Encoding(model, audio, settings, source, name, observer)
+            write_codes(target, format, work.header, work, work.samples, source, prior, force=force)
+
+
+class Encoding:
+    """A recording on its way through an encoder. Iterate for its codes."""
+
+    def __init__(
+        self,
+        model: Model,
+        audio: AudioSource,
+        settings: EncodeSettings,
+        source: Path,
+        name: str,
+        observer: Observer,
+    ) -> None:
+        rate = audio.sample_rate
+        channels = audio.channels if settings.channel is None else 1
+        note = named_notes(name, observer.note)
+        self._audio = for_coding(audio, note, settings.channel, model.channels)
+        self._source = source
+        self._observer = observer
+        self._samples = 0
+        self.encoder = model.encoder(
+            settings.codebooks, sample_rate=rate, channels=self._audio.channels
+        )
+        self.header = Header(
+            model=model.name,
+            fingerprint=model.fingerprint,
+            codebooks=self.encoder.codebooks,
+            sample_rate=rate,
+            channels=channels,
+            model_sample_rate=model.sample_rate,
+            frame_samples=model.frame_samples,
+            delay_samples=model.delay_samples,
+            code_bits=model.code_bits,
+        )
+        if channels != self._audio.channels:
+            observer.note(f"{channels} channels are mixed down to mono for {model.name}")
+        if rate > model.sample_rate:
+            observer.note(f"{model.name} keeps no sound above {model.sample_rate / 2000:g} kHz")
+
+    def __iter__(self) -> Iterator[Codes]:
+        yield from map(self.encoder.push, self.blocks())
+        yield self.encoder.flush()
+
+    def blocks(self) -> Iterator[Floats]:
+        """The audio for `encoder`, for a caller that steps several encoders together."""
+        rate = self._audio.sample_rate
+        total_seconds = self._audio.samples and self._audio.samples / rate
+        for block in self._audio.blocks:
+            yield block
+            self._samples += len(block)
+            self._observer.progress(self._source, self._samples / rate, total_seconds)
+
+    def samples(self) -> int:
+        return self._samples
+
+
+class Recoding:
+    """The first codebooks of a `.twr` file. Iterate for them."""
+
+    def __init__(
+        self, file: io.BufferedReader, finder: ModelFinder, settings: EncodeSettings
+    ) -> None:
+        if settings.channel is not None:
+            raise InputError("holds codes, which have no channels to choose from")
+        self._file = TwrFile(file, finder)
+        count = held = self._file.header.codebooks
+        if settings.codebooks is not None:
+            count = check_range(f"it holds {held}, so codebooks", settings.codebooks, 1, held)
+        self.header = replace(self._file.header, codebooks=count, prior_fingerprint=None)
+
+    def __iter__(self) -> Iterator[Codes]:
+        return (codes[:, : self.header.codebooks] for codes in self._file)
+
+    def samples(self) -> int:
+        return self._file.samples

@@ -11,47 +11,50 @@ from ..model import Model
 from ..prior.exact import Prior
 from ..prior.loading import bundled_prior, load_prior
 from ..spec.registry import MODEL_VARIABLE, ModelSpec, by_fingerprint, by_name
+from .tokens import Tokens
 
 
 class ModelFinder:
-    """Loads, once each, the models that files ask for. A given `model` is the only one used.
+    """Loads, once each, the models that files ask for.
 
-    `options` are those of `load`.
+    Args:
+        model: If given, the only one used. A file that another made is refused.
+        options: Those of `load`.
+
+    Example:
+        finder = ModelFinder(threads=1)
+        for name in ("a", "b"):
+            decode_file(f"{name}.twr", f"{name}.wav", finder)
     """
 
     def __init__(self, model: Model | ModelSpec | None = None, **options: Any) -> None:
-        self._given, self._options = model, options
+        self._given = model
+        self._options = options
         self._loaded: dict[ModelSpec | None, Model | ModelError] = {}
         self._prior: Prior | None = None
         self._lock = threading.Lock()
 
-    def for_tokens(self) -> Model:
-        """Token files name no model, so this is the given or the default one."""
+    def for_tokens(self, tokens: Tokens | None = None) -> Model:
+        """The model that `tokens` record. If they record none, the given or the default one."""
+        if tokens and tokens.fingerprint:
+            return self._find(tokens.model or "", tokens.fingerprint)
         if isinstance(found := self._get(self._given), ModelError):
-            raise type(found)(f"{found}; tokens do not record their model, so name it with --model")
+            raise type(found)(f"{found}; the file records no model, so name it with --model")
         return found
 
     def for_header(self, header: Header) -> Model:
-        specs = [self._given]
-        if self._given is None:
-            # A header may choose among our own models, but it never supplies a path.
-            known = by_fingerprint(header.fingerprint) or by_name(header.model)
-            specs = [os.environ.get(MODEL_VARIABLE), known.name if known else None]
-        problem = "; give its folder with --model"
-        for found in map(self._get, filter(None, specs)):
-            if isinstance(found, ModelError):
-                problem = f": {found}"
-            elif found.fingerprint != header.fingerprint:
-                problem = f", not {found.name!r} ({found.fingerprint})"
-            elif _framing(found) != (
-                header.model_sample_rate,
-                header.frame_samples,
-                header.delay_samples,
-            ):
-                raise FormatError("damaged: the header's framing is not its model's")
-            else:
-                return found
-        raise ModelError(f"needs the model {header.model!r} ({header.fingerprint}){problem}")
+        """The model that made a `.twr` file. Raises `ModelError` if it is not to be had."""
+        model = self._find(header.model, header.fingerprint)
+        ours = (model.sample_rate, model.frame_samples, model.delay_samples, model.code_bits)
+        theirs = (
+            header.model_sample_rate,
+            header.frame_samples,
+            header.delay_samples,
+            header.code_bits,
+        )
+        if ours != theirs or header.codebooks > model.codebooks:
+            raise FormatError("damaged: the header's framing is not its model's")
+        return model
 
     def prior_for(self, header: Header) -> Prior:
         """The one given, the bundled one or the model's own: whichever the header names."""
@@ -67,6 +70,22 @@ class ModelFinder:
         other = f", not {own.fingerprint}" if own else ""
         raise ModelError(f"needs the prior {header.prior_fingerprint}{other}; give it with --prior")
 
+    def _find(self, name: str, fingerprint: str) -> Model:
+        specs = [self._given]
+        if self._given is None:
+            # A file may choose among our own models, but it never supplies a path.
+            known = by_fingerprint(fingerprint) or by_name(name)
+            specs = [os.environ.get(MODEL_VARIABLE), known.name if known else None]
+        problem = "; give its folder with --model"
+        for found in map(self._get, filter(None, specs)):
+            if isinstance(found, ModelError):
+                problem = f": {found}"
+            elif found.fingerprint != fingerprint:
+                problem = f", not {found.name!r} ({found.fingerprint})"
+            else:
+                return found
+        raise ModelError(f"needs the model {name!r:.70} ({fingerprint:.16}){problem}")
+
     def _get(self, spec: Model | ModelSpec | None) -> Model | ModelError:
         if isinstance(spec, Model):
             return spec
@@ -77,7 +96,3 @@ class ModelFinder:
                 except ModelError as error:  # remembered, or each file would wait for the hub
                     self._loaded[spec] = error
             return self._loaded[spec]
-
-
-def _framing(model: Model) -> tuple[int, int, int]:
-    return model.sample_rate, model.frame_samples, model.delay_samples

@@ -1,136 +1,113 @@
-"""Codes for model training: `.npy` arrays and JSON Lines. Neither records its model."""
+"""Bare codes for model training, with a record of where they came from; and `.npy` files."""
 
-import codecs
 import io
 import json
-import os
-import tokenize
-from collections.abc import Iterator
+import struct
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO
-from unicodedata import normalize
+from typing import Any, BinaryIO, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..arrays import Codes, as_codes
+from ..arrays import MAX_RATE, MIN_RATE, OMITTED, as_codes
+from ..bitstream.twr import Header
 from ..errors import FormatError
-from ..system.paths import PIPE, is_stream, naming, open_input
 
 NPY_MAGIC = b"\x93NUMPY"
-AUDIO_FIELD, CODES_FIELD = "audio", "audio_codes"
+CODES_FIELD = "audio_codes"
+MODEL_FIELD = "codec_model"
+FINGERPRINT_FIELD = "codec_fingerprint"
+SAMPLES_FIELD = "audio_samples"
+RATE_FIELD = "audio_sample_rate"
+
+_NPY_COMMENT = b" # tonewire "
+_NPY_ALIGNMENT = 64
 
 
-def write_npy(file: BinaryIO, codes: Any) -> None:
-    buffer = io.BytesIO()  # np.save needs to seek in a real file, and a pipe cannot
-    np.save(buffer, codes.astype("<i2", copy=False))
-    file.write(buffer.getbuffer())
+@dataclass(frozen=True)
+class Tokens:
+    """One recording's codes. What a file does not record is None."""
+
+    codes: NDArray[np.int16]
+    """[frames, codebooks]. A frame that was lost is all `OMITTED`."""
+    model: str | None = None
+    fingerprint: str | None = None
+    samples: int | None = None
+    """The source's length, at its `sample_rate`."""
+    sample_rate: int | None = None
+
+    @classmethod
+    def under(cls, header: Header, codes: NDArray[Any], samples: int | None) -> Self:
+        rate = None if samples is None else header.sample_rate
+        return cls(codes.astype(np.int16), header.model, header.fingerprint, samples, rate)
+
+    @classmethod
+    def checked(cls, codes: Any, record: Mapping[str, Any]) -> Self:
+        """From a file's array, and the fields that `record()` gave."""
+
+        def field(name: str, kind: type) -> Any:
+            return value if type(value := record.get(name)) is kind else None
+
+        samples = field(SAMPLES_FIELD, int)
+        rate = field(RATE_FIELD, int)
+        if samples is None or samples < 0 or not MIN_RATE <= (rate or 0) <= MAX_RATE:
+            samples = rate = None
+        model = field(MODEL_FIELD, str)
+        return cls(_checked_codes(codes), model, field(FINGERPRINT_FIELD, str), samples, rate)
+
+    def record(self) -> dict[str, Any]:
+        fields = {
+            MODEL_FIELD: self.model,
+            FINGERPRINT_FIELD: self.fingerprint,
+            SAMPLES_FIELD: self.samples,
+            RATE_FIELD: self.sample_rate,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
 
 
-def read_npy(data: bytes) -> Codes:
+def is_lost(codes: NDArray[Any]) -> NDArray[np.bool_]:
+    """[frames, codebooks] -> [frames]."""
+    return np.asarray((codes == OMITTED).all(axis=1))
+
+
+def _checked_codes(data: Any) -> NDArray[np.int16]:
+    try:
+        codes = np.asarray(data)
+    except ValueError as error:
+        raise FormatError("codes must be a rectangular array") from error
+    may_have_losses = codes.ndim == 2 and codes.dtype.kind == "i"
+    as_codes(np.where(is_lost(codes)[:, None], 0, codes) if may_have_losses else codes)
+    return codes.astype(np.int16)
+
+
+def write_npy(file: BinaryIO, tokens: Tokens) -> None:
+    """The record is a comment after the header's dictionary, which NumPy passes over."""
+    codes = tokens.codes.astype("<i2", copy=False)
+    header = repr({"descr": "<i2", "fortran_order": False, "shape": codes.shape}).encode()
+    if record := tokens.record():
+        header += _NPY_COMMENT + json.dumps(record).encode()
+    start = NPY_MAGIC + b"\1\0"
+    header += b" " * (-(len(start) + 2 + len(header) + 1) % _NPY_ALIGNMENT) + b"\n"
+    file.write(start + struct.pack("<H", len(header)) + header + codes.tobytes())
+
+
+def read_npy(data: bytes) -> Tokens:
     """Unlike `np.load`, this allocates nothing on the header's word."""
     file = io.BytesIO(data)
     try:
         old = np.lib.format.read_magic(file) == (1, 0)
         read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = read(file)
+        with warnings.catch_warnings(action="ignore"):  # about Python 2's headers, for one
+            shape, fortran, dtype = read(file)
+        _, _, comment = data[: file.tell()].partition(_NPY_COMMENT)
+        record = dict(json.loads(comment or b"{}"))
         array = np.frombuffer(file.read(), dtype).reshape(shape, order="F" if fortran else "C")
-    except (ValueError, SyntaxError, tokenize.TokenError) as error:
-        raise FormatError(f"not a whole .npy array of numbers ({error})") from error
-    return as_codes(array, 16, 1024)
-
-
-@dataclass(frozen=True)
-class Row:
-    """One line of a JSON Lines file."""
-
-    fields: dict[str, Any]
-    line: int
-    folder: Path
-    """What its relative paths start from."""
-
-    @property
-    def audio(self) -> Path:
-        value = self.fields.get(AUDIO_FIELD)
-        if not isinstance(value, str) or not value or "\0" in value:
-            raise FormatError(f'line {self.line}: the field "{AUDIO_FIELD}" must hold a path')
-        return self._resolve(value)
-
-    @property
-    def codes(self) -> Codes:
-        with naming(f"line {self.line}"):
-            value = self.fields.get(CODES_FIELD)
-            if not isinstance(value, list):
-                raise FormatError(f'the field "{CODES_FIELD}" must hold [frames][codebooks]')
-            return as_codes(value or np.empty((0, 1), np.int64), 16, 1024)
-
-    def write(self, file: BinaryIO, codes: Any, target: Path) -> None:
-        """Write this row with `codes`, and with paths that resolve from `target`."""
-        fields = {key: value for key, value in self.fields.items() if key != CODES_FIELD}
-        folder = os.path.realpath(Path() if is_stream(target) else target.parent)
-        for key, value in fields.items():
-            is_path = key == AUDIO_FIELD or key.endswith("_audio")  # such as ref_audio
-            if is_path and isinstance(value, str) and self._is_movable(value):
-                path = self._resolve(value)
-                real = Path(os.path.realpath(path.parent), path.name)
-                moved = os.fsencode(Path(os.path.relpath(real, folder)).as_posix())
-                fields[key] = moved.decode(errors="surrogateescape")
-        opening = json.dumps(fields | {CODES_FIELD: []}, ensure_ascii=False).removesuffix("]}")
-        file.write(opening.encode(errors="backslashreplace"))
-        for at in range(0, len(codes), 1024):  # in pieces: as Python lists, an hour is 30 MB
-            piece = json.dumps(codes[at : at + 1024].tolist(), separators=(",", ":"))[1:-1]
-            file.write((b"," if at else b"") + piece.encode())
-        file.write(b"]}\n")
-
-    def _is_movable(self, value: str) -> bool:
-        return (
-            value != str(PIPE) and not os.path.isabs(value) and os.path.isfile(self._resolve(value))
-        )
-
-    def _resolve(self, value: str) -> Path:
-        """The path as written or, if only that exists, as Windows or macOS would have meant it."""
-        forward = value.replace("\\", "/")
-        spellings = (value, forward, normalize("NFC", forward), normalize("NFD", forward))
-        paths = [self.folder / as_file_name(s) for s in spellings]
-        return next(filter(os.path.exists, paths), paths[0])
-
-
-def as_file_name(text: str) -> str:
-    """Text in a file is UTF-8, whatever the locale thinks that file names are."""
-    try:
-        return os.fsdecode(text.encode(errors="surrogateescape"))
-    except UnicodeError:  # half of a surrogate pair, which names no file
-        return text.encode("ascii", "backslashreplace").decode()
-
-
-def parse_rows(file: io.BufferedReader, folder: Path) -> Iterator[Row]:
-    """Accepts a byte order mark, any line ending and blank lines."""
-    wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors="surrogateescape")
-    try:
-        for number, line in enumerate(text, 1):
-            if line.strip():
-                yield Row(_parse_line(line, number), number, folder)
-    except UnicodeError as error:
-        raise FormatError("not valid UTF-16 text") from error
-    finally:
-        if not file.closed:
-            text.detach()
-
-
-def read_rows(path: Path) -> Iterator[Row]:
-    with open_input(path) as file:
-        yield from parse_rows(file, path.parent)
-
-
-def _parse_line(line: str, number: int) -> dict[str, Any]:
-    try:
-        fields = json.loads(line.lstrip("\ufeff").encode())
-    except UnicodeError as error:
-        raise FormatError(f"line {number}: not UTF-8 text; save the file as UTF-8") from error
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise FormatError(f"line {number}: not one whole JSON object ({cause})") from error
-    if not isinstance(fields, dict):
-        raise FormatError(f"line {number}: expected a JSON object, not {type(fields).__name__}")
-    return fields
+        if array.shape != shape:  # a size of -1
+            raise ValueError(f"its shape is {shape}")
+    # The header is a Python expression, so nearly any error can come of it.
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:100]
+        raise FormatError(f"not a whole .npy array of numbers ({cause})") from error
+    return Tokens.checked(array, record)

@@ -1,18 +1,23 @@
 """`encode --ray` on a real local Ray."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import soundfile
 
-from helpers import run, started, wait_until
+from helpers import assert_same_codes, run, started, wait_until
+from tonewire import codec
+from tonewire.codec.corpus.cluster import RayCluster, actors_that_fit
 
 
 def descendants(pid):
-    table = subprocess.check_output(["ps", "-eo", "pid=,ppid=,args="], text=True).splitlines()
+    table = subprocess.check_output(["ps", "-wweo", "pid=,ppid=,args="], text=True).splitlines()
     rows, found = [line.split(None, 2) for line in table], {str(pid): ""}
     while new := {p: title for p, parent, title in rows if parent in found and p not in found}:
         found |= new
@@ -36,6 +41,13 @@ def test_a_killed_actor_costs_nothing_and_the_tokens_equal_a_plain_runs(speech, 
             return busy and not os.kill(int(busy[0]), signal.SIGKILL)
 
         wait_until(kill_a_busy_actor, 120)
+        if sys.platform == "linux":  # this config keeps Ray from asking for cloud metadata
+            (reporter,) = (
+                p for p, title in descendants(process.pid).items() if "dashboard.py" in title
+            )
+            environment = Path(f"/proc/{reporter}/environ").read_text().split("\0")
+            (home,) = (entry[5:] for entry in environment if entry.startswith("HOME="))
+            assert Path(home, "ray_bootstrap_config.yaml").exists()
         report = process.stderr.read()
         assert process.wait() == 1
     assert "broken.wav" in report
@@ -47,18 +59,48 @@ def test_a_killed_actor_costs_nothing_and_the_tokens_equal_a_plain_runs(speech, 
 
     (tmp_path / "ray" / "deep" / "3.npy").unlink()
     (corpus / "broken.wav").unlink()
-    assert (
-        "1 encoded, 7 already done" in run(*command, "ray", "--ray", "local", cwd=tmp_path).stderr
-    )
+    assert "1 encoded, 7 already done" in run(*command, "ray", cwd=tmp_path).stderr
 
 
-def test_a_numbered_cuda_device_needs_a_gpu_too():
-    program = (
-        "from tonewire.codec.files import RayCluster\n"
-        "with RayCluster('local', 'mini', device='cuda:0'): pass"
-    )
-    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+LOCAL_RUN = """
+import os, sys
+from pathlib import Path
+from tonewire import codec
+from tonewire.codec.files import RayCluster, encode_files
+
+model = codec.load(sys.argv[1])
+with RayCluster("local", sys.argv[1], actors=99) as cluster:
+    table = Path("~/t.parquet").expanduser()
+    outcomes = encode_files(model, ["m.jsonl"], table, codebooks=32, cluster=cluster)
+    print([outcome.error for outcome in outcomes], cluster.actors <= os.cpu_count())
+"""
+
+
+def test_a_table_under_the_home_folder_with_wide_codes(small_mimi, speech, tmp_path):
+    soundfile.write(tmp_path / "a.wav", speech, 16000)
+    rows = ({"audio": "a.wav", "offset": n, "duration": 0.5} for n in range(3))
+    (tmp_path / "m.jsonl").write_text("\n".join(map(json.dumps, rows)))
     done = subprocess.run(
-        [sys.executable, "-c", program], env=no_gpu, capture_output=True, text=True, check=False
+        [sys.executable, "-c", LOCAL_RUN, small_mimi],
+        cwd=tmp_path,
+        env=os.environ | {"HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
     )
-    assert "no room for 1 CPUs and 1 GPUs" in done.stderr
+    assert done.stdout == "[None, None, None] True\n", done.stderr
+    codes = pq.read_table(tmp_path / "t.parquet")["audio_codes"][2].as_py()
+    expected = codec.load(small_mimi).encode(speech[32000:40000], 32, sample_rate=16000)
+    assert_same_codes(np.array(codes), expected)
+
+
+def test_actors_are_counted_node_by_node():
+    def node(cpus, gpus=0, alive=True):
+        return {"Alive": alive, "Resources": {"CPU": cpus} | ({"GPU": gpus} if gpus else {})}
+
+    assert actors_that_fit([node(3), node(3), node(8, alive=False)], cpus=2, gpus=0) == 2
+    assert actors_that_fit([node(64), node(1, gpus=4)], cpus=1, gpus=1) == 1
+    assert actors_that_fit([node(64)], cpus=1, gpus=1) == 0
+
+
+def test_an_actor_takes_whichever_gpu_it_is_given():
+    assert RayCluster("auto", "mini", device="cuda:3")._options["device"] == "cuda"

@@ -9,40 +9,11 @@ import numpy as np
 import pytest
 import soundfile
 
+from file_helpers import in_own_folder, lines, noting, record, states, tree  # noqa: F401
 from helpers import assert_same_codes, intelligibility
 from tonewire import codec
 from tonewire.codec import files
 from tonewire.codec.bitstream import twr
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def noting(notes):
-    observer = files.Observer()
-    observer.note = notes.append
-    return observer
-
-
-def record(path, audio, rate=16000):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, audio, rate)
-
-
-def states(batch):
-    return ["failed" if o.error else "skipped" if o.skipped else "done" for o in batch]
-
-
-def tree(folder):
-    return sorted(
-        p.relative_to(folder).as_posix() for p in Path(folder).rglob("[!.]*") if p.is_file()
-    )
-
-
-def lines(path):
-    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -222,14 +193,21 @@ def test_a_manifest_gains_codes_and_keeps_the_rest(mini, speech, encoding):
     assert "failed" not in states(files.encode_files(mini, ["data/m.jsonl"], "out/t.jsonl", jobs=2))
     first, second, third = map(json.loads, Path("out/t.jsonl").read_bytes().splitlines())
     moved = {"audio": "../data/wav/é.wav", "ref_audio": "../data/b.wav"}
-    assert first == rows[0] | moved | {"audio_codes": mini.encode(speech[:9000]).tolist()}
-    assert second == rows[1] | {"audio_codes": mini.encode(speech[9000:12000]).tolist()}
+    one, other = mini.encode(speech[:9000]).tolist(), mini.encode(speech[9000:12000]).tolist()
+    made = {
+        "codec_model": "mini",
+        "codec_fingerprint": mini.fingerprint,
+        "audio_sample_rate": 16000,
+    }
+    added = {"audio_samples": 9000, "audio_codes": one, "ref_audio_codes": other}
+    assert first == rows[0] | moved | made | added
+    assert second == rows[1] | made | {"audio_samples": 3000, "audio_codes": other}
     assert third["audio_codes"] == first["audio_codes"]
     assert states(files.encode_files(mini, ["data/m.jsonl"], "out/t.jsonl")) == ["skipped"] * 3
     assert tree("out") == ["t.jsonl"]
 
     assert states(files.decode_files(["out/t.jsonl"], "back", mini)) == ["done"] * 3
-    assert tree("back") == ["b.decoded.wav", "é.line1.decoded.wav", "é.line3.decoded.wav"]
+    assert tree("back") == ["b.decoded.wav", "wav/é.line1.decoded.wav", "wav/é.line3.decoded.wav"]
 
 
 def test_a_table_resumes_after_an_interruption_and_after_a_failure(mini, speech):
@@ -248,9 +226,7 @@ def test_a_table_resumes_after_an_interruption_and_after_a_failure(mini, speech)
     ]
     assert [row["audio"] for row in lines("t.jsonl")] == ["in/0.wav", "in/1.wav", "in/2.wav"]
     record("in/3.wav", speech[:500])
-    assert states(files.encode_files(mini, ["in"], "t.jsonl", force=True)) == ["skipped"] * 3 + [
-        "done"
-    ]
+    assert states(files.encode_files(mini, ["in"], "t.jsonl")) == ["skipped"] * 3 + ["done"]
     assert len(lines("t.jsonl")) == 4
 
 

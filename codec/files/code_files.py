@@ -1,0 +1,125 @@
+"""The formats that hold codes: telling them apart, and writing one recording in any of them."""
+
+import codecs
+import io
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Codes
+from ..bitstream import twr
+from ..errors import FileError, FormatError
+from ..prior.exact import Prior
+from ..system.paths import extension, is_stream, open_output
+from .blocks import write_blocks
+from .rows import AUDIO_FIELD, Row, path_from, read_jsonl, write_json_line
+from .tokens import CODES_FIELD, NPY_MAGIC, Tokens, read_npy, write_npy
+
+TABLE_FORMATS = ("jsonl", "parquet")
+CODE_FORMATS = ("twr", "npy", *TABLE_FORMATS)
+
+
+def code_format(target: Path, format: str | None) -> str:
+    """The format of `target`: the one asked for, or else its extension's. Pipes carry `twr`."""
+    suffix = extension(target)
+    chosen = format or ("twr" if is_stream(target) else suffix)
+    if chosen not in CODE_FORMATS:
+        raise FileError(f"{target}: codes are written as .{', .'.join(CODE_FORMATS)}")
+    if suffix in CODE_FORMATS and suffix != chosen:
+        raise FileError(f"{target}: the extension contradicts the format {chosen}")
+    return chosen
+
+
+def sniff(file: io.BufferedReader) -> str:
+    """Which of the code formats `file` holds, by its first bytes. Anything foreign is `twr`."""
+    start = file.peek(64)
+    if start.startswith(NPY_MAGIC):
+        return "npy"
+    if start.startswith(b"PAR1"):
+        return "parquet"
+    is_json = start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+    return "jsonl" if is_json or start.startswith((b"\xff\xfe{", b"\xfe\xff\0{")) else "twr"
+
+
+def token_rows(file: io.BufferedReader, *, names_only: bool = False) -> Iterator[Row]:
+    """The rows of a JSONL or Parquet file. With `names_only`, their codes may be left out."""
+    if sniff(file) == "jsonl":
+        return read_jsonl(file)
+    from .parquet import read_parquet
+
+    return read_parquet(file, without=[CODES_FIELD] if names_only else [])
+
+
+def read_tokens(file: io.BufferedReader) -> Tokens:
+    """An `.npy` file, or a table of one row."""
+    if sniff(file) == "npy":
+        return read_npy(file.read())
+    rows = token_rows(file)
+    first = next(rows, None)
+    others = sum(1 for _ in rows)  # read on, for a broken line's own error
+    if first is None or others:
+        raise FormatError("does not hold exactly one recording; decode it into a folder")
+    return first.tokens
+
+
+def write_codes(
+    target: Path,
+    format: str,
+    header: twr.Header,
+    pieces: Iterable[Codes],
+    samples: Callable[[], int],
+    source: Path,
+    prior: Prior | None = None,
+    *,
+    force: bool = True,
+) -> None:
+    """Write `pieces` as they come. `samples` gives the source's length once they have ended."""
+    with open_output(target, replace=force) as file:
+        if format == "twr":
+            write_twr(file, header, pieces, samples, prior, live=is_stream(target))
+            return
+        codes = joined(pieces, header.codebooks)
+        write_tokens(
+            file, format, Tokens.under(header, codes, samples()), path_from(target, source)
+        )
+
+
+def joined(pieces: Iterable[Codes], codebooks: int) -> NDArray[np.int16]:
+    nothing = np.empty((0, codebooks), np.int16)
+    return np.concatenate([nothing, *(piece.astype(np.int16) for piece in pieces)])
+
+
+def write_twr(
+    file: BinaryIO,
+    header: twr.Header,
+    pieces: Iterable[Codes],
+    samples: Callable[[], int],
+    prior: Prior | None,
+    live: bool = False,
+) -> None:
+    header = replace(header, prior_fingerprint=prior.fingerprint if prior else None)
+    writer = twr.Writer(lambda data: (file.write(data), file.flush()), header)
+    write_blocks(writer, pieces, prior, live)
+    writer.end(samples())
+
+
+def write_tokens(file: BinaryIO, format: str, tokens: Tokens, audio: str) -> None:
+    """An `.npy` file, or a table whose one row names `audio` as its source."""
+    if format == "npy":
+        write_npy(file, tokens)
+        return
+    fields = {AUDIO_FIELD: audio, **tokens.record(), CODES_FIELD: tokens.codes}
+    if format == "jsonl":
+        write_json_line(file, fields)
+        return
+    from .parquet import Columns, ParquetWriter
+
+    columns = Columns()
+    columns.observe(fields)
+    writer = ParquetWriter(file, columns)
+    writer.write(fields)
+    writer.close()
