@@ -6,7 +6,21 @@ from typing import Annotated
 import typer
 
 from ...codec import TonewireError
-from . import bench, call, check, evaluate, export, files, listen, live, mic, serve, train
+from . import (
+    bench,
+    call,
+    check,
+    evaluate,
+    export,
+    files,
+    info,
+    listen,
+    live,
+    mic,
+    play,
+    serve,
+    train,
+)
 from .console import say
 from .options import expand_option_groups
 
@@ -19,7 +33,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "demo": live.demo,
     "encode": files.encode,
     "decode": files.decode,
-    "info": files.info,
+    "play": play.play,
+    "info": info.info,
     "serve": serve.serve,
     "token": serve.token,
     "stream": live.stream,

@@ -8,15 +8,21 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 
-from helpers import failure, intelligibility, run, started
+from helpers import failure, intelligibility, run, started, wait_until
 from tonewire.assets import SPEECH_CLIP
+from tonewire.clients import devices
+from tonewire.clients.cli import app
 from tonewire.codec.audio.wav import streaming_wav_header
 from tonewire.codec.bitstream.pcm import pack_pcm
 from tonewire.codec.files import encode_file
@@ -60,12 +66,21 @@ def test_there_and_back_with_default_names(speech):
         ("decode a.wav", "a.wav: not a Tonewire file"),
         ("decode a.wav -o b.xyz", "b.xyz: audio is written as"),
         ("decode a.wav -o - --format flac", "the format flac needs a folder"),
-        ("info .", "Is a directory"),
+        ("info .", "holds no .twr file"),
+        ("encode a.wav --channel 2", "a.wav: the channel must be an integer from 1 to 1"),
+        ("encode a.wav --audio-column x", "are for tables"),
+        ("encode . -o t.parquet --entropy", ".parquet holds bare codes"),
+        ("decode a.wav --start soon", "give seconds or a time such as 1:30"),
+        *((f"{command} LONG", "File name too long") for command in ("encode", "decode", "info")),
+        ("encode a.wav -o LONG.twr", "File name too long"),
+        ("encode . -o LONG.jsonl", "File name too long"),
         ("frobnicate", "No such command"),
     ],
 )
-def test_a_failure_is_one_line_with_its_cause(arguments, cause):
-    assert cause in failure(*arguments.split())
+def test_a_failure_is_one_line_with_its_cause(arguments, cause, capsys):
+    assert app.run(arguments.replace("LONG", "x" * 300).split()) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
     assert os.listdir() == ["a.wav"]
 
 
@@ -165,3 +180,122 @@ def test_a_terminal_gets_a_progress_bar():
         assert process.wait() == 0
     os.close(screen)
     assert b"100%" in drawn
+
+
+def test_one_signal_stops_a_command_whose_reader_has_stalled(mini):
+    encode_file(mini, "a.wav", "a.twr")
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(writer, bytes(4096))
+    os.set_blocking(writer, True)
+    with (
+        open("a.wav", "rb") as clip,
+        started("encode", "-", "-o", "-", stdin=clip, stdout=writer) as process,
+    ):
+        wait_until(lambda: os.lseek(clip.fileno(), 0, os.SEEK_CUR))
+        time.sleep(0.5)  # the next thing that it does is to write
+        process.terminate()
+        assert process.wait(30) == 130
+    os.close(reader)
+    os.close(writer)
+
+
+def test_an_interrupt_that_lands_in_a_finalizer_still_stops_the_command():
+    program = """
+import os, sys
+from tonewire.clients import cli
+from tonewire.clients.cli import app
+
+class Unlucky:
+    def __del__(self):
+        raise KeyboardInterrupt
+
+app.run = lambda _: (Unlucky() and None) or os.read(os.pipe()[0], 1)
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
+def test_what_is_left_out_is_a_note_in_any_command():
+    Path("cut.wav").write_bytes(Path("a.wav").read_bytes()[:50_044])
+    said = "note: cut.wav: the file is cut short: it ends at 1.56 s of the 7.10 s"
+    assert said in run("encode", "cut.wav").stderr
+    program = (
+        "from tonewire.clients import cli; from tonewire.clients.cli import app;"
+        "from tonewire.codec.files import read_audio;"
+        "app.run = lambda _: read_audio('cut.wav') and 0; cli.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stderr.startswith(said)
+
+
+def test_an_unsearchable_folder(monkeypatch, capsys):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", path)
+
+    os.mkdir("in")
+    monkeypatch.setattr(os, "scandir", refuse)  # root may search any folder
+    assert [app.run([command, "in"]) for command in ("encode", "decode", "info")] == [1, 1, 1]
+    assert capsys.readouterr().err == "tonewire: in: Permission denied\n" * 3
+
+
+def test_a_channel_an_excerpt_and_a_smaller_copy(mini, speech, monkeypatch):
+    soundfile.write("b.wav", np.hstack([0 * speech, speech])[:32000], 16000)
+    assert app.run(["encode", "b.wav", "--channel", "2"]) == 0
+    assert (
+        app.run(["decode", "b.twr", "--start", "0:01", "--duration", "0.5", "--rate", "8000"]) == 0
+    )
+    audio, rate = soundfile.read("b.decoded.wav")
+    assert (audio.shape, rate) == ((4000,), 8000)
+    monkeypatch.setenv("TONEWIRE_MODEL", "not to be loaded")
+    assert app.run(["encode", "b.twr", "-o", "c.npy", "--bitrate", "500"]) == 0
+    np.testing.assert_array_equal(np.load("c.npy"), mini.encode(speech[:32000], 4))
+
+
+def test_info_on_many_files_fails_if_any_is_damaged(mini, capsys):
+    encode_file(mini, "a.wav", "in/deep/good.twr")
+    assert app.run(["info", "in"]) == 0
+    Path("in/cut.twr").write_bytes(Path("in/deep/good.twr").read_bytes()[:-1])
+    capsys.readouterr()
+    assert app.run(["info", "in", "a.wav"]) == 1
+    out, err = capsys.readouterr()
+    assert [line.split()[-1] for line in out.splitlines()[1:]] == ["damaged", "ok", "unreadable"]
+    assert err.endswith("3 files, 14.3 s, 2 damaged\n")
+    assert app.run(["info", "in", "--json"]) == 1
+    reports = json.loads(capsys.readouterr().out)
+    assert [(r["path"], r["intact"]) for r in reports] == [
+        ("in/cut.twr", False),
+        ("in/deep/good.twr", True),
+    ]
+
+
+def test_play_hands_the_speaker_every_sample(mini, monkeypatch):
+    heard = []
+
+    def open_device(kind, name, callback, *_, **__):
+        stream = SimpleNamespace(samplerate=16000, channels=1, stopped=True, latency=0)
+
+        def drain():
+            while not stream.stopped:
+                callback(out := np.empty((320, 1), np.float32))
+                heard.append(out)
+                time.sleep(0.02)
+
+        def start():
+            stream.stopped = False
+            threading.Thread(target=drain, daemon=True).start()
+
+        stream.start = start
+        stream.close = lambda: setattr(stream, "stopped", True)
+        return stream
+
+    monkeypatch.setattr(devices, "_open", open_device)
+    encode_file(mini, "a.wav", "a.twr")
+    for command in ("decode", "play"):
+        assert app.run([command, "a.twr", "--start", "1", "--duration", "1.5"]) == 0
+    played = np.concatenate(heard)[:, 0]
+    expected, _ = soundfile.read("a.decoded.wav")
+    np.testing.assert_allclose(played[played != 0], expected, atol=1e-4)

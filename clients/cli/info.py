@@ -1,0 +1,113 @@
+"""`info`."""
+
+import json
+import math
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit
+
+from ...codec import FileError, TonewireError
+from ...codec.audio.finding import visible_files
+from ...codec.files import FileInfo, file_info
+from ...codec.files.info import describe_loss
+from ...codec.system.paths import extension, require_regular
+from . import options
+from .console import print_table, printable, say
+
+
+def info(
+    file: Annotated[
+        list[Path], Argument(readable=False, metavar="PATH...", help=".twr files, folders, or -.")
+    ],
+    as_json: options.Json = False,
+) -> None:
+    """Describe .twr files and check their integrity. The exit status is 1 if any is damaged."""
+    if len(file) == 1 and not os.path.isdir(file[0]):
+        is_intact = _describe_one(file[0], as_json)
+    else:
+        is_intact = _describe_many(file, as_json)
+    if not is_intact:
+        raise Exit(1)
+
+
+def _describe_one(path: Path, as_json: bool) -> bool:
+    found = file_info(path)
+    header = found.header
+    if as_json:
+        print(json.dumps(_facts(found), indent=2))
+    else:
+        samples = "" if found.samples is None else f", {found.samples} samples"
+        bitrate = "" if found.bitrate is None else f", {found.bitrate:.0f} bit/s"
+        print(f"model      {printable(header.model)} ({header.fingerprint})")
+        if header.prior_fingerprint:
+            print(f"prior      {header.prior_fingerprint}")
+        print(f"source     {header.sample_rate} Hz, {header.channels} ch")
+        print(f"duration   {found.seconds:.3f} s{samples}")
+        print(
+            f"codes      {found.frames} frames of {header.codebooks}, {header.code_bits} bits each"
+        )
+        print(f"size       {found.size_bytes} bytes{bitrate} (format {found.version})")
+        print(f"integrity  {'; '.join(_problems(found)) or 'ok'}")
+    if found.losses:
+        say(f"tonewire: {path}: {found.losses[0].cause}; decode --salvage keeps the rest")
+    return not found.losses
+
+
+def _describe_many(inputs: list[Path], as_json: bool) -> bool:
+    reports: list[dict[str, Any]] = []
+    for path, is_found in [pair for given in inputs for pair in _expand(given)]:
+        try:
+            if is_found:
+                require_regular(path)
+            facts = _facts(file_info(path))
+            problems = [f"{path}: {problem}" for problem in facts["problems"]]
+        except TonewireError as error:
+            problems = [str(error)]
+            facts = {"intact": False, "problems": problems}
+        for problem in problems:
+            say(f"tonewire: {problem}")
+        reports.append({"path": str(path)} | facts)
+    if as_json:
+        print(json.dumps(reports, indent=2))
+    else:
+        columns = ("file", "model", "seconds", "codebooks", "bytes", "integrity")
+        print_table([columns, *map(_table_row, reports)])
+    damaged = sum(not report["intact"] for report in reports)
+    seconds = math.fsum(report.get("seconds", 0) for report in reports)
+    say(f"{len(reports)} files, {seconds:.1f} s, {damaged} damaged")
+    return not damaged
+
+
+def _expand(given: Path) -> list[tuple[Path, bool]]:
+    """Each file, and whether it was found in a folder."""
+    if not os.path.isdir(given):
+        return [(given, False)]
+    if found := [(path, True) for path in visible_files(given) if extension(path) == "twr"]:
+        return found
+    raise FileError(f"{given}: holds no .twr file")
+
+
+def _problems(found: FileInfo) -> list[str]:
+    return [describe_loss(found.header, loss) for loss in found.losses]
+
+
+def _facts(found: FileInfo) -> dict[str, Any]:
+    totals = ("version", "frames", "samples", "seconds", "size_bytes", "bitrate")
+    facts = asdict(found.header) | {name: getattr(found, name) for name in totals}
+    return facts | {"intact": not found.losses, "problems": _problems(found)}
+
+
+def _table_row(report: dict[str, Any]) -> tuple[object, ...]:
+    if "model" not in report:
+        return report["path"], "", "", "", "", "unreadable"
+    return (
+        report["path"],
+        report["model"],
+        f"{report['seconds']:.2f}",
+        report["codebooks"],
+        report["size_bytes"],
+        "ok" if report["intact"] else "damaged",
+    )
