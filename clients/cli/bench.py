@@ -15,6 +15,7 @@ from ...codec.system.cores import usable_cores
 from . import options
 from .console import print_table, printable, say
 from .plots import Plot, check_plot, save_plot
+from .serve import raise_open_file_limit
 
 
 def bench(
@@ -24,6 +25,8 @@ def bench(
         float | None, Option(min=0, max=1e4, help="Minutes of short calls, watching memory.")
     ] = None,
     listeners: Annotated[int | None, Option(min=1, help="Listeners to one room's speaker.")] = None,
+    calls: Annotated[int | None, Option(min=1, help="Two-person calls through a server.")] = None,
+    entropy: Annotated[bool, Option("--entropy", help="Entropy-code those streams.")] = False,
     seconds: Annotated[float, Option(min=0.2, max=1e5, help="The length of each stream.")] = 10,
     url: Annotated[str | None, Option(help="A server to load. Default: one of its own.")] = None,
     peer: Annotated[bool, Option("--peer", help="Also time vLLM-Omni's copy of Nano.")] = False,
@@ -37,16 +40,18 @@ def bench(
 ) -> None:
     """Measure a model's speed, or a server's latency and capacity.
 
-    It loads a server when given --streams, --ramp, --soak, --listeners or --url.
+    It loads a server when given --streams, --ramp, --soak, --listeners, --calls or --url.
     """
     from ..bench.load import Load, own_server
     from ..bench.local import stream_megabytes, time_entropy
-    from ..bench.room import fill_room
+    from ..bench.probe import Target
+    from ..bench.room import fill_calls, fill_room
+    from ..bench.soak import soak as run_soak
 
-    loads_server = bool(streams or ramp or soak or listeners or url or plot)
+    loads_server = bool(streams or ramp or soak or listeners or calls or entropy or url or plot)
     if peer and loads_server:
         raise InputError("--peer times the model alone; leave out the server's options")
-    if plot and (soak or listeners) and not (streams or ramp):
+    if plot and (soak or listeners or calls) and not (streams or ramp):
         raise InputError("--plot draws --streams or --ramp")
     check_plot(plot, force)
     report: dict[str, Any] = {"machine": f"{_processor()}, {usable_cores()} cores"}
@@ -72,7 +77,8 @@ def bench(
                     "entropy": chosen.prior and time_entropy(chosen),
                 }
         if url is not None:
-            load = Load(url, token, ca_file)
+            raise_open_file_limit()
+            load = Load(Target(url, token, ca_file), entropy)
             if ramp:
                 report["load"] = load.ramp(
                     seconds, lambda r: say(f"{r['streams']} streams: p99 {r['reply']['p99']} ms")
@@ -80,12 +86,14 @@ def bench(
                 report["capacity"] = max(
                     (r["streams"] for r in report["load"] if r["keeps_up"]), default=0
                 )
-            elif streams or not (soak or listeners):
+            elif streams or not (soak or listeners or calls):
                 report["load"] = [load.streams(streams or 1, seconds)]
             if listeners:
                 report["room"] = fill_room(load, listeners, seconds)
+            if calls:
+                report["calls"] = fill_calls(load.target, calls, seconds)
             if soak:
-                report["soak"] = load.soak(soak)
+                report["soak"] = run_soak(load, soak, with_bad_clients="model" in report)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
@@ -109,7 +117,7 @@ def _speed(model: Model, spec: str, threads: int, with_peer: bool) -> dict[str, 
 
 
 def _print_bench(report: dict[str, Any]) -> None:
-    from ..bench.load import LIMIT_MS, PARTS
+    from ..bench.report import conclusions, load_table
 
     ran = (
         f"{report['model']} on {report['backend']}, {report['precision']}; "
@@ -134,37 +142,13 @@ def _print_bench(report: dict[str, Any]) -> None:
         )
     if report.get("stream_mb") is not None:
         print(f"Each further stream, both directions: {report['stream_mb']} MB.")
-    if room := report.get("room"):
-        print(
-            "Room: {listeners} listeners got {delivered} frames, {late} of them late.".format(
-                **room
-            )
-        )
-        print(
-            "Speaker to listener, ms: p50 {p50}, p99 {p99}, at most {max}.".format(**room["delay"])
-        )
     if load := report.get("load"):
         print(
             "Milliseconds at p50/p95/p99. reply = queue + compute + transport, after the framing."
         )
-        rows = [
-            [
-                r["streams"],
-                *("/".join(f"{ms:.1f}" for ms in r[p].values()) for p in PARTS),
-                r["refused"],
-            ]
-            for r in load
-        ]
-        print_table([["streams", *PARTS, "refused"], *rows])
-    if "capacity" in report:
-        print(f"Capacity: {report['capacity']} streams with p99 under {LIMIT_MS} ms.")
-    if soak := report.get("soak"):
-        print(
-            "Soak: {connections} connections, {cut} cut mid-frame, {refused} refused.".format(
-                **soak
-            )
-        )
-        print("Server memory after each tenth, MB:", *soak["server_mb"])
+        print_table(load_table(load))
+    for line in conclusions(report):
+        print(line)
 
 
 def _processor() -> str:

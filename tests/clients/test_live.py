@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from helpers import assert_same_codes, failure, intelligibility, need, run, server_process
+from helpers import assert_same_codes, failure, intelligibility, need, run, server_process, serving
 from tonewire.assets import SPEECH_CLIP
 from tonewire.clients import (
     AsyncClient,
@@ -23,6 +23,8 @@ from tonewire.clients import (
     StreamConfig,
     Timing,
 )
+from tonewire.clients.bench import load
+from tonewire.clients.cli import app
 from tonewire.codec import InputError, files
 
 
@@ -163,21 +165,23 @@ def test_bench_of_the_model():
 
 
 def test_bench_of_its_own_server(tmp_path):
-    arguments = (
-        "bench --model mini --streams 2 --seconds 1 --soak 0.03 --listeners 3 --json --plot a.png"
-    )
+    loads = "--streams 2 --soak 0.03 --listeners 3 --calls 2"
+    arguments = f"bench --model mini {loads} --seconds 1 --json --plot a.png"
     report = json.loads(run(*arguments.split()).stdout)
-    (load,) = report["load"]
+    (streams,) = report["load"]
     assert report["room"]["delivered"] == 3 * 12
-    assert load["frames"] == 2 * 12
-    assert load["reply"]["p99"] > load["compute"]["p99"] > 0
-    assert load["framing"]["p50"] == 80 + 20 + 22 + 4
+    assert report["calls"]["delivered"] == report["calls"]["frames"] == 4 * 12
+    assert streams["frames"] == 2 * 12
+    assert streams["reply"]["p99"] > streams["compute"]["p99"] > 0
+    assert streams["framing"]["p50"] == 80 + 20 + 22 + 4
     assert (report["soak"]["connections"], report["soak"]["cut"]) == (3, 1)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_ramp_stops_where_the_server_refuses():
-    with server_process("--max-streams", "1") as server:
-        table = run("bench", "--url", server.url, "--ramp", "--seconds", "0.5").stdout.decode()
+def test_a_ramp_stops_where_the_server_refuses(mini, monkeypatch, capsys):
+    monkeypatch.setattr(load, "LIMIT_MS", 60_000)  # so that a busy machine keeps up too
+    with serving(mini, max_streams=3) as server:
+        assert app.run(["bench", "--url", server.url, "--ramp", "--seconds", "0.3"]) == 0
+    table = capsys.readouterr().out
     assert "transport" in table
-    assert "Capacity: 1 " in table or "Capacity: 0 " in table  # 0 on a machine that is too busy
+    assert "Capacity: 3 " in table
