@@ -13,7 +13,10 @@ DEFAULT_URL = f"ws://127.0.0.1:{DEFAULT_PORT}{STREAM_PATH}"
 
 
 def socket_url(url: str, config: StreamConfig) -> str:
-    """The websocket for `config`. `url` may be `HOST:PORT`, a stream's address or the page's."""
+    """The websocket for `config`. `url` may be `HOST:PORT`, a stream's address or the page's.
+
+    The page is known by its scheme, since another app may have mounted it under any path.
+    """
     try:
         parts = urlsplit(url if "://" in url else f"ws://{url}")
     except ValueError as error:
@@ -23,7 +26,7 @@ def socket_url(url: str, config: StreamConfig) -> str:
         prefix = path.removesuffix(STREAM_PATH).rstrip("/")
         route = CALL_PATH if config.mode == "call" else ROOM_PATH
         path = prefix + route + quote(check_room(config.room))
-    elif not path or path.endswith("/"):
+    elif path in ("", "/") or (parts.scheme in ("http", "https") and "/v1/" not in path):
         path = path.rstrip("/") + STREAM_PATH
     scheme = {"http": "ws", "https": "wss"}.get(parts.scheme, parts.scheme)
     return parts._replace(scheme=scheme, path=path, fragment="").geturl()

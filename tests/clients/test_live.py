@@ -1,16 +1,35 @@
 """The Python clients, and the commands that talk to a server."""
 
 import asyncio
+import io
 import json
+import os
 import signal
 import socket
 import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import soundfile
+from scipy.signal import correlate
 
-from helpers import assert_same_codes, failure, intelligibility, need, run, server_process, serving
+from helpers import (
+    assert_same_codes,
+    failure,
+    intelligibility,
+    metric,
+    need,
+    run,
+    server_process,
+    serving,
+    started,
+    wait_until,
+)
+from proxy import Proxy
 from tonewire.assets import SPEECH_CLIP
 from tonewire.clients import (
     AsyncClient,
@@ -22,6 +41,7 @@ from tonewire.clients import (
     ProtocolError,
     StreamConfig,
     Timing,
+    address,
 )
 from tonewire.clients.bench import load
 from tonewire.clients.cli import app
@@ -110,6 +130,74 @@ def test_client_errors(server):
         unused.bind(("127.0.0.1", 0))
         url = f"ws://127.0.0.1:{unused.getsockname()[1]}"
         assert "tonewire serve" in failure("stream", SPEECH_CLIP, "--url", url, "-o", "a.wav")
+
+
+def test_a_socks_proxy_gives_one_line(monkeypatch, capsys):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        port = unused.getsockname()[1]
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("ws_proxy", f"socks5h://127.0.0.1:{port}")
+        monkeypatch.setitem(sys.modules, "python_socks", None)
+        monkeypatch.setattr(address, "is_loopback", lambda _: False)
+        assert (
+            app.run(["stream", str(SPEECH_CLIP), "--url", f"127.0.0.1:{port}", "-o", "a.wav"]) == 1
+        )
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "SOCKS" in line
+
+
+def test_the_byte_counts_are_those_of_the_network(server, speech):
+    with Proxy(server) as proxy:
+        with Client(proxy.url, StreamConfig(sample_rate=np.int64(16000))) as client:
+            client.send_audio(speech[:8000])
+            client.end()
+            list(client)
+        assert [client.bytes_sent, client.bytes_received] == proxy.passed
+    assert client.bytes_sent > 16000 > client.code_bytes
+
+
+@pytest.mark.parametrize("options", [["--entropy"], ["--loss", "20%"]])
+def test_stream_with_a_local_codec_and_no_room(server, speech, capsys, options):
+    arguments = [str(SPEECH_CLIP), "--url", server.url, "--local-codec", "-o", "a.wav"]
+    assert app.run(["stream", *arguments, *options]) == 0
+    assert ("% saved" if "--entropy" in options else "concealed ") in capsys.readouterr().err
+    heard = soundfile.read("a.wav")[0]
+    assert len(heard) == len(speech)
+    assert intelligibility(speech, heard) > (0.9 if "--entropy" in options else 0.7)
+
+
+def feed(pipe, data):
+    with pipe:
+        pipe.write(data)
+
+
+def test_two_callers_hear_each_other_through_4_kbit_s(server, speech):
+    """The long cushion is for a busy machine. Each talks once both have joined."""
+    said = {"Ann": speech[:48000], "Bo": speech[-48000:]}
+    with ExitStack() as stack:
+        callers = {}
+        for name in said:
+            proxy = stack.enter_context(Proxy(server, 4000))
+            options = ["--url", proxy.url, "--as", name, "--no-playback", "--buffer-ms", "700"]
+            command = ["call", "thin", *options, "--input", "-", "-o", f"{name}.wav"]
+            callers[name] = stack.enter_context(started(*command, stdin=subprocess.PIPE))
+        wait_until(lambda: metric(server, "tonewire_call_members") == 2)
+        for name, caller in callers.items():
+            soundfile.write(file := io.BytesIO(), said[name], 16000, format="WAV")
+            threading.Thread(target=feed, args=(caller.stdin, file.getvalue())).start()
+        for caller in callers.values():
+            assert any(b"is here" in line for line in caller.stderr)
+        time.sleep(6)
+        for caller in callers.values():
+            caller.send_signal(signal.SIGINT)
+        assert [caller.wait(30) for caller in callers.values()] == [0, 0]
+    for name, other in (("Ann", "Bo"), ("Bo", "Ann")):
+        heard, part = soundfile.read(f"{name}.wav")[0], said[other][8000:40000, 0]
+        smooth = [np.convolve(np.abs(x), np.hanning(160), "same") for x in (heard, part)]
+        lag = correlate(smooth[0], smooth[1] - smooth[1].mean(), "valid").argmax()
+        assert intelligibility(part, heard[lag:]) > 0.8
 
 
 def test_demo_with_no_hub(speech, no_hub):

@@ -1,0 +1,82 @@
+"""The files that a server offers, and the ASGI app inside others' apps."""
+
+import json
+
+import pytest
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.routing import Mount
+from websockets.exceptions import InvalidStatus
+
+from raw import END, dial, start, talk
+from tonewire import codec
+from tonewire.clients import Client, StreamConfig
+from tonewire.server import ServerConfig, asgi, make_ticket, routes
+from transports import fetch, server, serving, under_uvicorn
+
+APP = "https://app.example"
+
+
+def test_the_library_is_offered_with_cors_for_listed_origins(serving, mini, tmp_path, monkeypatch):
+    for name in ("src/a.js", "b.wasm", "node_modules/c.js", ".d.js", "e.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    monkeypatch.setattr(routes, "_LIBRARY_FOLDER", tmp_path)
+    monkeypatch.setattr(routes, "_static_files", routes._static_files.__wrapped__)
+    with serving(mini, origins=(APP,)) as server:
+        status, body, headers = fetch(server, "/client/src/a.js", {"Origin": APP})
+        assert (status, body, headers["Access-Control-Allow-Origin"]) == (200, b"src/a.js", APP)
+        assert fetch(server, "/client/src/a.js", {"If-None-Match": headers["ETag"]})[0] == 304
+        _, _, headers = fetch(server, "/client/b.wasm", {"Origin": "https://other.example"})
+        assert headers["Content-Type"] == "application/wasm"
+        assert "Access-Control-Allow-Origin" not in headers
+        _, _, headers = fetch(server, "/client/model.json", {"Origin": APP}, "OPTIONS")
+        assert headers["Access-Control-Allow-Headers"] == "Authorization"
+        for path in ("node_modules/c.js", ".d.js", "e.py", "%2e%2e/client.py", "src"):
+            assert fetch(server, f"/client/{path}")[0] == 404
+
+
+def test_the_model_is_described(server, mini):
+    described = json.loads(fetch(server, "/client/model.json")[1])
+    assert described.items() >= {"fingerprint": mini.fingerprint, "code_bits": 10}.items()
+    assert fetch(server, "/client/model.json?precision=fp4")[0] == 400
+    assert fetch(server, "/client/programs/fp32-0.bin")[0] == 404
+
+
+def test_someones_own_weights_need_the_token_and_published_ones_do_not(serving, mini, other_folder):
+    secret = "s" * 32
+    with serving(mini, token=secret) as server:
+        assert fetch(server, "/client/model.json")[0] == 200
+    with serving(codec.load(other_folder, threads=1), token=secret) as server:
+        assert fetch(server, "/client/model.json")[0] == 401
+        assert fetch(server, "/client/programs/fp32-0.bin")[0] == 401
+        bearer = {"Authorization": f"Bearer {make_ticket(secret, 'r')}"}
+        assert fetch(server, "/client/model.json", bearer)[0] == 200
+
+
+def test_mounted_in_starlette_behind_its_middleware_with_no_lifespan(mini):
+    def members_only(app):
+        async def guard(scope, receive, send):
+            if scope["type"] == "websocket" and scope["query_string"] != b"member":
+                return await send({"type": "websocket.close"})
+            return await app(scope, receive, send)
+
+        return guard
+
+    voice = Mount("/a/b", asgi(mini, ServerConfig(max_streams=2)))
+    app = Starlette(routes=[voice], middleware=[Middleware(members_only)])
+    with under_uvicorn(app, "/a/b") as server:
+        assert talk(server, start(), END, path="stream?member").last["type"] == "done"
+        with pytest.raises(InvalidStatus, match="403"), dial(server):
+            pass
+        page = server.url.replace("ws:", "http:").removesuffix("v1/stream")
+        for address in (page, page.rstrip("/")):
+            for config in (StreamConfig(), StreamConfig(mode="call", room="r")):
+                with Client(f"{address}?member", config) as client:
+                    assert client.ready.mode == config.mode
+        assert b"<title>Tonewire" in fetch(server, "/")[1]
+
+
+def test_as_the_whole_app(mini):
+    with under_uvicorn(asgi(mini, ServerConfig(max_streams=2))) as server:
+        assert talk(server, start(), END).last["type"] == "done"
