@@ -48,6 +48,9 @@ class JitterBuffer:
         self.underruns = 0
         self._rate = sample_rate
         self._cushion = self._samples(cushion_seconds)
+        # How far under and over it the level may be. Ordinary jitter is the cushion's to take.
+        least = self._samples(_TOLERANCE_SECONDS)
+        self._tolerance = (max(self._cushion // 2, least), max(self._cushion // 4, least))
         self._source = source
         self._lock = threading.Lock()
         self._audio = np.zeros((0, channels), np.float32)
@@ -154,7 +157,7 @@ class JitterBuffer:
             excess = max(min(excess, self._stalled), beyond_a_files_lead)
         if self._source == "live" and excess > self._samples(_SKIP_SECONDS):
             self._splice(excess)
-        elif abs(excess) > self._samples(_TOLERANCE_SECONDS):
+        elif not -self._tolerance[0] <= excess <= self._tolerance[1]:
             self._to_remove = excess
             self._speed_up = float(np.clip(excess / self._samples(_CATCH_UP_SECONDS), *_SPEED_UP))
 

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from ..codec.arrays import Codes, Floats
 from ..codec.audio.writing import write_audio
-from ..codec.files.encode import CODE_FORMATS, code_format, write_codes
+from ..codec.files.code_files import CODE_FORMATS, code_format, write_codes
+from ..codec.system.paths import PIPE
 from ..codec.wire import Audio, Done, Event, Packet, Reconnected
 from .client import Client
 from .latency import Stopwatch
@@ -124,7 +125,8 @@ class Relay:
 
     def save_codes(self, target: Path, pieces: Iterable[Codes], force: bool = True) -> None:
         format = code_format(target, None)
-        write_codes(target, format, self.ready.header(), pieces, lambda: self.samples, Path("-"))
+        header = self.ready.header()
+        write_codes(target, format, header, pieces, lambda: self.samples, PIPE, force=force)
 
     def _send(self, block: Floats) -> bool:
         self.stopwatch.sending(len(block))

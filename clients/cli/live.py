@@ -10,6 +10,7 @@ from ...assets import SPEECH_CLIP
 from ...codec import InputError
 from ...codec.audio.reading import open_audio
 from ...codec.audio.writing import audio_format
+from ...codec.files.twr_file import is_twr
 from ...codec.system.paths import PIPE, check_target
 from ...codec.wire import StreamConfig
 from . import options
@@ -47,7 +48,7 @@ def demo(
 
 
 def stream(
-    file: Annotated[Path, Argument(readable=False, help="An audio file, or -.")],
+    file: Annotated[Path, Argument(readable=False, help="An audio or .twr file, or -.")],
     output: Annotated[
         Path | None,
         Option("--output", "-o", help="Audio, or codes (.twr, .npy). Default: NAME.streamed.wav."),
@@ -66,31 +67,42 @@ def stream(
 ) -> None:
     """Send a file through a server, or publish it to a room."""
     from ..relay import Relay, holds_codes, paced
+    from .stream_codes import stream_codes
 
     default = PIPE if file == PIPE else file.with_suffix(".streamed.wav")
     target = output or (default if sending.room is None else None)
     wants_audio = target is not None and not holds_codes(target)
     if wants_audio and sending.room is not None:
         raise InputError("a room sends its publisher no audio; save it with `listen`")
-    with open_audio(file, on_note=note, channel=channel, keep_channels=2) as source:
-        if target and wants_audio:
-            audio_format(target)
-        if target:
-            check_target(target, file, force)
-        layout = {"sample_rate": source.sample_rate, "channels": source.channels}
-        settings = sending.settings(wants_audio) | layout
-        with server.client(local.prior, format="f32le", **settings) as client:
-            is_live = realtime or sending.room is not None
-            blocks = paced(source.blocks, source.sample_rate) if is_live else source.blocks
-            relay = Relay(client, blocks, sending.codec(client, local), tell)
-            if target:
-                relay.save(target, force)
-            for _ in relay:
-                pass
-    for line in summary(relay, timed=realtime):
-        say(line)
+    if is_twr(file):
+        _check_output(target, file, force)
+        stream_codes(file, target, force, server, sending, local.prior)
+    else:
+        with open_audio(file, on_note=note, channel=channel, keep_channels=2) as source:
+            _check_output(target, file, force)
+            layout = {"sample_rate": source.sample_rate, "channels": source.channels}
+            settings = sending.settings(wants_audio) | layout
+            with server.client(local.prior, format="f32le", **settings) as client:
+                is_live = realtime or sending.room is not None
+                blocks = paced(source.blocks, source.sample_rate) if is_live else source.blocks
+                relay = Relay(client, blocks, sending.codec(client, local), tell)
+                if target:
+                    relay.save(target, force)
+                for _ in relay:
+                    pass
+        for line in summary(relay, timed=realtime):
+            say(line)
     if target:
         say(f"wrote     {target}")
+
+
+def _check_output(target: Path | None, source: Path, force: bool) -> None:
+    from ..relay import holds_codes
+
+    if target:
+        if not holds_codes(target):
+            audio_format(target)
+        check_target(target, source, force)
 
 
 def note(text: str) -> None:

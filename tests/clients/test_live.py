@@ -46,6 +46,7 @@ from tonewire.clients import (
 from tonewire.clients.bench import load
 from tonewire.clients.cli import app
 from tonewire.codec import InputError, files
+from tonewire.codec import load as load_model
 
 
 @pytest.fixture(autouse=True)
@@ -185,11 +186,12 @@ def test_two_callers_hear_each_other_through_4_kbit_s(server, speech):
             callers[name] = stack.enter_context(started(*command, stdin=subprocess.PIPE))
         wait_until(lambda: metric(server, "tonewire_call_members") == 2)
         for name, caller in callers.items():
-            soundfile.write(file := io.BytesIO(), said[name], 16000, format="WAV")
+            after_joining = np.pad(said[name], ((40000, 0), (0, 0)))
+            soundfile.write(file := io.BytesIO(), after_joining, 16000, format="WAV")
             threading.Thread(target=feed, args=(caller.stdin, file.getvalue())).start()
         for caller in callers.values():
             assert any(b"is here" in line for line in caller.stderr)
-        time.sleep(6)
+        time.sleep(7.5)
         for caller in callers.values():
             caller.send_signal(signal.SIGINT)
         assert [caller.wait(30) for caller in callers.values()] == [0, 0]
@@ -218,6 +220,20 @@ def test_stream_to_codes_that_decode(server, speech):
     assert soundfile.info("a.wav").frames == len(speech)
     soundfile.write("nan.wav", [0, np.nan], 16000, "FLOAT")
     assert "nan.wav: audio holds NaN" in failure("stream", "nan.wav", "--url", server.url)
+
+
+def test_stream_sends_a_twr_files_codes_as_they_are(server, mini, other_folder, speech, capsys):
+    soundfile.write("a.wav", speech[:20011], 22050)
+    files.encode_file(mini, "a.wav", "a.twr", entropy=True)
+    files.decode_file("a.twr", "local.wav", model=mini)
+    assert app.run(["stream", "a.twr", "--url", server.url]) == 0
+    heard, local = (soundfile.read(name)[0] for name in ("a.streamed.wav", "local.wav"))
+    assert len(heard) == 20011
+    assert intelligibility(local, heard, 22050) > 0.97
+    assert app.run(["stream", "a.twr", "--url", server.url, "--room", "twr"]) == 0
+    files.encode_file(load_model(other_folder), "a.wav", "other.twr")
+    assert app.run(["stream", "other.twr", "--url", server.url]) == 1
+    assert "this server runs mini" in capsys.readouterr().err
 
 
 def test_serve_with_tls_and_a_token_drains_on_sigterm(speech, tmp_path):

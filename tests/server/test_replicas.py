@@ -63,11 +63,14 @@ def test_streams_spread_and_each_room_keeps_to_one_replica(front):
         assert sorted(busy(front, "tonewire_streams")) in ([3, 3], [2, 4])
         for name in (f"room {n}" for n in range(20) for _ in range(3)):
             stack.enter_context(Client(front.url, StreamConfig(mode="listen", room=name)))
-        other_spelling = front.url.replace("stream", "rooms/%72oom%200")
+        other_spelling = front.url.replace("stream", "rooms/%20%72oom%200%20")
         stack.enter_context(Client(other_spelling, StreamConfig(mode="listen")))
         rooms = busy(front, "tonewire_rooms")
         assert sum(rooms) == 20
         assert min(rooms) > 0
+        for name in (f"call {n}" for n in range(10) for _ in range(2)):
+            stack.enter_context(Client(front.url, StreamConfig(mode="call", room=name)))
+        assert sum(busy(front, "tonewire_calls")) == 10
 
         front.replicas[0].send_signal(signal.SIGTERM)  # it drains, and newcomers pass it by
         wait_until(lambda: get(front.replicas[0], "/healthz")[0] == 503)
