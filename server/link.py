@@ -87,8 +87,7 @@ class Link(ABC):
 
     @property
     def _should_read(self) -> bool:
-        has_room = self._inbox_bytes < self._read_ahead_bytes and self.blocked_since is None
-        return has_room or (self.failure is not None and self.blocked_since is None)
+        return self._inbox_bytes < self._read_ahead_bytes and self.blocked_since is None
 
     def _deliver(self, message: Message) -> None:
         if self.failure:

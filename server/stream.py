@@ -173,6 +173,9 @@ class Stream:
         if self._backlog_seconds(most_if_live) >= most_if_live:  # a file, which can take its time
             self._deadlines.restart(now)
             return
+        inbox = self._link.inbox
+        if not inbox or now - inbox[-1].at > late_seconds / 2:  # no more is coming: a file's end
+            return
         if self._overload.report(late_seconds):
             raise ProtocolError(
                 "busy",

@@ -205,12 +205,13 @@ def test_overload_is_told_refuses_newcomers_and_is_bounded(serving, mini, speech
         assert talk(server, start(), END).last["type"] == "done"
 
 
-def test_a_file_may_take_longer_than_real_time(serving, mini, speech, monkeypatch):
+@pytest.mark.parametrize("samples", [8000, 100_000])
+def test_a_file_may_take_longer_than_real_time(serving, mini, speech, monkeypatch, samples):
     with serving(mini, lag_seconds=0.5) as server:
         slowed(monkeypatch, 0.3)
         with streaming(server, mode="encode") as socket:
-            socket.send(pcm(speech))
-            assert all(isinstance(socket.recv(30), bytes) for _ in range(6))
+            socket.send(pcm(speech[:samples]))
+            assert all(isinstance(socket.recv(30), bytes) for _ in range(4))
 
 
 def test_options_count_against_the_measured_capacity(mini, monkeypatch):
