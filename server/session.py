@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from ..codec import Model, SpeechEndDetector, drain_decoders, drain_encoders
 from ..codec.arrays import Codes, Floats
 from ..codec.bitstream.pcm import pack_pcm
-from ..codec.prior.entropy import prepare_together
 from ..codec.wire import (
     PCM_TAG,
     Cleared,
@@ -207,7 +206,6 @@ class Session:
 
 def advance(sessions: Sequence[Session]) -> list[list[Message]]:
     """Do the next frame of each due session, as one batch. Return what to send to each."""
-    prepare_together([session._coder for session in sessions if session._coder])
     for session in sessions:
         session._attempt(session._begin_step)
 
