@@ -1,42 +1,34 @@
 """Compressed audio and video, through FFmpeg's libraries. Imported only when such a file comes."""
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 
 from ..arrays import MAX_CHANNELS, MAX_RATE, MIN_RATE, Floats, check_range
 from ..dsp.resample import Resampler
 from ..errors import FormatError
+from ..system.paths import extension
 from .source import AudioSource, Note
 from .track import Track
 
 _BLOCK_VALUES = 1 << 16
+_HEADERLESS_FORMATS = ("gsm", "g722", "g729")  # known only by their names
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 
 
 def open_compressed(
     file: io.BufferedReader, offset: float, note: Note, stack: ExitStack
 ) -> AudioSource:
-    """Read the default audio track of a seekable `file`."""
-    file.seek(0)
-    is_mp4 = file.read(8)[4:] == b"ftyp"
-    file.seek(0)
-    try:
-        # No protocol is allowed, so that a playlist can open neither files nor addresses.
-        options = {"protocol_whitelist": "none"}
-        container = av.open(file, "r", container_options=options, metadata_errors="replace")
-    except (av.FFmpegError, OSError, ValueError) as error:
-        if is_mp4:
-            raise FormatError(
-                "unfinished or cut short: this MP4 or M4A file lacks its index, which comes last"
-            ) from error
-        raise FormatError("not audio in a known format (headerless PCM needs --raw)") from error
-    stack.enter_context(container)
+    """Read the default audio track. `file` must be on disk."""
+    container = stack.enter_context(_open_container(file))
     stream = container.streams.best("audio")
     if not isinstance(stream, av.AudioStream):
         raise FormatError("has no audio track")
@@ -56,7 +48,7 @@ def open_compressed(
         if isinstance(item, av.AudioFrame):
             break
     example = leading[-1] if leading else stream.codec_context
-    if isinstance(example, float):
+    if not isinstance(example, av.AudioFrame | av.AudioCodecContext):
         raise FormatError("damaged audio (none of it can be decoded)")
     rate = check_range("the sample rate", example.sample_rate, MIN_RATE, MAX_RATE)
     layout = example.layout
@@ -74,6 +66,25 @@ def open_compressed(
     if (container.format.name, stream.codec_context.name) == ("ogg", "opus"):
         return _at_recorded_rate(source, stream.codec_context.extradata or b"")
     return source
+
+
+def _open_container(file: io.BufferedReader) -> InputContainer:
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    is_mp4 = os.read(file.fileno(), 8)[4:] == b"ftyp"
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    suffix = extension(Path(str(file.name)))
+    # By descriptor, since PyAV prints the errors of a file object's callbacks. With no other
+    # protocol allowed, a playlist can open neither files nor addresses.
+    options = {"fd": str(file.fileno()), "protocol_whitelist": "fd"}
+    try:
+        format = suffix if suffix in _HEADERLESS_FORMATS else None
+        return av.open("fd:", "r", format, container_options=options, metadata_errors="replace")
+    except av.FFmpegError as error:
+        if is_mp4:
+            raise FormatError(
+                "unfinished or cut short: this MP4 or M4A file lacks its index, which comes last"
+            ) from error
+        raise FormatError("not audio in a known format (headerless PCM needs --raw)") from error
 
 
 def _samples(
@@ -94,7 +105,7 @@ def _samples(
             yield values.reshape(-1, channels)
 
     for item in items:
-        if isinstance(item, float):
+        if not isinstance(item, av.AudioFrame):
             samples = round(item * rate)
             step = max(_BLOCK_VALUES // channels, 1)
             for at in range(0, samples, step):

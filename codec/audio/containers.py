@@ -35,13 +35,11 @@ def open_container(
     """`file` must be on disk. Returns None if libsndfile does not read it."""
     file.seek(0)
     start = file.read(1024)
-    position = os.lseek(file.fileno(), 0, os.SEEK_CUR)
     os.lseek(file.fileno(), 0, os.SEEK_SET)
     try:
         # By descriptor: a name's extension would have a say, and a file object means callbacks.
         sound = stack.enter_context(_Unbroken(os.dup(file.fileno())))
     except soundfile.LibsndfileError:
-        os.lseek(file.fileno(), position, os.SEEK_SET)  # the descriptors share it
         return None
     rate = check_range("the sample rate", sound.samplerate, MIN_RATE, MAX_RATE)
     first_sample = 0

@@ -24,7 +24,7 @@ _LAST_OGG_PAGE = 4
 
 def check_end(file: io.BufferedReader, seconds: float, note: Note) -> None:
     """Say if more audio is joined on, or the file is unfinished, after `seconds` were read."""
-    size = file.seek(0, io.SEEK_END)
+    size = file.seek(0, io.SEEK_END)  # first, since a library has moved the descriptor
     file.seek(0)
     head = file.read(16)
     if head.startswith(b"OggS"):

@@ -200,8 +200,7 @@ def _open_by_content(
 
     is_container = start.startswith(SIGNATURES + RARE_SIGNATURES)
     is_container &= not (header and header.tag in _MPEG_IN_WAV)
-    # Both libraries need to seek, and libsndfile needs a descriptor.
-    if not can_seek(file) or (is_container and isinstance(file.raw, io.BytesIO)):
+    if not can_seek(file) or isinstance(file.raw, io.BytesIO):  # both libraries need a real file
         file = _spool(stream, stack)
     source = open_container(file, offset, note, stack) if is_container else None
     if source is None:

@@ -3,7 +3,7 @@
 from .source import Note
 
 _JITTER_SECONDS = 0.04  # recorders' timestamps stray this far with no audio missing
-_MAX_GAP_SECONDS = 3600  # a longer jump is taken for a new clock, not for a pause
+_MAX_GAP_SECONDS = 3600.0  # a longer jump is taken for a new clock, not for a pause
 _MAX_NOTES = 10
 
 

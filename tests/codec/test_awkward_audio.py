@@ -4,6 +4,7 @@ import io
 import re
 import struct
 import subprocess
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -42,7 +43,7 @@ def read(tmp_path, capfd):
         (tmp_path / "a").write_bytes(data)
         notes = []
         with open_audio(tmp_path / "a", on_note=notes.append, keep_channels=1, **options) as source:
-            audio = np.concatenate([*source.blocks])[:, 0]
+            audio = np.concatenate([np.zeros((0, 1), np.float32), *source.blocks])[:, 0]
         return audio, source.sample_rate, "\n".join(notes)
 
     yield read_bytes
@@ -208,6 +209,19 @@ def test_floats_at_int16_scale(read, speech):
         read(floats(32768))
     with pytest.warns(AudioWarning, match="int16 scale"):
         np.testing.assert_array_equal(read_audio(floats(32768))[0], speech * 32768)
+
+
+def test_a_header_that_points_outside_the_file_makes_no_noise(made, read):
+    data = made("caf", "-c:a alac")
+    for at in range(8, 120, 4):
+        with suppress(codec.TonewireError):
+            read(data[:at] + b"\xff" * 8 + data[at + 8 :])
+    assert len(read(data)[0]) == 113_600
+
+
+def test_a_headerless_phone_codec_is_known_by_its_name(made, tmp_path):
+    (tmp_path / "a.g722").write_bytes(made("g722"))
+    assert len(read_audio(tmp_path / "a.g722")[0]) == 113_600
 
 
 def test_refusals_name_the_cause(made, read):
