@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
 from ..errors import TonewireError
@@ -23,8 +22,6 @@ from .segments import can_be_cut, cut_segments
 from .sinks import Sink, WriteRow
 from .sources import Entry, Source
 from .tasks import Outcome
-
-_REMEMBERED_FILES = 4096
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class TableRun:
         self._table = table
         self._sink = sink
         self._job = job
-        self._file_digest = lru_cache(_REMEMBERED_FILES)(digest)  # segments share their file's
+        self._file_digests: dict[Path, str] = {}  # of those with segments, which come many times
         self._queued: set[str] = set()
         self._failures: dict[str, TonewireError] = {}
         self._segments = defaultdict[Path, set[tuple[float | None, float | None]]](set)
@@ -129,9 +126,11 @@ class TableRun:
                 yield _DueRow(entry, recipes)
 
     def _recipe(self, clip: Clip) -> str:
-        if not isinstance(clip.audio, Path):
+        if clip.offset is None:
             return self._job.recipe(clip)
-        return self._job.recipe(clip, self._file_digest(clip.source))
+        if clip.source not in self._file_digests:
+            self._file_digests[clip.source] = digest(clip.source)
+        return self._job.recipe(clip, self._file_digests[clip.source])
 
     def _is_done(self, ledger: Ledger, recipes: list[str]) -> bool:
         whole = ""

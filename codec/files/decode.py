@@ -16,7 +16,15 @@ from ..audio.writing import AUDIO_FORMATS, audio_format, check_room, stored_rate
 from ..bitstream.twr import Reader
 from ..errors import FormatError, InputError
 from ..model import Model
-from ..system.paths import PathLike, check_target, extension, is_stream, open_input, open_output
+from ..system.paths import (
+    PathLike,
+    check_space,
+    check_target,
+    extension,
+    is_stream,
+    open_input,
+    open_output,
+)
 from .code_files import read_tokens, sniff
 from .finder import ModelFinder
 from .observer import Observer
@@ -73,7 +81,7 @@ def decode_file(
         if sniff(file) != "twr":
             write_decoded(read_tokens(file), target, playback, force)
         elif wants_codes:
-            _write_tokens(_twr_tokens(file, playback), target, force)
+            _write_tokens(_twr_tokens(file, target, playback), target, force)
         else:
             _write_sound(playback.of_twr(file), target, playback, force)
 
@@ -124,7 +132,7 @@ def _write_tokens(tokens: Tokens, target: Path, force: bool) -> None:
         write_npy(file, tokens)
 
 
-def _twr_tokens(file: io.BufferedReader, playback: Playback) -> Tokens:
+def _twr_tokens(file: io.BufferedReader, target: Path, playback: Playback) -> Tokens:
     """Every frame in its place, those of files that are joined on included."""
     reader = Reader(file.read1, salvage=playback.settings.salvage)
     header = reader.header
@@ -134,6 +142,7 @@ def _twr_tokens(file: io.BufferedReader, playback: Playback) -> Tokens:
         earlier_seconds = header.seconds(sum(map(len, pieces)))
         for item in playback.codes_and_gaps(reader, 0, earlier_seconds):
             if isinstance(item, int):
+                check_space(target, 2 * item * header.codebooks)
                 playback.observer.note(f"{playback.name}: lost frames are filled with {OMITTED}")
                 pieces.append(np.full((item, header.codebooks), OMITTED, np.int16))
             else:

@@ -91,11 +91,12 @@ def as_text(file: io.BufferedReader, newline: str | None = None) -> Iterator[Tex
 
 def check_text(line: str, number: int) -> str:
     try:
-        if b"\0" not in line.encode():
-            return line
-    except UnicodeError:
-        pass
-    raise FormatError(f"line {number}: not UTF-8 text; save the file as UTF-8")
+        line.encode()
+    except UnicodeError as error:
+        raise FormatError(f"line {number}: not UTF-8 text; save the file as UTF-8") from error
+    if "\0" in line:
+        raise FormatError(f"line {number}: holds a NUL, so it is not text or not UTF-8")
+    return line
 
 
 def read_jsonl(file: io.BufferedReader) -> Iterator[Row]:

@@ -21,7 +21,7 @@ def starts_as_twr(file: io.BufferedReader) -> bool:
 
 def is_twr(path: Path) -> bool:
     """By content. False for a pipe, which looking would consume."""
-    if not os.path.isfile(path):
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open_input(path) as file:
         return starts_as_twr(file)
