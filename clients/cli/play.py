@@ -1,9 +1,6 @@
 """`play`."""
 
-import queue
-import threading
 import time
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -11,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from ...codec import TonewireError
-from ...codec.arrays import Floats
 from ...codec.files import ModelFinder
 from ...codec.files.decode import open_decoded
 from ...codec.files.playback import DecodeSettings
@@ -24,9 +19,8 @@ if TYPE_CHECKING:
     from ..devices import Speaker
 
 _CUSHION_MS = 100
-_PIECE_SECONDS = 0.05
-_AHEAD_SECONDS = 0.35  # of the speaker, whose buffer skips a backlog of 0.5 s
-_DECODED_PIECES = 100
+_AHEAD_SECONDS = 3  # queued while the next block is decoded
+_POLL_SECONDS = 0.05
 _DEAD_SECONDS = 5
 
 
@@ -47,49 +41,18 @@ def play(
     with FileProgress() as bar, open_decoded(file, finder, settings, bar) as audio:
         speaker = devices.Speaker(output_device, audio.sample_rate, _CUSHION_MS)
         with closing(speaker.stream):
-            _play(audio.blocks, round(_PIECE_SECONDS * audio.sample_rate), speaker)
+            for block in audio.blocks:
+                speaker.play(block)
+                _wait_until_left(_AHEAD_SECONDS, speaker)
+            _wait_until_left(0, speaker)
+            time.sleep(speaker.stream.latency + _POLL_SECONDS)  # what the device still holds
 
 
-def _play(blocks: Iterable[Floats], piece_samples: int, speaker: "Speaker") -> None:
-    """Decode here, a few seconds ahead of a thread that keeps the speaker's short buffer full."""
+def _wait_until_left(seconds: float, speaker: "Speaker") -> None:
     from ..devices import DeviceError
 
-    pieces = queue.Queue[Floats | None](_DECODED_PIECES)
-    stop = threading.Event()
-    failures: list[TonewireError] = []
-
-    def wait_for_speaker(seconds: float) -> None:
-        deadline = time.monotonic() + _DEAD_SECONDS
-        while speaker.queued_seconds > seconds and not stop.wait(_PIECE_SECONDS / 2):
-            if time.monotonic() > deadline:
-                raise DeviceError("the output device has stopped playing")
-
-    def feed() -> None:
-        while (piece := pieces.get()) is not None:
-            try:
-                wait_for_speaker(_AHEAD_SECONDS)
-                if not stop.is_set():
-                    speaker.play(piece)
-            except Exception as error:  # the queue must go on emptying, or decoding would wait
-                failures.append(DeviceError(str(error)))
-                stop.set()
-
-    feeder = threading.Thread(target=feed, daemon=True)
-    feeder.start()
-    try:
-        for block in blocks:
-            for at in range(0, len(block), piece_samples):
-                pieces.put(block[at : at + piece_samples])
-            if failures:
-                break
-        pieces.put(None)
-        feeder.join()
-        wait_for_speaker(0)
-    finally:
-        stop.set()
-        if feeder.is_alive():
-            pieces.put(None)
-            feeder.join()
-    if failures:
-        raise failures[0]
-    time.sleep(speaker.stream.latency + _PIECE_SECONDS)
+    deadline = time.monotonic() + speaker.queued_seconds + _DEAD_SECONDS
+    while speaker.queued_seconds > seconds:
+        if time.monotonic() > deadline:
+            raise DeviceError("the output device has stopped playing")
+        time.sleep(_POLL_SECONDS)
