@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PACKAGES := assets clients codec server
+ENGINE := $(wildcard codec/engine/csrc/*)
 
-.PHONY: demo test lint bench bench-peer mini clean
+.PHONY: wasm demo test lint bench bench-peer mini clean
 
 demo: .venv/.base
 	$(BIN)/tonewire demo --force
@@ -37,7 +38,7 @@ mini: .venv/.dev
 	cp build/mini/config.json build/mini/model.safetensors build/mini/prior.safetensors assets/mini
 
 clean:
-	rm -rf .venv build *.egg-info tonewire-demo.wav codec/backends/*.so
+	rm -rf .venv build *.egg-info tonewire-demo.wav codec/engine/*.so
 
 # Nano's shape with formula weights, which cost the same to run as trained ones.
 build/nano-formula/config.json: | .venv/.base
@@ -46,10 +47,24 @@ build/nano-formula/config.json: | .venv/.base
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt codec/backends/kernel.c | $(BIN)/python
+.venv/.base: pyproject.toml constraints.txt $(ENGINE) | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.dev: pyproject.toml constraints.txt codec/backends/kernel.c | $(BIN)/python
+.venv/.dev: pyproject.toml constraints.txt $(ENGINE) | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.base
+
+# The browser's engine is committed, so that installs need no toolchain. A test checks that it is
+# what this rule makes with Debian 12's clang, lld, wasi-libc and libclang-rt-14-dev-wasm32.
+ENGINE_FLAGS := -std=c11 -Wall -Wextra -Werror -fno-math-errno -Icodec/engine/csrc
+WASM_SOURCES := $(sort $(filter-out %/isa_generic.c %/prior.c %/prior_program.c,$(filter %.c,$(ENGINE))))
+
+wasm: build/engine/engine.wasm
+	install -m 644 $< clients/web/engine.wasm
+
+build/engine/engine.wasm: $(ENGINE) Makefile
+	mkdir -p $(@D)
+	clang --target=wasm32-wasi -msimd128 -mbulk-memory -mnontrapping-fptoint -O2 $(ENGINE_FLAGS) \
+	  -fvisibility=hidden -mexec-model=reactor $(WASM_SOURCES) -o $@ \
+	  -Wl,--export-dynamic,--export=malloc,--export=free,--strip-all,--stack-first,-z,stack-size=262144

@@ -92,7 +92,9 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor | None:
         """The prior in floats on this backend, or else the exact one."""
-        return self.prior and (self.backend.predictor(self.prior.checkpoint) or self.prior)
+        if self.prior is None:
+            return None
+        return self.backend.predictor(self.prior.checkpoint) or self.prior.fastest
 
     def require_prior(self, feature: str) -> Prior:
         """The prior, or a `ModelError` that says how to get one for `feature`."""

@@ -9,7 +9,6 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 for variable in ("TONEWIRE_MODEL", "TONEWIRE_TOKEN"):
     os.environ.pop(variable, None)
 
-import platform
 import re
 import subprocess
 import sys
@@ -138,9 +137,7 @@ def load_on_backend(request):
         try:
             return codec.load(model, backend, threads=1, device=device or "cpu")
         except codec.BackendError as error:
-            if not device and (
-                backend != "native" or (os.environ.get("CI") and platform.machine() == "x86_64")
-            ):
+            if not device and (backend != "native" or os.environ.get("CI")):
                 raise
             pytest.skip(str(error))
 

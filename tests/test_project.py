@@ -15,7 +15,7 @@ from typer.main import get_command
 from helpers import ROOT, TONEWIRE, need, run
 from tonewire.assets import SPEECH_CLIP
 from tonewire.clients.cli.app import app
-from tonewire.codec.backends import kernel
+from tonewire.codec.engine import library
 
 PACKAGES = ("assets", "clients", "codec", "server")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,7 +33,7 @@ def commands_in(page):
 
 
 @pytest.mark.parametrize("compiler", ["cc", "false"])
-def test_the_wheel_holds_every_file_and_the_kernel_if_it_can_be_built(tmp_path, compiler):
+def test_the_wheel_holds_every_file_and_the_engine_if_it_can_be_built(tmp_path, compiler):
     source = tmp_path / "source"
     for name in PACKAGES:
         shutil.copytree(
@@ -52,9 +52,9 @@ def test_the_wheel_holds_every_file_and_the_kernel_if_it_can_be_built(tmp_path, 
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    kernels = {name for name in names if name.endswith(".so")}
-    assert names - kernels == expected
-    assert len(kernels) == (compiler != "false" and kernel.library() is not None)
+    engines = {name for name in names if name.endswith(".so")}
+    assert names - engines == expected
+    assert len(engines) == (compiler != "false" and library.find() is not None)
 
 
 @pytest.mark.parametrize(

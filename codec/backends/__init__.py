@@ -10,7 +10,7 @@ from .interface import Backend
 __all__ = ["Backend", "create_backend"]
 
 BACKENDS = {
-    "native": ("fp32", "int8"),
+    "native": ("fp32", "fp16", "bf16", "int8"),
     "onnx": ("fp32", "int8"),
     "torch": ("fp32",),
     "coreml": ("fp32", "fp16"),
@@ -59,6 +59,6 @@ def create_backend(
 
 
 def _fastest_on_cpu(checkpoint: Checkpoint) -> str:
-    from . import kernel
+    from ..engine import library, program
 
-    return "native" if kernel.library() and kernel.fits(checkpoint.config) else "onnx"
+    return "native" if library.find() and program.fits(checkpoint.config) else "onnx"

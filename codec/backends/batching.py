@@ -12,7 +12,7 @@ def plan_steps(
     """Yield (the streams to step, by how many frames) until no frame is left."""
     left = list(frames_ready)
     while members := [i for i, frames in enumerate(left) if frames][: backend.batch_streams]:
-        frames = min(backend.step_frames, *(left[i] for i in members))
+        frames = min(max(backend.step_frames // len(members), 1), *(left[i] for i in members))
         yield members, frames
         for i in members:
             left[i] -= frames

@@ -162,9 +162,10 @@ class CoreMLBackend(Backend[Any]):
     def _new_memory(self, tower: TowerConfig) -> Any:
         return (self._encoder if tower is self._config.encoder else self._decoder).new_memory()
 
-    def _encode_steps(
-        self, states: Sequence[State[Any]], steps: Floats, codebooks: int
+    def encode(
+        self, states: Sequence[State[Any]], audio: Floats, codebooks: int
     ) -> tuple[Floats, Codes]:
+        steps = self._front_end.steps(audio)
         latent, codes = self._encoder.run(states, steps)
         return latent, codes
 

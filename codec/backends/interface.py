@@ -36,8 +36,7 @@ class State(Generic[Memory]):
 class Backend(ABC, Generic[Memory]):
     """Immutable: any threads may step at once, so long as no state is in two calls.
 
-    A subclass implements the blocks and the quantizer. The front end and the synthesizer run in
-    NumPy, unless it overrides `encode` and `decode` to run those too.
+    The synthesizer runs in NumPy, unless a subclass overrides `decode` to run that too.
     """
 
     name: str
@@ -45,8 +44,8 @@ class Backend(ABC, Generic[Memory]):
     batch_streams: int
     """Most streams that it pays to step together."""
     step_frames: int
-    """Most frames of one stream in a step. Longer steps reuse the weights, until the activations
-    outgrow the CPU cache."""
+    """Most frames in a step, over all its streams. Longer steps reuse the weights, until the
+    activations outgrow the CPU cache."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
@@ -57,6 +56,7 @@ class Backend(ABC, Generic[Memory]):
         synthesis = self._synthesizer.new_state() if is_decoder else None
         return State(self._new_memory(tower), synthesis=synthesis)
 
+    @abstractmethod
     def encode(
         self, states: Sequence[State[Memory]], audio: Floats, codebooks: int
     ) -> tuple[Floats, Codes]:
@@ -65,7 +65,6 @@ class Backend(ABC, Generic[Memory]):
         Return the latent, [streams, frames, width], and the codes, [streams, frames, n], where
         `n` is at least `codebooks`.
         """
-        return self._encode_steps(states, self._front_end.steps(audio), codebooks)
 
     def decode(self, states: Sequence[State[Memory]], codes: Codes, trust: Floats) -> Floats:
         """Both [streams, frames, all codebooks] -> [streams, samples, channels].
@@ -86,12 +85,6 @@ class Backend(ABC, Generic[Memory]):
     @abstractmethod
     def decode_steps(self, states: Sequence[State[Memory]], codes: Codes, trust: Floats) -> Floats:
         """`decode` up to the synthesizer: [streams, steps, width]."""
-
-    @abstractmethod
-    def _encode_steps(
-        self, states: Sequence[State[Memory]], steps: Floats, codebooks: int
-    ) -> tuple[Floats, Codes]:
-        """`encode` from the front end on: it takes [streams, steps, width]."""
 
     @abstractmethod
     def _new_memory(self, tower: TowerConfig) -> Memory: ...
@@ -119,7 +112,4 @@ def frames_in(tokens: int, config: ModelConfig) -> int:
 
 def cpu_batch_streams(config: ModelConfig) -> int:
     """A batch reads the weights once but copies its KV caches, so only small caches gain."""
-    stages = config.encoder.stages + config.decoder.stages
-    cache_values = sum(2 * stage.layers * stage.window_tokens * stage.width for stage in stages)
-    weight_values = sum(np.prod(shape) for shape in config.tensor_shapes().values())
-    return _BATCH_STREAMS if 10 * cache_values < weight_values else 1
+    return _BATCH_STREAMS if config.cache_values < config.weight_values / 10 else 1

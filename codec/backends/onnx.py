@@ -40,7 +40,8 @@ class OnnxBackend(Backend[Arrays]):
         steps: Floats = self._step(decoder_graph, "decoder", states, codes.shape[1], feed)["steps"]
         return steps
 
-    def _encode_steps(self, states: States, steps: Floats, codebooks: int) -> tuple[Floats, Codes]:
+    def encode(self, states: States, audio: Floats, codebooks: int) -> tuple[Floats, Codes]:
+        steps = self._front_end.steps(audio)
         frames = steps.shape[1] // self._config.steps_per_frame
         outputs = self._step(encoder_graph, "encoder", states, frames, {"steps": steps})
         return outputs["latent"], outputs["codes"]

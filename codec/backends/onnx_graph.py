@@ -15,9 +15,7 @@ from onnx import TensorProto
 from ..spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import TowerConfig
-from ..spec.kv_cache import port_name, ring_slots
-from ..spec.quantizers import SplitQuantizerConfig
-from .folding import (
+from ..spec.folding import (
     Lookup,
     Scaled,
     Search,
@@ -27,6 +25,8 @@ from .folding import (
     half_squares,
     stack_codebooks,
 )
+from ..spec.kv_cache import port_name, ring_slots
+from ..spec.quantizers import SplitQuantizerConfig
 from .onnx_builder import RUNTIME_OPS, GraphBuilder
 
 _INT8_BLOCK = 128

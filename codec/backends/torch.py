@@ -77,7 +77,8 @@ class TorchBackend(Backend[Tensors]):
 
         return TorchPredictor(prior, self._device)
 
-    def _encode_steps(self, states: States, steps: Floats, codebooks: int) -> tuple[Floats, Codes]:
+    def encode(self, states: States, audio: Floats, codebooks: int) -> tuple[Floats, Codes]:
+        steps = self._front_end.steps(audio)
         frames = steps.shape[1] // self._config.steps_per_frame
         with running_on(self._device):
             latent = _step(self._network.encoder, states, self._tensor(steps), frames)

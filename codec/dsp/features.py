@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..spec.description import SpectralConfig
@@ -107,11 +108,16 @@ class Analysis:
     def power(self, signal: Floats) -> Floats:
         """[..., overlap_samples + hops * hop_samples] -> [..., hops, bins]."""
         windows = sliding_window_view(signal, self._config.fft_samples, axis=-1)
-        spectrum = np.fft.rfft(windows[..., :: self._config.hop_samples, :] * self._window)
+        spectrum = self.spectrum(windows[..., :: self._config.hop_samples, :])
+        return np.asarray(spectrum.real**2 + spectrum.imag**2, np.float32)
+
+    def spectrum(self, windows: NDArray[np.floating]) -> NDArray[np.complexfloating]:
+        """[..., fft_samples] -> [..., bins]"""
+        spectrum = np.fft.rfft(windows * self._window)
         # Many microphones add an offset, which nobody hears. Hann spreads it over two bins.
         spectrum[..., 1] += spectrum[..., 0] / 2
         spectrum[..., 0] = 0
-        return np.asarray(spectrum.real**2 + spectrum.imag**2, np.float32)
+        return spectrum
 
     def features(self, power: Floats) -> Floats:
         """[..., bins] -> [..., feature_width]: mels twice over, fine structure, pitch, formants."""

@@ -5,6 +5,7 @@ Parameter names are those of the description's `tensor_shapes`.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -55,9 +56,8 @@ class Tower(nn.Module):
         updates = Updates()
 
         def convolve(config: ConvConfig, x: Tensor) -> Tensor:
-            conv = self.get_submodule(_child_name(config.name))
-            out: Tensor
-            out, updates.histories[config.name] = conv(x, past.histories.get(config.name))
+            conv = cast(CausalConv, self.get_submodule(_child_name(config.name)))
+            out, updates.histories[config.name] = conv.forward(x, past.histories.get(config.name))
             return out
 
         for block in self.config.blocks:

@@ -1,14 +1,18 @@
-"""The prior in exact integer arithmetic, from weights to counts. It mirrors `modules`.
+"""The prior in exact integer arithmetic, from weights to counts. It mirrors `nn.prior`.
 
 Stored files depend on every step here, so none may ever change.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ..arrays import OMITTED, Codes, Floats
+from ..arrays import OMITTED, Codes, Floats, with_omitted
+from ..bitstream.range_coder import RangeDecoder
+from ..engine import library
+from ..engine.prior import EnginePrior
 from ..spec import kv_cache
 from ..spec.prior import ONE, REPEAT_GAIN
 from ..spec.prior_file import PriorCheckpoint
@@ -34,24 +38,45 @@ class Prior:
     """Made by `load_prior`, or found as `Model.prior`. Safe to share between threads."""
 
     def __init__(self, checkpoint: PriorCheckpoint) -> None:
-        self.checkpoint, self.fingerprint = checkpoint, checkpoint.fingerprint
+        self.checkpoint = checkpoint
+        self.config = checkpoint.config
+        self.fingerprint = checkpoint.fingerprint
         self.model_fingerprint = checkpoint.model_fingerprint
-        self.config, self._stage = checkpoint.config, checkpoint.config.backbone
-        self._matrices: dict[str, Operand] = {}
-        self._values: dict[str, Ints] = {}
-        for name, tensor in checkpoint.tensors.items():
-            if name.endswith("_weight") and tensor.ndim > 1:
-                self._matrices[name.removesuffix("_weight")] = tensor.astype(np.float64).mT
-            else:
-                self._values[name] = tensor.astype(np.int64)
+        self._stage = checkpoint.config.backbone
+
+    @cached_property
+    def fastest(self) -> "Prior | EnginePrior":
+        """The same arithmetic in the C engine or, where that was not built, this reference."""
+        return EnginePrior(self.checkpoint) if library.find() else self
+
+    @cached_property
+    def _matrices(self) -> dict[str, Operand]:
+        return {
+            name.removesuffix("_weight"): tensor.astype(np.float64).mT
+            for name, tensor in self.checkpoint.tensors.items()
+            if name.endswith("_weight") and tensor.ndim > 1
+        }
+
+    @cached_property
+    def _values(self) -> dict[str, Ints]:
+        return {
+            name: tensor.astype(np.int64)
+            for name, tensor in self.checkpoint.tensors.items()
+            if name.removesuffix("_weight") not in self._matrices
+        }
+
+    @cached_property
+    def _vectors(self) -> Ints:
+        """Each codebook ends in a row of zeros, which `OMITTED` picks."""
+        return np.pad(self._values["vectors"], ((0, 0), (0, 1), (0, 0)))
+
+    @cached_property
+    def _features(self) -> Operand:
+        """Where the codebooks are all alike, as in mini, one copy stays in the CPU's cache."""
         vectors = self._values["vectors"]
-        i, j = np.triu_indices(self.config.code_width)
-        # Where the codebooks are all alike, as in mini, one copy stays in the CPU's cache.
-        distinct = vectors[:1] if (vectors == vectors[0]).all() else vectors
-        pairs = rescaled(distinct[..., i] * distinct[..., j])
-        features = operand(np.concatenate([distinct, pairs], axis=2)).mT
-        self._features = np.broadcast_to(features, (len(vectors), *features.shape[1:]))
-        self._vectors = np.pad(vectors, ((0, 0), (0, 1), (0, 0)))  # OMITTED picks these zeros
+        distinct = 1 if (vectors == vectors[0]).all() else len(vectors)
+        features = operand(np.array([*map(self.checkpoint.code_features, range(distinct))])).mT
+        return np.broadcast_to(features, (len(vectors), *features.shape[1:]))
 
     def new_state(self) -> ExactState:
         stage, nothing = self._stage, np.full(self.config.codebooks, OMITTED)
@@ -73,6 +98,29 @@ class Prior:
         hidden = self.advance([state], codes[None])[0]
         logits = linear(hidden, self._matrices["out_eos"]) + self._values["out_eos_bias"]
         return (logits[:, 0] / ONE).astype(np.float32)
+
+    def intervals(self, state: ExactState, codes: Codes) -> Ints:
+        """Take [frames, some codebooks]; return each code's (start, count, total), in order."""
+        pieces = [np.empty((0, 3), np.int64)]
+        for at in range(0, len(codes), CHUNK_FRAMES):
+            chunk = codes[at : at + CHUNK_FRAMES]
+            rows = with_omitted(chunk, self.config.codebooks)
+            last = np.vstack([state.last, rows[:-1]])
+            hidden = np.vstack([state.hidden, self.advance([state], rows[None])[0, :-1]])
+            counts = self.counts(hidden, last, chunk).swapaxes(0, 1)
+            ends = counts.cumsum(2)
+            end, count = (np.take_along_axis(x, chunk[..., None], 2) for x in (ends, counts))
+            pieces.append(np.dstack([end - count, count, ends[..., -1:]]).reshape(-1, 3))
+        return np.concatenate(pieces)
+
+    def decode(self, state: ExactState, data: bytes, frames: int, codebooks: int) -> Codes:
+        """Read [frames, codebooks] from a range coder's output, and take them in."""
+        decoder = RangeDecoder(data)
+        codes = np.empty((frames, codebooks), np.int64)
+        for frame in codes:
+            frame[:] = self.choose(state, codebooks, decoder.take)
+            self.advance([state], with_omitted(frame[None], self.config.codebooks)[None])
+        return codes
 
     def guess(self, state: ExactState) -> tuple[Codes, Floats]:
         sums, matches = linear(state.hidden[None, None], self._matrices["depth_context"]), []

@@ -3,6 +3,7 @@
 The readers make it from a checkpoint. Nothing after them knows which family that was.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,6 +102,16 @@ class ModelConfig:
     def synthesis_width(self) -> int:
         """The width of a step into the synthesizer."""
         return self.spectral.bins if self.spectral else 1
+
+    @property
+    def weight_values(self) -> int:
+        return sum(math.prod(shape) for shape in self.tensor_shapes().values())
+
+    @property
+    def cache_values(self) -> int:
+        """In one stream's KV caches, both directions together."""
+        stages = self.encoder.stages + self.decoder.stages
+        return sum(2 * stage.layers * stage.window_tokens * stage.width for stage in stages)
 
     def tensor_shapes(self) -> dict[str, Shape]:
         parts = (*self.encoder.blocks, self.quantizer, *self.decoder.blocks, self.spectral)

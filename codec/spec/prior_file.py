@@ -44,6 +44,12 @@ class PriorCheckpoint:
             digest.update(self.tensors[name].astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
+    def code_features(self, codebook: int) -> NDArray[np.int64]:
+        """[CODEBOOK_SIZE, feature_width]: each code's vector, then its coordinates' products."""
+        vectors = self.tensors["vectors"][codebook].astype(np.int64)
+        i, j = np.triu_indices(self.config.code_width)
+        return np.hstack([vectors, (vectors[:, i] * vectors[:, j] + fixed.ONE // 2) >> fixed.BITS])
+
     def float_weights(self) -> dict[str, Floats]:
         names = self.config.weight_shapes()
         return {name: (self.tensors[name] / fixed.ONE).astype(np.float32) for name in names}

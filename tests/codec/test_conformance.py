@@ -8,6 +8,7 @@ import pytest
 import make_weights
 from helpers import CONFORMANCE, assert_codes_equal_but_for_ties, backend_decode, chunks
 from tonewire import codec
+from tonewire.codec.engine import library
 from tonewire.codec.spec import kv_cache
 
 VECTORS = dict(np.load(CONFORMANCE / "nano-vectors.npz"))
@@ -82,7 +83,10 @@ def test_a_day_into_a_stream_is_as_exact_as_a_minute(model):
     backend, config, results = model.backend, model.config, []
     for frames in (750, 24 * 60 * 750):
         encoding, decoding = backend.new_state(config.encoder), backend.new_state(config.decoder)
-        encoding.frames = decoding.frames = frames
+        for state in encoding, decoding:
+            state.frames = frames
+            if backend.name == "native":
+                library.find().tw_stream_seek(state.memory.address, frames)
         steps = SIGNAL[: 6 * 3840].reshape(3, 1, -1, 2)
         latent = [backend.encode([encoding], step, 16)[0] for step in steps]
         codes = VECTORS["codes"].T[:6].astype(np.int64).reshape(3, 2, 16)

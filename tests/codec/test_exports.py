@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 
 import make_weights
 import mil
-from helpers import GOLDEN, backend_decode, edited_checkpoint, failure, run
+from helpers import GOLDEN, assert_same_codes, backend_decode, edited_checkpoint, failure, run
 from tonewire import codec
 from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2
 from tonewire.codec.spec.prior_file import PRIOR_FILE, write_prior
@@ -146,7 +146,7 @@ def test_nanos_layout_from_samples_to_samples(tiny, tmp_path, runtime):
             )
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "pt2", "coreml"])
+@pytest.mark.parametrize("runtime", ["onnx", "coreml", pytest.param("pt2", marks=pytest.mark.slow)])
 def test_mimis_layout_from_pcm_to_pcm_meets_the_exports_own_vectors(small_mimi, tmp_path, runtime):
     if runtime == "coreml":
         export_coreml(small_mimi, tmp_path, CoreMLOptions("fp32"))
@@ -155,7 +155,7 @@ def test_mimis_layout_from_pcm_to_pcm_meets_the_exports_own_vectors(small_mimi, 
     vectors = load_file(tmp_path / "vectors.safetensors")
     encoded = Driver(tmp_path, "encoder")(vectors["audio"].reshape(12, 1, 1920, 1))
     np.testing.assert_allclose(encoded["latent"][0], vectors["latent"], rtol=0, atol=1e-4)
-    np.testing.assert_array_equal(encoded["codes"][0], vectors["codes"])
+    assert_same_codes(encoded["codes"][0], vectors["codes"])
     audio = Driver(tmp_path, "decoder")(vectors["codes"][:, None, None])["steps"][0]
     np.testing.assert_allclose(audio, vectors["steps_out"], rtol=0, atol=1e-4)
     assert "up to 32 codes below 2048" in (tmp_path / "README.md").read_text()

@@ -113,7 +113,7 @@ def test_bad_configs(small_mimi, tmp_path, setting, cause):
 
 @trained_weights
 @pytest.mark.parametrize(
-    "backend", [None, "onnx", "torch", pytest.param("coreml", marks=pytest.mark.slow)]
+    "backend", ["native", "onnx", "torch", pytest.param("coreml", marks=pytest.mark.slow)]
 )
 def test_trained_weights_meet_the_oracle_past_the_wrap(mimi_folder, backend, request):
     if backend == "coreml":

@@ -18,13 +18,13 @@ from safetensors.numpy import save_file
 import make_weights
 from helpers import CONFORMANCE, GOLDEN, chunks
 from tonewire import codec
+from tonewire.codec.arrays import with_omitted
 from tonewire.codec.backends import torch as torch_backend
 from tonewire.codec.backends.interface import State
 from tonewire.codec.bitstream.range_coder import RangeDecoder, RangeEncoder
 from tonewire.codec.nn.network import Updates
 from tonewire.codec.nn.prior import StepTransformer
 from tonewire.codec.prior import fixed
-from tonewire.codec.prior.entropy import prepare_together
 from tonewire.codec.spec.prior import EXP_TOP, LIMIT, backbone_config
 
 TINY = GOLDEN / "v1-prior.safetensors"
@@ -94,19 +94,18 @@ def test_tables_are_equal_in_bulk_step_by_step_and_code_by_code(mini, codes):
     assert digest.hexdigest() == tables(mini.prior, codes, 100) == tables(mini.prior, codes, 7)
 
 
-def test_streams_in_a_batch_code_as_they_do_alone(mini, codes):
-    streams = [codes[:30], codes[100:130, :5], codes[200:230]]
-    pasts = [codes[:0], codes[:3], codes[:500]]
+def test_the_engine_equals_the_reference_to_the_bit_past_the_wrap(mini, codes):
     results = []
-    for together in (False, True):
-        coders = [mini.entropy_coder() for _ in streams]
-        for coder, past in zip(coders, pasts, strict=True):
-            coder.skip(past)
-        results.append(payloads := [])
-        for frames in zip(*streams, strict=True):
-            prepare_together(coders if together else [])
-            payloads += [c.encode(f[None]) for c, f in zip(coders, frames, strict=True)]
-    assert results[0] == results[1]
+    for prior in (mini.prior, mini.prior.fastest):
+        state, results = prior.new_state(), [*results, []]
+        for piece in codes[:20], codes[20:500, :5], codes[500:]:
+            results[-1] += [prior.intervals(state, piece), *prior.guess(state)]
+        results[-1].append(prior.observe(state, with_omitted(codes[:9, :3], 16)))
+        results[-1] += [
+            prior.decode(state, data, 3, 16) for data in (b"", b"\xff" * 9, b"any bytes")
+        ]
+    for reference, ours in zip(*results, strict=True):
+        np.testing.assert_array_equal(ours, reference)
 
 
 @pytest.mark.parametrize(("core", "threads"), [("Prescott", 1), ("Sandybridge", 2), ("Haswell", 4)])
@@ -116,7 +115,8 @@ def test_tables_do_not_depend_on_the_blas_kernel_or_its_threads(
     np.save(tmp_path / "codes.npy", codes)
     program = (
         "import sys, numpy; from tonewire import codec;"
-        "coder = codec.load('mini').entropy_coder();"
+        "model = codec.load('mini'); model.prior.fastest = model.prior;"
+        "coder = model.entropy_coder();"
         "sys.stdout.buffer.write(coder.encode(numpy.load(sys.argv[1])))"
     )
     env = os.environ | {"OPENBLAS_CORETYPE": core, "OPENBLAS_NUM_THREADS": str(threads)}
@@ -144,6 +144,7 @@ def test_saturated_weights_still_round_trip():
     codes = rng.integers(0, 1024, (50, 3))
     data = codec.EntropyCoder(prior).encode(codes)
     np.testing.assert_array_equal(codec.EntropyCoder(prior).decode(data, 50, 3), codes)
+    np.testing.assert_array_equal(prior.decode(prior.new_state(), data, 50, 3), codes)
 
 
 def test_the_least_likely_symbols_come_back(mini):

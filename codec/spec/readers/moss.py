@@ -90,7 +90,8 @@ def _tower(raw: Json, side: str, frame_rate: float, first: Shape, last: Shape) -
             blocks.append(stage)
         else:
             patch = size(module, "patch_size")
-            if (tokens if side == "encoder" else width) % patch:
+            follows_a_patch = bool(blocks) and not isinstance(blocks[-1], StageConfig)
+            if follows_a_patch or (tokens if side == "encoder" else width) % patch:
                 raise ModelError(f"{name}: patch_size {patch} does not fit there")
             blocks.append(Patch(patch, width) if side == "encoder" else Unpatch(patch, width))
             tokens = tokens // patch if side == "encoder" else tokens * patch

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import CODEBOOK_SIZE, Floats
-from ..spec.blocks import StageConfig
-from ..spec.checkpoint import Checkpoint, Weights
+from .blocks import StageConfig
+from .checkpoint import Checkpoint, Weights
 
 
 class Scaled(NamedTuple):

@@ -1,0 +1,99 @@
+"""The engine's blocks, as a program states them. Each has its reader in `csrc`."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+
+from ..arrays import Floats
+from ..spec.blocks import StageConfig
+from ..spec.checkpoint import Weights
+from ..spec.folding import fold_layer
+from .writer import ProgramWriter, Storage
+
+
+class Kind(IntEnum):
+    """In the order of `KINDS` in csrc/model.c."""
+
+    CONVOLUTION = 0
+    RESIDUAL = 1
+    TRANSFORMER = 2
+    SEARCH = 3
+    LOOKUP = 4
+    FEATURES = 5
+    HARMONIC_HEAD = 6
+
+
+class EngineBlock(Protocol):
+    def write(self, out: ProgramWriter) -> None: ...
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """With one tap, a linear map."""
+
+    weight: Floats
+    """[outputs, taps * the width of a token]"""
+    storage: Storage
+    bias: Floats | None = None
+    taps: int = 1
+    stride: int = 1
+    elu: bool = False
+    repeats_first: bool = False
+
+    def write(self, out: ProgramWriter) -> None:
+        out.words(Kind.CONVOLUTION)
+        self.write_fields(out)
+
+    def write_fields(self, out: ProgramWriter) -> None:
+        width = self.weight.shape[1] // self.taps
+        out.words(width, self.taps, self.stride, self.elu, self.repeats_first)
+        out.matrix(self.weight, self.storage, biases=0.0 if self.bias is None else self.bias)
+
+    def unpatched(self, size: int) -> "Convolution":
+        """With its outputs reordered, so that each row of them is `size` tokens in turn."""
+        order = np.arange(len(self.weight)).reshape(-1, size).T.ravel()
+        bias = None if self.bias is None else self.bias[order]
+        return replace(self, weight=self.weight[order], bias=bias)
+
+
+def after_patch(weight: Floats, size: int) -> Floats:
+    """[outputs, inputs], reordered to read `size` tokens in turn as if they had been patched."""
+    return weight.reshape(len(weight), -1, size).mT.reshape(weight.shape)
+
+
+@dataclass(frozen=True)
+class Residual:
+    inner: Convolution
+    outer: Convolution
+
+    def write(self, out: ProgramWriter) -> None:
+        out.words(Kind.RESIDUAL)
+        self.inner.write_fields(out)
+        self.outer.write_fields(out)
+
+
+@dataclass(frozen=True)
+class Transformer:
+    """A stage's layers, without the projections around them."""
+
+    stage: StageConfig
+    weights: Weights
+    storage: Storage
+
+    def write(self, out: ProgramWriter) -> None:
+        stage = self.stage
+        caches = min(self.storage, Storage.FLOAT16)
+        out.words(Kind.TRANSFORMER, stage.layers, stage.heads, stage.head_width)
+        out.words(stage.window_tokens, int(stage.rope_base), caches)
+        for index in range(stage.layers):
+            layer = fold_layer(self.weights, stage, index)
+            for norm, matrices in (
+                (layer.norm1, (layer.in_proj, layer.out_proj)),
+                (layer.norm2, (layer.up, layer.down)),
+            ):
+                for vector in norm:
+                    out.floats(vector)
+                for weight, scales in matrices:
+                    out.matrix(weight, self.storage, scales)

@@ -1,0 +1,107 @@
+// Causal convolutions, and residual pairs of them.
+//
+// Tokens lie one after another, so the inputs of an output are one run of memory, and a convolution
+// is a matrix product over rows that overlap. With one tap it is a plain linear map. Patching costs
+// nothing: the program has reordered the weights, and the next block just reads another width.
+
+#include <string.h>
+
+#include "engine.h"
+
+typedef struct {
+  size_t width, stride, tokens;  // of its input, the tokens in a frame
+  size_t history_values, history_at;
+  bool elu, repeats_first;
+  Matrix matrix;
+} Convolution;
+
+static uint64_t padded_values(const Convolution *c) {
+  return (uint64_t)c->history_values + c->tokens * c->width + MAX_LANES;
+}
+
+static Convolution load_convolution(Loader *loader, Sizes *sizes) {
+  Convolution c = {.width = tw_read_word(loader, 1, MAX_WIDTH)};
+  const size_t taps = tw_read_word(loader, 1, 4096);
+  c.stride = tw_read_word(loader, 1, taps);
+  c.elu = tw_read_word(loader, 0, 1);
+  c.repeats_first = tw_read_word(loader, 0, 1);
+  c.tokens = tw_tokens(loader, sizes, c.width);
+  tw_require(loader, c.tokens % c.stride == 0);
+  c.matrix = tw_load_matrix(loader, sizes, taps * c.width, c.tokens / c.stride);
+  c.history_values = (taps - c.stride) * c.width;
+  c.history_at = tw_reserve_state(sizes, sizeof(float) * c.history_values);
+  sizes->values = (uint64_t)c.tokens / c.stride * c.matrix.outputs;
+  tw_require(loader, sizes->values <= MAX_FRAME_VALUES);
+  return c;
+}
+
+// Puts each stream's history before its input, in `padded`, and keeps the new history.
+static Rows with_history(const Convolution *c, const Step *step, const float *x, float *padded) {
+  const size_t values = step->frames * c->tokens * c->width;
+  const size_t history_bytes = sizeof(float) * c->history_values;
+  const size_t stream_stride = ROUND_UP(c->history_values + values, MAX_LANES);
+  for (size_t s = 0; s < step->count; s++) {
+    float *start = padded + s * stream_stride;
+    float *input = start + c->history_values;
+    if (c->elu) step->kernels->elu(x + s * values, values, input);
+    else memcpy(input, x + s * values, sizeof(float) * values);
+
+    char *history = step->streams[s]->state + c->history_at;
+    memcpy(start, history, history_bytes);
+    if (c->repeats_first && step->streams[s]->frame == 0)
+      for (float *token = start; token < input; token += c->width)
+        memcpy(token, input, sizeof(float) * c->width);
+    memcpy(history, start + values, history_bytes);
+  }
+  const size_t outputs = step->frames * c->tokens / c->stride;
+  return (Rows){padded, step->count, outputs, stream_stride, c->stride * c->width};
+}
+
+static void convolve(const Convolution *c, const Step *step, const float *x, float *out, Output how) {
+  Rows rows = tw_rows(x, step->count * step->frames * c->tokens / c->stride, c->stride * c->width);
+  if (c->history_values || c->elu) rows = with_history(c, step, x, step->temporary);
+  tw_multiply(step, &c->matrix, rows, out, how);
+}
+
+static void *load_single(Loader *loader, Sizes *sizes, const tw_info *info) {
+  (void)info;
+  const Convolution c = load_convolution(loader, sizes);
+  tw_reserve_temporary(sizes, padded_values(&c));
+  Convolution *kept = tw_allocate(loader, sizeof c);
+  return kept ? memcpy(kept, &c, sizeof c) : NULL;
+}
+
+static void run_single(const void *block, Step *step) {
+  convolve(block, step, step->x, step->spare, (Output){0});
+  tw_swap(step);
+}
+
+typedef struct {
+  Convolution inner, outer;
+  Activation between;
+} Residual;
+
+static void *load_residual(Loader *loader, Sizes *sizes, const tw_info *info) {
+  (void)info;
+  Residual *r = tw_allocate(loader, sizeof(Residual));
+  if (!r) return NULL;
+  const uint64_t values = sizes->values;
+  r->inner = load_convolution(loader, sizes);
+  sizes->most_values = MAX(sizes->most_values, sizes->values);
+  r->outer = load_convolution(loader, sizes);
+  tw_require(loader, sizes->values == values);
+  tw_reserve_temporary(sizes, MAX(padded_values(&r->inner), padded_values(&r->outer)));
+  // The inner product applies the outer's ELU, which saves a pass over memory.
+  r->between = r->outer.elu ? ELU : NO_ACTIVATION;
+  r->outer.elu = false;
+  return r;
+}
+
+static void run_residual(const void *block, Step *step) {
+  const Residual *r = block;
+  convolve(&r->inner, step, step->x, step->spare, (Output){.activation = r->between});
+  convolve(&r->outer, step, step->spare, step->x, (Output){.accumulate = true});
+}
+
+const BlockKind tw_convolution = {load_single, run_single};
+const BlockKind tw_residual = {load_residual, run_residual};

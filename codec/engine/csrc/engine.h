@@ -1,0 +1,130 @@
+// What the engine's files share: matrices, blocks, and the step that runs them.
+
+#ifndef TW_ENGINE_H
+#define TW_ENGINE_H
+
+#include <stdatomic.h>
+
+#include "loader.h"
+
+enum { MAX_WIDTH = 1 << 16, MAX_FRAME_VALUES = 1 << 22, MAX_COUNT = 1024 };
+
+// ---- Threads (team.c)
+
+typedef void Job(const void *context, size_t piece, size_t thread);
+
+typedef struct {
+  atomic_bool open;
+  atomic_size_t untaken, finished;
+  Job *job;
+  const void *context;
+  size_t pieces;
+} Team;
+
+// Runs every piece of a job, on this thread and on any that are helping.
+void tw_share(Team *team, Job *job, const void *context, size_t pieces);
+void tw_help_team(Team *team, size_t thread);
+
+// ---- One call
+
+typedef struct {
+  const Kernels *kernels;
+  Team *team;
+  tw_stream *const *streams;
+  size_t count, frames;  // the streams, and the frames of each
+
+  float *x;      // the activations, [count][frames][values a frame]
+  float *spare;  // as large, for a block that cannot work in place
+  float *temporary;
+  void *rounded;        // a product's rows in bfloat16 or int8
+  float *thread_space;  // `thread_floats` for each thread
+  size_t thread_floats;
+
+  size_t codebooks;
+  int32_t *codes_out;
+  float *latent_out;
+  const int32_t *codes_in;
+  const float *trust;
+} Step;
+
+struct tw_stream {
+  const tw_model *model;
+  tw_direction direction;
+  uint64_t frame;
+  char *state;
+  void *allocation;
+};
+
+// Makes `spare`, which a block has just filled, the activations.
+static inline void tw_swap(Step *step) {
+  float *filled = step->spare;
+  step->spare = step->x;
+  step->x = filled;
+}
+
+// Takes `count` floats from `*space`, and leaves a vector to spare after them.
+static inline float *tw_take(float **space, size_t count) {
+  float *taken = *space;
+  *space += ROUND_UP(count, MAX_LANES) + MAX_LANES;
+  return taken;
+}
+
+// ---- Loading a tower
+
+// A block's loader checks its input against `values`, sets that to its output's, and raises the
+// other sizes to what it needs. All but the last two are floats for one frame of one stream.
+typedef struct {
+  uint64_t values, most_values, temporary, rounded;
+  uint64_t thread_floats, state_bytes;
+} Sizes;
+
+// How many tokens of `width` a frame has here.
+size_t tw_tokens(Loader *loader, const Sizes *sizes, size_t width);
+
+// Reserves room in each stream's state, which starts as zeros. Returns its offset.
+size_t tw_reserve_state(Sizes *sizes, uint64_t bytes);
+
+// `floats` for each frame, in at most 16 calls of tw_take.
+void tw_reserve_temporary(Sizes *sizes, uint64_t floats);
+
+typedef struct {
+  void *(*load)(Loader *, Sizes *, const tw_info *);
+  void (*run)(const void *block, Step *);
+} BlockKind;
+
+extern const BlockKind tw_convolution, tw_residual, tw_transformer, tw_search, tw_lookup,
+    tw_features, tw_harmonic_head;
+
+// ---- Matrices (matrix.c)
+
+typedef struct {
+  Storage storage;
+  size_t inputs, outputs;
+  size_t steps;        // see Product
+  const char *panels;  // [panel][step][column]; the last panel may be narrower
+  const float *scales, *biases, *offsets;
+} Matrix;
+
+// Row `i` of group `g` starts at first + g * group_stride + i * stride. Rows may overlap.
+typedef struct {
+  const float *first;
+  size_t groups, group_rows, group_stride, stride;
+} Rows;
+
+static inline Rows tw_rows(const float *first, size_t count, size_t stride) {
+  return (Rows){first, 1, count, 0, stride};
+}
+
+typedef struct {
+  Activation activation;
+  bool accumulate;
+  size_t stride;  // of the rows of the result; 0 for side by side
+} Output;
+
+// The matrix must take `inputs` values, and will be given `rows` rows a frame.
+Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows);
+
+// out = rows * matrix, scaled and with its biases.
+void tw_multiply(const Step *step, const Matrix *matrix, Rows rows, float *out, Output how);
+
+#endif

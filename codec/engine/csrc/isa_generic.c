@@ -1,0 +1,25 @@
+// Plain C, for any CPU: a vector is one float.
+
+#include <stdint.h>
+
+#define KERNELS tw_kernels_generic
+#define ISA_NAME "generic"
+#define TARGET
+#define INLINE static inline __attribute__((always_inline))
+#define INT8_OFFSET 0
+enum { LANES = 1, TILE_ROWS = 2, TILE_VECTORS = 4 };
+
+typedef float vec;
+typedef uint32_t words;
+
+INLINE vec vfma(vec a, vec b, vec c) { return a * b + c; }
+INLINE vec vmax(vec a, vec b) { return a > b ? a : b; }
+INLINE vec vmin(vec a, vec b) { return a < b ? a : b; }
+INLINE vec signed_to_float(words x) { return (float)(int32_t)x; }
+
+INLINE words dot_int8(words sums, words a, words b) {
+  for (int shift = 0; shift < 32; shift += 8) sums += (int8_t)(a >> shift) * (int8_t)(b >> shift);
+  return sums;
+}
+
+#include "kernels_template.h"

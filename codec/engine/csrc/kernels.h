@@ -1,0 +1,83 @@
+// The inner loops: all that is compiled once for each instruction set. The rest of the engine is
+// plain C that calls them through this table.
+
+#ifndef TW_KERNELS_H
+#define TW_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define ROUND_UP(x, multiple) (((x) + (multiple) - 1) / (multiple) * (multiple))
+
+// No instruction set has wider vectors or panels. Buffers end in MAX_LANES spare floats, so that
+// a kernel may finish its last vector.
+enum { MAX_LANES = 16, MAX_PANEL = 64 };
+
+typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8 } Storage;
+typedef enum { NO_ACTIVATION, GELU, ELU } Activation;
+
+// out[row][column] (+)= the sum over steps of a[row][first_step + step] * b[step][column].
+// A step is one input in FLOAT32 and FLOAT16, where `a` holds floats. In BFLOAT16 it is two inputs
+// and in INT8 four, which both `a` and `b` hold in one 32-bit word.
+typedef struct {
+  Storage storage;
+  size_t rows, columns, first_step, steps;  // columns are whole vectors, and one panel at most
+  const void *const *a;
+  const char *b;
+  size_t b_step_bytes;
+  float *out;
+  size_t out_stride;
+  bool accumulate;
+  const char *next;  // what the next product will read, to be prefetched at an even pace
+} Product;
+
+// out[row][column] (+)= activation((sums - offsets) * row_scales * scales + biases)
+typedef struct {
+  size_t rows, columns;
+  const float *sums;  // [rows][MAX_PANEL]
+  const float *offsets, *scales, *biases;
+  const float *row_scales;  // may be NULL
+  Activation activation;
+  float *out;
+  size_t out_stride;
+  bool accumulate;
+} Finish;
+
+typedef struct {
+  const char *name;
+  size_t lanes, panel;  // the floats in a vector, and the columns in a product
+  bool has_halves;      // if not, FLOAT16 is widened when it is packed
+  int int8_offset;      // added to activations, where the dot product wants them unsigned
+
+  void (*product)(const Product *);
+  void (*finish)(const Finish *);
+  float (*round_to_int8)(const float *x, size_t count, void *out);  // returns the scale
+  void (*round_to_bfloat16)(const float *x, size_t count, void *out);
+  void (*round_to_halves)(const float *x, size_t count, void *out);
+
+  // These may write to the end of their last vector.
+  void (*elu)(const float *x, size_t count, float *out);
+  void (*exp)(const float *x, size_t count, float *out);
+  void (*log)(const float *x, size_t count, float *out);
+
+  float (*largest)(const float *x, size_t count);
+  void (*layer_norm)(const float *x, size_t width, const float *gain, const float *bias, float *out);
+  void (*rotate)(float *x, const float *turns, size_t width);
+  // Turns scores[from..to) into weights and the rest of [0..span) into zeros. Returns their sum.
+  float (*softmax)(float *scores, size_t from, size_t to, size_t span);
+
+  // out[column] = the sum of x[i] * w[i * stride + column], for columns in whole EXACT_PANELs.
+  // All are integers whose sums stay under 2^53, so no order of summation can change the result.
+  void (*exact_product)(const double *x, size_t count, const int32_t *w, size_t stride,
+                        size_t columns, double *out);
+} Kernels;
+
+enum { EXACT_PANEL = 32 };
+
+// NULL if this build or this CPU lacks that instruction set. With no name, the fastest.
+const Kernels *tw_find_kernels(const char *isa);
+
+#endif

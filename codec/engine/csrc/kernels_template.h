@@ -1,0 +1,264 @@
+// The kernels, written once. Each isa_*.c defines its vectors and then includes this:
+//
+//   KERNELS, ISA_NAME, TARGET       the table's name, the ISA's name, each function's attribute
+//   LANES, TILE_ROWS, TILE_VECTORS  a vector's floats, and the sums that fit in registers
+//   vec, words                      floats and uint32s, on which C's operators work
+//   vfma, vmax, vmin, signed_to_float, dot_int8, INT8_OFFSET
+//   HAS_HALVES with load_halves and store_halves; HAS_BFLOAT_DOT with dot_bfloat16
+
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+#include "vector_math.h"
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+#ifndef HAS_HALVES
+#define HAS_HALVES 0
+#define load_halves load
+#define store_halves store
+#endif
+
+#ifndef HAS_BFLOAT_DOT
+INLINE vec dot_bfloat16(vec sums, words a, words b) {
+  sums = vfma(as_floats(a << 16), as_floats(b << 16), sums);
+  return vfma(as_floats(a & 0xffff0000u), as_floats(b & 0xffff0000u), sums);
+}
+#endif
+
+// Some rows of a product, with all their sums in registers. The last three arguments are constants
+// at each call, so the compiler makes one unrolled loop for each shape.
+INLINE void tile(const Product *p, size_t first_row, const char *ahead, size_t pace,
+                 const Storage storage, const int rows, const int vectors) {
+  const size_t vector_bytes = LANES * (storage == FLOAT16 ? 2 : 4);
+  float *out = p->out + first_row * p->out_stride;
+  const char *a[TILE_ROWS];
+  vec sums[TILE_ROWS][TILE_VECTORS];
+  UNROLLED for (int r = 0; r < rows; r++) {
+    a[r] = (const char *)p->a[first_row + r] + 4 * p->first_step;
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      sums[r][v] = splat(0);
+      if (p->accumulate && storage != INT8) sums[r][v] = load(out + r * p->out_stride + v * LANES);
+    }
+  }
+
+  const char *b = p->b;
+  const size_t b_step_bytes = p->b_step_bytes;
+  const size_t lines = (vectors * vector_bytes + 63) / 64;
+  for (size_t at = 0, end = 4 * p->steps; at < end; at += 4, b += b_step_bytes) {
+    UNROLLED for (size_t line = 0; line < lines; line++) {
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += pace;
+    }
+    vec weights[TILE_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      const char *from = b + v * vector_bytes;
+      if (storage == FLOAT16) weights[v] = load_halves(from);
+      else weights[v] = load(from);
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+      const words x = splat_word(a[r] + at);
+      UNROLLED for (int v = 0; v < vectors; v++) {
+        if (storage == INT8) {
+          sums[r][v] = as_floats(dot_int8(as_words(sums[r][v]), x, as_words(weights[v])));
+        } else if (storage == BFLOAT16) {
+          sums[r][v] = dot_bfloat16(sums[r][v], x, as_words(weights[v]));
+        } else {
+          sums[r][v] = vfma(as_floats(x), weights[v], sums[r][v]);
+        }
+      }
+    }
+  }
+
+  UNROLLED for (int r = 0; r < rows; r++) {
+    UNROLLED for (int v = 0; v < vectors; v++) {
+      float *to = out + r * p->out_stride + v * LANES;
+      vec sum = sums[r][v];
+      if (storage == INT8) sum = signed_to_float(as_words(sum));
+      if (storage == INT8 && p->accumulate) sum += load(to);
+      store(to, sum);
+    }
+  }
+}
+
+#define TILE_CASE(storage, rows, vectors)                                      \
+  case 8 * rows + vectors:                                                     \
+    if (rows <= TILE_ROWS && vectors <= TILE_VECTORS)                          \
+      tile(p, first_row, ahead, pace, storage, MIN(rows, TILE_ROWS), MIN(vectors, TILE_VECTORS)); \
+    break;
+#define TILE_CASES(storage, rows) \
+  TILE_CASE(storage, rows, 1) TILE_CASE(storage, rows, 2) TILE_CASE(storage, rows, 3) TILE_CASE(storage, rows, 4)
+#define TILES(name, storage)                                                                     \
+  static TARGET void name(const Product *p, size_t first_row, size_t rows, const char *ahead,    \
+                          size_t pace) {                                                         \
+    switch (8 * rows + p->columns / LANES) {                                                     \
+      TILE_CASES(storage, 1) TILE_CASES(storage, 2) TILE_CASES(storage, 3)                       \
+      TILE_CASES(storage, 4) TILE_CASES(storage, 5) TILE_CASES(storage, 6)                       \
+    }                                                                                            \
+  }
+TILES(float32_tile, FLOAT32)
+TILES(bfloat16_tile, BFLOAT16)
+TILES(int8_tile, INT8)
+#if HAS_HALVES
+TILES(float16_tile, FLOAT16)
+#else
+#define float16_tile float32_tile
+#endif
+
+// The tiles share out the prefetching, so that memory is read while they all compute.
+static TARGET void product(const Product *p) {
+  const size_t tiles = (p->rows + TILE_ROWS - 1) / TILE_ROWS;
+  const size_t step_bytes = p->columns * (p->storage == FLOAT16 ? 2 : 4);
+  const size_t prefetches = (step_bytes + 63) / 64 * tiles;
+  const size_t pace = (step_bytes + prefetches - 1) / prefetches;
+  for (size_t t = 0, first = 0; t < tiles; t++) {
+    const size_t rows = (p->rows - first) / (tiles - t);
+    const char *ahead = (const char *)((uintptr_t)p->next + t * p->steps * step_bytes / tiles);
+    switch (p->storage) {
+      case FLOAT32: float32_tile(p, first, rows, ahead, pace); break;
+      case FLOAT16: float16_tile(p, first, rows, ahead, pace); break;
+      case BFLOAT16: bfloat16_tile(p, first, rows, ahead, pace); break;
+      case INT8: int8_tile(p, first, rows, ahead, pace); break;
+    }
+    first += rows;
+  }
+}
+
+static TARGET void finish(const Finish *given) {
+  const Finish f = *given;  // a copy, which stores to `out` cannot alias
+  for (size_t r = 0; r < f.rows; r++) {
+    const float row_scale = f.row_scales ? f.row_scales[r] : 1;
+    float *out = f.out + r * f.out_stride;
+    for (size_t c = 0; c < f.columns; c += LANES) {
+      vec y = load(f.sums + r * MAX_PANEL + c);
+      if (f.row_scales) y = (y - load(f.offsets + c)) * row_scale;
+      y = vfma(y, load(f.scales + c), load(f.biases + c));
+      if (f.activation == GELU) y = vgelu(y);
+      if (f.activation == ELU) y = velu(y);
+      if (c + LANES <= f.columns) {
+        if (f.accumulate) y += load(out + c);
+        store(out + c, y);
+        continue;
+      }
+      float last[LANES];
+      store(last, y);
+      for (size_t i = c; i < f.columns; i++) out[i] = last[i - c] + (f.accumulate ? out[i] : 0);
+    }
+  }
+}
+
+static TARGET float largest(const float *x, size_t count) {
+  vec tops = splat(-INFINITY);
+  size_t i = 0;
+  for (; i + LANES <= count; i += LANES) tops = vmax(tops, load(x + i));
+  float top = lane_max(tops);
+  for (; i < count; i++) top = MAX(top, x[i]);
+  return top;
+}
+
+static TARGET float round_to_int8(const float *restrict x, size_t count, void *restrict out) {
+  vec tops = splat(1e-30f);
+  size_t i = 0;
+  for (; i + LANES <= count; i += LANES) tops = vmax(tops, vabs(load(x + i)));
+  float top = lane_max(tops);
+  for (; i < count; i++) top = MAX(top, fabsf(x[i]));
+  const float per_unit = 127 / top;
+  for (i = 0; i < count; i++) {
+    const float shifted = x[i] * per_unit + ROUNDER;
+    uint32_t bits;
+    memcpy(&bits, &shifted, 4);
+    ((uint8_t *)out)[i] = (uint8_t)(bits + INT8_OFFSET);
+  }
+  return top / 127;
+}
+
+static TARGET void round_to_bfloat16(const float *restrict x, size_t count, void *restrict out) {
+  for (size_t i = 0; i < count; i++) {
+    uint32_t bits;
+    memcpy(&bits, x + i, 4);
+    ((uint16_t *)out)[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  }
+}
+
+static TARGET void round_to_halves(const float *x, size_t count, void *out) {
+  for (size_t i = 0; i < count; i += LANES) store_halves((uint16_t *)out + i, load(x + i));
+}
+
+#define ELEMENTWISE(name, function)                                       \
+  static TARGET void name(const float *x, size_t count, float *out) {     \
+    for (size_t i = 0; i < count; i += LANES) store(out + i, function(load(x + i))); \
+  }
+ELEMENTWISE(elu_each, velu)
+ELEMENTWISE(exp_each, vexp)
+ELEMENTWISE(log_each, vlog)
+
+static TARGET void layer_norm(const float *x, size_t width, const float *gain, const float *bias,
+                              float *out) {
+  vec sums = splat(0);
+  for (size_t i = 0; i < width; i += LANES) sums += load(x + i);
+  const float mean = lane_sum(sums) / width;
+  vec squares = splat(0);
+  for (size_t i = 0; i < width; i += LANES) squares = vfma(load(x + i) - mean, load(x + i) - mean, squares);
+  const float scale = 1 / sqrtf(lane_sum(squares) / width + 1e-5f);
+  for (size_t i = 0; i < width; i += LANES)
+    store(out + i, vfma((load(x + i) - mean) * scale, load(gain + i), load(bias + i)));
+}
+
+// RoPE on adjacent pairs. `turns` holds each pair's cosine and sine.
+static TARGET void rotate(float *restrict x, const float *restrict turns, size_t width) {
+  for (size_t i = 0; i < width; i += 2) {
+    const float a = x[i];
+    const float b = x[i + 1];
+    x[i] = a * turns[i] - b * turns[i + 1];
+    x[i + 1] = a * turns[i + 1] + b * turns[i];
+  }
+}
+
+static TARGET float softmax(float *scores, size_t from, size_t to, size_t span) {
+  const size_t first = from / LANES * LANES;
+  const size_t end = ROUND_UP(to, LANES);
+  for (size_t i = first; i < from; i++) scores[i] = -INFINITY;
+  for (size_t i = to; i < end; i++) scores[i] = -INFINITY;
+  const float top = largest(scores + first, end - first);
+  vec sums = splat(0);
+  for (size_t i = first; i < end; i += LANES) {
+    const vec weights = exp_of_negative(load(scores + i) - top);
+    store(scores + i, weights);
+    sums += weights;
+  }
+  memset(scores, 0, from * sizeof(float));
+  memset(scores + to, 0, (span - to) * sizeof(float));
+  return lane_sum(sums);
+}
+
+static TARGET void exact_product(const double *restrict x, size_t count, const int32_t *restrict w,
+                                 size_t stride, size_t columns, double *restrict out) {
+  for (size_t first = 0; first < columns; first += EXACT_PANEL) {
+    double sums[EXACT_PANEL] = {0};
+    for (size_t i = 0; i < count; i++)
+      for (size_t c = 0; c < EXACT_PANEL; c++) sums[c] += x[i] * w[i * stride + first + c];
+    memcpy(out + first, sums, sizeof sums);
+  }
+}
+
+const Kernels KERNELS = {
+    .name = ISA_NAME,
+    .lanes = LANES,
+    .panel = LANES * TILE_VECTORS,
+    .has_halves = HAS_HALVES,
+    .int8_offset = INT8_OFFSET,
+    .product = product,
+    .finish = finish,
+    .round_to_int8 = round_to_int8,
+    .round_to_bfloat16 = round_to_bfloat16,
+    .round_to_halves = round_to_halves,
+    .elu = elu_each,
+    .exp = exp_each,
+    .log = log_each,
+    .largest = largest,
+    .layer_norm = layer_norm,
+    .rotate = rotate,
+    .softmax = softmax,
+    .exact_product = exact_product,
+};

@@ -1,0 +1,230 @@
+// Models, streams and scratch memory, and the calls that run a list of blocks.
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine.h"
+
+enum { MAX_CODEBOOKS = 64, MAX_CALL_FRAMES = 1 << 16, MAX_THREADS = 1024, MAX_TAKES = 16 };
+
+// By their numbers in a program.
+static const BlockKind *const KINDS[] = {
+    &tw_convolution, &tw_residual, &tw_transformer,   &tw_search,
+    &tw_lookup,      &tw_features, &tw_harmonic_head,
+};
+
+typedef struct {
+  const BlockKind *kind;
+  const void *block;
+} Block;
+
+typedef struct {
+  size_t count;
+  Block *blocks;
+} Tower;
+
+struct tw_model {
+  tw_info info;
+  const Kernels *kernels;
+  Tower encoder, decoder;
+  Tower vocoder;  // follows the decoder, and shares its streams' state
+  Sizes sizes[2];  // by direction
+  Chunk *memory;
+};
+
+struct tw_scratch {
+  const tw_model *model;
+  size_t max_frames, threads;
+  Team team;
+  Step empty_step;
+  void *allocation;
+};
+
+size_t tw_tokens(Loader *loader, const Sizes *sizes, size_t width) {
+  const bool fits = sizes->values && sizes->values <= MAX_FRAME_VALUES && sizes->values % width == 0;
+  return tw_require(loader, fits) ? sizes->values / width : 1;
+}
+
+size_t tw_reserve_state(Sizes *sizes, uint64_t bytes) {
+  const uint64_t offset = sizes->state_bytes;
+  sizes->state_bytes += ROUND_UP(bytes, 64);
+  return offset;
+}
+
+void tw_reserve_temporary(Sizes *sizes, uint64_t floats) {
+  sizes->temporary = MAX(sizes->temporary, floats);
+}
+
+// Only an encoder's last block may be a search, and only a decoder's first a lookup.
+static Tower load_tower(Loader *loader, Sizes *sizes, const tw_info *info, const BlockKind *quantizer) {
+  Tower tower = {.count = tw_read_word(loader, 0, MAX_COUNT)};
+  tower.blocks = tw_allocate(loader, (tower.count + 1) * sizeof(Block));
+  sizes->most_values = MAX(sizes->most_values, sizes->values);
+  for (size_t i = 0; i < tower.count && loader->status == TW_OK; i++) {
+    const BlockKind *kind = KINDS[tw_read_word(loader, 0, sizeof KINDS / sizeof *KINDS - 1)];
+    const bool is_quantizers_place = quantizer && i == (quantizer == &tw_search ? tower.count - 1 : 0);
+    tw_require(loader, is_quantizers_place ? kind == quantizer : kind != &tw_search && kind != &tw_lookup);
+    tower.blocks[i] = (Block){kind, kind->load(loader, sizes, info)};
+    tw_require(loader, sizes->values <= MAX_FRAME_VALUES);
+    sizes->most_values = MAX(sizes->most_values, sizes->values);
+  }
+  return tower;
+}
+
+static void load_model(Loader *loader, tw_model *model) {
+  tw_info *info = &model->info;
+  info->sample_rate = tw_read_word(loader, 1, INT32_MAX);
+  info->channels = tw_read_word(loader, 1, 8);
+  info->frame_samples = tw_read_word(loader, 1, MAX_WIDTH);
+  info->delay_samples = tw_read_word(loader, 0, MAX_WIDTH);
+  info->codebooks = tw_read_word(loader, 1, MAX_CODEBOOKS);
+  info->codebook_size = tw_read_word(loader, 1, MAX_WIDTH);
+  info->latent_width = tw_read_word(loader, 1, MAX_WIDTH);
+  const size_t frame_values = info->frame_samples * info->channels;
+
+  Sizes *encoding = &model->sizes[TW_ENCODE];
+  Sizes *decoding = &model->sizes[TW_DECODE];
+  encoding->values = frame_values;
+  model->encoder = load_tower(loader, encoding, info, &tw_search);
+  model->decoder = load_tower(loader, decoding, info, &tw_lookup);
+  info->step_values = decoding->values;
+  model->vocoder = load_tower(loader, decoding, info, NULL);
+  info->synthesizes = tw_read_word(loader, 0, decoding->values == frame_values);
+}
+
+tw_model *tw_model_new(const void *program, size_t bytes, const char *isa, tw_status *status) {
+  Loader loader = tw_open_program(program, bytes, "TWEM", isa);
+  tw_model *model = tw_allocate(&loader, sizeof(tw_model));
+  if (model) load_model(&loader, model);
+  if (!tw_close_program(&loader, status)) return NULL;
+  model->kernels = loader.kernels;
+  model->memory = loader.memory;
+  return model;
+}
+
+void tw_model_free(tw_model *model) {
+  if (model) tw_free_chunks(model->memory);
+}
+
+const tw_info *tw_model_info(const tw_model *model) { return &model->info; }
+
+tw_stream *tw_stream_new(const tw_model *model, tw_direction direction) {
+  if (direction != TW_ENCODE && direction != TW_DECODE) return NULL;
+  if ((direction == TW_ENCODE ? model->encoder : model->decoder).count == 0) return NULL;
+  const size_t header = ROUND_UP(sizeof(tw_stream), 64);
+  void *allocation;
+  char *start = tw_allocate_alone(header + model->sizes[direction].state_bytes, &allocation);
+  if (start) *(tw_stream *)start = (tw_stream){model, direction, 0, start + header, allocation};
+  return (tw_stream *)start;
+}
+
+void tw_stream_free(tw_stream *stream) {
+  if (stream) free(stream->allocation);
+}
+
+void tw_stream_seek(tw_stream *stream, uint64_t frame) { stream->frame = frame; }
+
+tw_scratch *tw_scratch_new(const tw_model *model, int max_frames, int threads) {
+  if (max_frames < 1 || max_frames > MAX_CALL_FRAMES || threads < 1 || threads > MAX_THREADS) return NULL;
+  const Sizes *a = &model->sizes[TW_ENCODE];
+  const Sizes *b = &model->sizes[TW_DECODE];
+  const uint64_t spare_vectors = 2 * MAX_LANES * MAX_TAKES;
+  const uint64_t values = max_frames * MAX(a->most_values, b->most_values);
+  const uint64_t temporary = max_frames * MAX(a->temporary, b->temporary) + spare_vectors;
+  const uint64_t rounded = max_frames * MAX(a->rounded, b->rounded);
+  const uint64_t thread_floats = ROUND_UP(MAX(a->thread_floats, b->thread_floats), MAX_LANES);
+  const uint64_t floats = 2 * values + temporary + rounded + threads * thread_floats + spare_vectors;
+
+  const size_t header = ROUND_UP(sizeof(tw_scratch), 64);
+  void *allocation;
+  tw_scratch *scratch = tw_allocate_alone(header + sizeof(float) * floats, &allocation);
+  if (!scratch) return NULL;
+  scratch->model = model;
+  scratch->max_frames = max_frames;
+  scratch->threads = threads;
+  scratch->allocation = allocation;
+  float *space = (float *)((char *)scratch + header);
+  Step *step = &scratch->empty_step;
+  *step = (Step){.kernels = model->kernels, .team = &scratch->team, .thread_floats = thread_floats};
+  step->x = tw_take(&space, values);
+  step->spare = tw_take(&space, values);
+  step->rounded = tw_take(&space, rounded);
+  step->thread_space = tw_take(&space, threads * thread_floats);
+  step->temporary = space;
+  return scratch;
+}
+
+void tw_scratch_free(tw_scratch *scratch) {
+  if (scratch) free(scratch->allocation);
+}
+
+void tw_invite(tw_scratch *scratch, int open) { atomic_store(&scratch->team.open, open); }
+
+void tw_help(tw_scratch *scratch, int thread) {
+  if (thread > 0 && (size_t)thread < scratch->threads) tw_help_team(&scratch->team, thread);
+}
+
+// Checks a call's arguments, and makes its step.
+static bool begin(Step *step, const tw_scratch *scratch, tw_direction direction,
+                  tw_stream *const *streams, int count, int frames, int codebooks) {
+  if (count < 1 || frames < 1 || (uint64_t)count * frames > scratch->max_frames) return false;
+  if (codebooks < 1 || codebooks > scratch->model->info.codebooks) return false;
+  for (int s = 0; s < count; s++)
+    if (!streams[s] || streams[s]->model != scratch->model || streams[s]->direction != direction) return false;
+  *step = scratch->empty_step;
+  step->streams = streams;
+  step->count = count;
+  step->frames = frames;
+  step->codebooks = codebooks;
+  return true;
+}
+
+static void run(const Tower *tower, Step *step) {
+  for (size_t i = 0; i < tower->count; i++) tower->blocks[i].kind->run(tower->blocks[i].block, step);
+}
+
+static tw_status end(const Step *step) {
+  for (size_t s = 0; s < step->count; s++) step->streams[s]->frame += step->frames;
+  return TW_OK;
+}
+
+tw_status tw_encode(tw_scratch *scratch, tw_stream *const *streams, int count, int frames,
+                    const float *audio, int codebooks, int32_t *codes, float *latent) {
+  const tw_model *model = scratch->model;
+  Step step;
+  if (!begin(&step, scratch, TW_ENCODE, streams, count, frames, codebooks)) return TW_BAD_ARGUMENT;
+  step.codes_out = codes;
+  step.latent_out = latent;
+  memcpy(step.x, audio, sizeof(float) * count * frames * model->info.frame_samples * model->info.channels);
+  run(&model->encoder, &step);
+  return end(&step);
+}
+
+static tw_status decode(tw_scratch *scratch, tw_stream *const *streams, int count, int frames,
+                        const int32_t *codes, int codebooks, const float *trust, float *out,
+                        bool to_samples) {
+  const tw_model *model = scratch->model;
+  const tw_info *info = &model->info;
+  Step step;
+  if (!begin(&step, scratch, TW_DECODE, streams, count, frames, codebooks)) return TW_BAD_ARGUMENT;
+  if (to_samples && !info->synthesizes) return TW_BAD_ARGUMENT;
+  for (int i = 0; i < count * frames * codebooks; i++)
+    if (codes[i] < -1 || codes[i] >= info->codebook_size) return TW_BAD_ARGUMENT;
+  step.codes_in = codes;
+  step.trust = trust;
+  run(&model->decoder, &step);
+  if (to_samples) run(&model->vocoder, &step);
+  const size_t values = to_samples ? info->frame_samples * info->channels : info->step_values;
+  memcpy(out, step.x, sizeof(float) * count * frames * values);
+  return end(&step);
+}
+
+tw_status tw_decode(tw_scratch *scratch, tw_stream *const *streams, int count, int frames,
+                    const int32_t *codes, int codebooks, const float *trust, float *audio) {
+  return decode(scratch, streams, count, frames, codes, codebooks, trust, audio, true);
+}
+
+tw_status tw_decode_steps(tw_scratch *scratch, tw_stream *const *streams, int count, int frames,
+                          const int32_t *codes, int codebooks, const float *trust, float *steps) {
+  return decode(scratch, streams, count, frames, codes, codebooks, trust, steps, false);
+}

@@ -1,0 +1,56 @@
+// The prior's weights and a stream's state, for prior_program.c and prior.c.
+//
+// A number is an integer in units of 1/4096. Stored files depend on every rounding, so the results
+// must equal those of codec/prior/exact.py, to the bit.
+
+#ifndef TW_PRIOR_H
+#define TW_PRIOR_H
+
+#include "loader.h"
+
+enum { CODEBOOK_SIZE = 1024, MAX_PRIOR_CODEBOOKS = 16, MAX_PRIOR_LAYERS = 64 };
+enum { EXP_STEPS = 1024, GELU_STEPS = 4096, TURN_STEPS = 4096 };
+
+typedef struct {
+  size_t inputs, outputs;
+  const int32_t *panels;  // [outputs / EXACT_PANEL][inputs][EXACT_PANEL]
+} ExactMatrix;
+
+typedef struct {
+  const int32_t *gain, *bias;
+} Norm;
+
+typedef struct {
+  Norm norm;
+  ExactMatrix up, down;
+} FeedForward;
+
+typedef struct {
+  Norm norm;
+  ExactMatrix in_proj, out_proj;
+  FeedForward feed_forward;
+} PriorLayer;
+
+typedef struct {
+  const int32_t *vectors;  // [CODEBOOK_SIZE][code_width]
+  const int32_t *place_bias, *out_bias;
+  ExactMatrix said, out;
+  ExactMatrix features;  // of each code; its first rows are the vectors
+} PriorBook;
+
+struct tw_prior {
+  const Kernels *kernels;
+  size_t codebooks, code_width, width, heads, head_width, window, depth_width;
+  size_t layer_count, depth_layer_count;
+  size_t widest;  // of any vector
+  int64_t query_scale;
+  const int32_t *exp_table, *gelu_table, *cos_table, *rope_speeds, *start, *stop_bias;
+  ExactMatrix input, stop, context;
+  PriorLayer layers[MAX_PRIOR_LAYERS];
+  Norm out_norm;
+  FeedForward depth_layers[MAX_PRIOR_LAYERS];
+  PriorBook books[MAX_PRIOR_CODEBOOKS];
+  Chunk *memory;
+};
+
+#endif

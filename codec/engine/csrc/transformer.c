@@ -1,0 +1,244 @@
+// A stage's transformer layers, with a rolling KV cache for each stream, layer and head.
+//
+// Token t lies in slot t % slots. A group of queries first stores its keys and values and then
+// attends, so a ring has a group's slots to spare. Keys are stored as panels, [slot / panel]
+// [head_width][slot % panel], which makes their scores an ordinary product. Values are [slot]
+// [head_width].
+
+#include <math.h>
+#include <string.h>
+
+#include "engine.h"
+
+enum { GROUP = 32, MAX_HEAD_WIDTH = 256, MAX_WINDOW = 1 << 14, VALUE_BLOCK = 128, SHORT_WINDOW = 128 };
+
+typedef struct {
+  const float *gain1, *bias1, *gain2, *bias2;
+  Matrix in_proj, out_proj, up, down;
+} Layer;
+
+typedef struct {
+  size_t width, heads, head_width, window, tokens;  // `tokens` in a frame
+  Storage cache_storage;
+  size_t value_bytes, key_panel, slots, cache_at;
+  double speeds[MAX_HEAD_WIDTH / 2];  // RoPE's radians a token
+  double turn_cos[MAX_HEAD_WIDTH / 2], turn_sin[MAX_HEAD_WIDTH / 2];
+  size_t layer_count;
+  Layer layers[];
+} Stage;
+
+static size_t score_stride(const Stage *stage) { return stage->slots + 2 * MAX_PANEL + MAX_LANES; }
+
+static void load_layer(Loader *loader, Sizes *sizes, const Stage *stage, Layer *layer) {
+  const size_t width = stage->width;
+  layer->gain1 = tw_read_array(loader, width);
+  layer->bias1 = tw_read_array(loader, width);
+  layer->in_proj = tw_load_matrix(loader, sizes, width, stage->tokens);
+  layer->out_proj = tw_load_matrix(loader, sizes, width, stage->tokens);
+  layer->gain2 = tw_read_array(loader, width);
+  layer->bias2 = tw_read_array(loader, width);
+  layer->up = tw_load_matrix(loader, sizes, width, stage->tokens);
+  layer->down = tw_load_matrix(loader, sizes, layer->up.outputs, stage->tokens);
+  tw_require(loader, layer->in_proj.outputs == 3 * width && layer->out_proj.outputs == width &&
+                         layer->down.outputs == width);
+  const uint64_t widest = MAX(3 * width, layer->up.outputs);
+  tw_reserve_temporary(sizes, stage->tokens * (widest + stage->head_width));
+}
+
+static void *load_stage(Loader *loader, Sizes *sizes, const tw_info *info) {
+  (void)info;
+  const size_t layers = tw_read_word(loader, 1, MAX_COUNT);
+  Stage *stage = tw_allocate(loader, sizeof(Stage) + layers * sizeof(Layer));
+  if (!stage) return NULL;
+  const Kernels *kernels = loader->kernels;
+  stage->layer_count = layers;
+  stage->heads = tw_read_word(loader, 1, MAX_WIDTH / MAX_HEAD_WIDTH);
+  stage->head_width = tw_read_word(loader, MAX_LANES, MAX_HEAD_WIDTH);
+  stage->window = tw_read_word(loader, 1, MAX_WINDOW);
+  const double rope_base = tw_read_word(loader, 1, UINT32_MAX);
+  const bool halves = tw_read_word(loader, FLOAT32, FLOAT16) == FLOAT16 && kernels->has_halves;
+  tw_require(loader, stage->head_width % MAX_LANES == 0);
+  stage->width = stage->heads * stage->head_width;
+  stage->tokens = tw_tokens(loader, sizes, stage->width);
+
+  stage->cache_storage = halves ? FLOAT16 : FLOAT32;
+  stage->value_bytes = halves ? 2 : 4;
+  stage->key_panel = stage->window < SHORT_WINDOW ? MIN(MAX_LANES, kernels->panel) : kernels->panel;
+  stage->slots = ROUND_UP(stage->window - 1 + GROUP, stage->key_panel);
+  const uint64_t cached = (uint64_t)layers * 2 * stage->slots * stage->width;
+  stage->cache_at = tw_reserve_state(sizes, cached * stage->value_bytes);
+  sizes->thread_floats = MAX(sizes->thread_floats, GROUP * score_stride(stage));
+  for (size_t i = 0; i < stage->head_width / 2; i++) {
+    stage->speeds[i] = pow(rope_base, -2.0 * i / stage->head_width);
+    stage->turn_cos[i] = cos(stage->speeds[i]);
+    stage->turn_sin[i] = sin(stage->speeds[i]);
+  }
+  for (size_t i = 0; i < layers; i++) load_layer(loader, sizes, stage, &stage->layers[i]);
+  return stage;
+}
+
+// [tokens][head_width]: each pair's cosine and sine. In doubles, since floats cannot tell
+// neighbouring positions apart after some hours.
+static void fill_turns(const Stage *stage, uint64_t position, size_t tokens, float *turns) {
+  for (size_t i = 0; i < stage->head_width / 2; i++) {
+    double c = cos(position * stage->speeds[i]);
+    double s = sin(position * stage->speeds[i]);
+    for (size_t t = 0; t < tokens; t++) {
+      turns[t * stage->head_width + 2 * i] = (float)c;
+      turns[t * stage->head_width + 2 * i + 1] = (float)s;
+      const double next_c = c * stage->turn_cos[i] - s * stage->turn_sin[i];
+      s = s * stage->turn_cos[i] + c * stage->turn_sin[i];
+      c = next_c;
+    }
+  }
+}
+
+typedef struct {
+  const Stage *stage;
+  const Kernels *kernels;
+  char *keys, *values;
+  float *scores;
+} Head;
+
+static void remember(const Head *head, uint64_t position, const float *key, const float *value) {
+  const Stage *stage = head->stage;
+  const size_t size = stage->head_width;
+  const size_t panel = stage->key_panel;
+  const size_t slot = position % stage->slots;
+  const size_t first = slot / panel * size * panel + slot % panel;
+  if (stage->cache_storage == FLOAT16) {
+    uint16_t halves[MAX_HEAD_WIDTH];
+    head->kernels->round_to_halves(key, size, halves);
+    for (size_t i = 0; i < size; i++) ((uint16_t *)head->keys)[first + i * panel] = halves[i];
+    head->kernels->round_to_halves(value, size, (uint16_t *)head->values + slot * size);
+  } else {
+    for (size_t i = 0; i < size; i++) ((float *)head->keys)[first + i * panel] = key[i];
+    memcpy((float *)head->values + slot * size, value, sizeof(float) * size);
+  }
+}
+
+// Up to GROUP queries, the first at `position`, whose own keys and values are in the rings.
+static void attend(const Head *head, const float *queries, size_t rows, uint64_t position, float *out) {
+  const Stage *stage = head->stage;
+  const Kernels *kernels = head->kernels;
+  const size_t size = stage->head_width;
+  const size_t panel = stage->key_panel;
+  const size_t slot_bytes = size * stage->value_bytes;
+  const size_t stride = score_stride(stage);
+  const uint64_t oldest = position < stage->window ? 0 : position - stage->window + 1;
+  const uint64_t base = oldest / panel * panel;  // the token of the first score
+  const size_t seen = position + rows - base;
+  const size_t first_slot = base % stage->slots;
+
+  const void *starts[GROUP];
+  Product p = {.storage = stage->cache_storage, .rows = rows, .a = starts};
+  for (size_t r = 0; r < rows; r++) starts[r] = queries + r * 3 * stage->width;
+  p.columns = panel;
+  p.steps = size;
+  p.b_step_bytes = panel * stage->value_bytes;
+  p.out_stride = stride;
+  for (size_t at = 0; at < seen; at += panel) {
+    const size_t ahead = at + MAX_PANEL;  // past the last keys, the first values come next
+    p.b = head->keys + (first_slot + at) % stage->slots * slot_bytes;
+    p.next = ahead < seen ? head->keys + (first_slot + ahead) % stage->slots * slot_bytes
+                          : head->values + (first_slot + ahead - seen) % stage->slots * slot_bytes;
+    p.out = head->scores + at;
+    kernels->product(&p);
+  }
+
+  float totals[GROUP];
+  for (size_t r = 0; r < rows; r++) {
+    const size_t to = position + r + 1 - base;
+    starts[r] = head->scores + r * stride;
+    totals[r] = kernels->softmax(head->scores + r * stride, to - MIN(to, stage->window), to, seen);
+  }
+
+  p.b_step_bytes = slot_bytes;
+  p.out_stride = stage->width;
+  for (p.first_step = 0; p.first_step < seen; p.first_step += p.steps) {
+    const size_t slot = (first_slot + p.first_step) % stage->slots;
+    p.steps = MIN(MIN(seen - p.first_step, stage->slots - slot), VALUE_BLOCK);
+    p.accumulate = p.first_step > 0;
+    for (size_t column = 0; column < size; column += p.columns) {
+      p.columns = MIN(size - column, kernels->panel);
+      p.b = head->values + slot * slot_bytes + column * stage->value_bytes;
+      p.next = head->values + (slot + p.steps) % stage->slots * slot_bytes +
+               column * p.steps * stage->value_bytes;
+      p.out = out + column;
+      kernels->product(&p);
+    }
+  }
+  for (size_t r = 0; r < rows; r++) {
+    const float share = 1 / totals[r];
+    for (size_t i = 0; i < size; i++) out[r * stage->width + i] *= share;
+  }
+}
+
+typedef struct {
+  const Stage *stage;
+  const Step *step;
+  size_t layer;
+  float *qkv, *mixed;
+  const float *turns;
+} Attention;
+
+// A piece is one head of one stream.
+static void attend_piece(const void *context, size_t piece, size_t thread) {
+  const Attention *a = context;
+  const Stage *stage = a->stage;
+  const Step *step = a->step;
+  const size_t width = stage->width;
+  const size_t size = stage->head_width;
+  const size_t index = piece % stage->heads;
+  const tw_stream *stream = step->streams[piece / stage->heads];
+  const size_t ring_bytes = stage->slots * size * stage->value_bytes;
+  char *keys = stream->state + stage->cache_at + (a->layer * stage->heads + index) * 2 * ring_bytes;
+  const Head head = {stage, step->kernels, keys, keys + ring_bytes,
+                     step->thread_space + thread * step->thread_floats};
+
+  const size_t tokens = step->frames * stage->tokens;
+  for (size_t first = 0; first < tokens; first += GROUP) {
+    const size_t count = MIN(tokens - first, GROUP);
+    const size_t row = piece / stage->heads * tokens + first;
+    const uint64_t position = stream->frame * stage->tokens + first;
+    float *queries = a->qkv + row * 3 * width + index * size;
+    for (size_t r = 0; r < count; r++) {
+      float *query = queries + r * 3 * width;
+      step->kernels->rotate(query, a->turns + (row + r) * size, size);
+      step->kernels->rotate(query + width, a->turns + (row + r) * size, size);
+      remember(&head, position + r, query + width, query + 2 * width);
+    }
+    attend(&head, queries, count, position, a->mixed + row * width + index * size);
+  }
+}
+
+static Rows normalise(const Step *step, size_t rows, size_t width, const float *gain, const float *bias) {
+  for (size_t r = 0; r < rows; r++)
+    step->kernels->layer_norm(step->x + r * width, width, gain, bias, step->spare + r * width);
+  return tw_rows(step->spare, rows, width);
+}
+
+static void run_stage(const void *block, Step *step) {
+  const Stage *stage = block;
+  const size_t width = stage->width;
+  const size_t tokens = step->frames * stage->tokens;
+  const size_t rows = step->count * tokens;
+  float *wide = step->temporary;  // the queries, keys and values; then the feed-forward's middle
+  float *turns = tw_take(&wide, rows * stage->head_width);
+  for (size_t s = 0; s < step->count; s++)
+    fill_turns(stage, step->streams[s]->frame * stage->tokens, tokens, turns + s * tokens * stage->head_width);
+
+  const Output added = {.accumulate = true};
+  for (size_t i = 0; i < stage->layer_count; i++) {
+    const Layer *layer = &stage->layers[i];
+    tw_multiply(step, &layer->in_proj, normalise(step, rows, width, layer->gain1, layer->bias1), wide, (Output){0});
+    const Attention attention = {stage, step, i, wide, step->spare, turns};
+    tw_share(step->team, attend_piece, &attention, step->count * stage->heads);
+    tw_multiply(step, &layer->out_proj, tw_rows(step->spare, rows, width), step->x, added);
+    const Rows normal = normalise(step, rows, width, layer->gain2, layer->bias2);
+    tw_multiply(step, &layer->up, normal, wide, (Output){.activation = GELU});
+    tw_multiply(step, &layer->down, tw_rows(wide, rows, layer->up.outputs), step->x, added);
+  }
+}
+
+const BlockKind tw_transformer = {load_stage, run_stage};

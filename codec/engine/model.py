@@ -1,0 +1,129 @@
+"""A program, loaded in the engine, with the scratch memory and the threads for its calls."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Codes, Floats
+from . import library
+from .library import Handle
+
+ENCODE = 0
+DECODE = 1
+
+_SHARED_FRAMES = 4  # in a shorter call, waking a thread takes longer than its share
+
+
+class Info(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_int32)
+        for name in (
+            *("sample_rate", "channels", "frame_samples", "delay_samples"),
+            *("codebooks", "codebook_size", "latent_width", "step_values", "synthesizes"),
+        )
+    )
+
+
+class _Scratch(NamedTuple):
+    handle: Handle
+    frames: int
+
+
+class EngineModel:
+    """Any threads may call it at once, so long as no stream is in two calls."""
+
+    def __init__(self, program: NDArray[np.uint8], isa: str, threads: int = 1) -> None:
+        self._library = library.require()
+        self._model = library.load("model", program, isa)
+        info = Info.from_address(self._library.tw_model_info(self._model.address))
+        self.info = Info.from_buffer_copy(info)
+        self._threads = threads
+        self._idle_scratch: list[_Scratch] = []
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
+
+    def new_stream(self, direction: int) -> Handle:
+        address = self._library.tw_stream_new(self._model.address, direction)
+        return Handle(address, self._library.tw_stream_free, self._model)
+
+    def encode(
+        self, streams: Sequence[Handle], audio: Floats, codebooks: int
+    ) -> tuple[Floats, Codes]:
+        """[streams, whole frames of samples, channels] -> the latent and the codes."""
+        info = self.info
+        audio = np.ascontiguousarray(audio, np.float32)
+        frames = audio.shape[1] // info.frame_samples
+        assert audio.shape == (len(streams), frames * info.frame_samples, info.channels)
+        codes = np.empty((len(streams), frames, codebooks), np.int32)
+        latent = np.empty((len(streams), frames, info.latent_width), np.float32)
+        arguments = (audio.ctypes.data, codebooks, codes.ctypes.data, latent.ctypes.data)
+        self._call(self._library.tw_encode, streams, frames, arguments)
+        return latent, codes.astype(np.int64)
+
+    def decode(
+        self, streams: Sequence[Handle], codes: Codes, trust: Floats, *, to_samples: bool
+    ) -> Floats:
+        """[streams, frames, codebooks] -> [streams, frames, the values of a frame]."""
+        info = self.info
+        narrow = np.ascontiguousarray(codes, np.int32)
+        trust = np.ascontiguousarray(trust, np.float32)
+        count, frames, codebooks = narrow.shape
+        assert (count, trust.shape) == (len(streams), narrow.shape)
+        values = info.frame_samples * info.channels if to_samples else info.step_values
+        out = np.empty((count, frames, values), np.float32)
+        function = self._library.tw_decode if to_samples else self._library.tw_decode_steps
+        arguments = (narrow.ctypes.data, codebooks, trust.ctypes.data, out.ctypes.data)
+        self._call(function, streams, frames, arguments)
+        return out
+
+    def _call(
+        self,
+        function: Callable[..., int],
+        streams: Sequence[Handle],
+        frames: int,
+        arguments: tuple[int, ...],
+    ) -> None:
+        count = len(streams)
+        addresses = (ctypes.c_void_p * count)(*(stream.address for stream in streams))
+        scratch = self._take_scratch(count * frames)
+        call = (scratch.handle.address, addresses, count, frames, *arguments)
+        if self._threads > 1 and count * frames >= _SHARED_FRAMES:
+            status = self._with_helpers(scratch.handle, lambda: function(*call))
+        else:
+            status = function(*call)
+        self._idle_scratch.append(scratch)
+        library.check(status)
+
+    def _take_scratch(self, frames: int) -> _Scratch:
+        """An idle one if it is large enough. So there are only as many as calls at once."""
+        try:
+            scratch = self._idle_scratch.pop()
+        except IndexError:
+            scratch = None
+        if scratch is None or scratch.frames < frames:
+            address = self._library.tw_scratch_new(self._model.address, frames, self._threads)
+            scratch = _Scratch(Handle(address, self._library.tw_scratch_free, self._model), frames)
+        return scratch
+
+    def _with_helpers(self, scratch: Handle, call: Callable[[], int]) -> int:
+        if (pool := self._pools.get(os.getpid())) is None:
+            pool = ThreadPoolExecutor(self._threads - 1, "tonewire-engine")
+            self._pools[os.getpid()] = pool
+
+        def help_out(thread: int) -> None:  # it holds `scratch` for as long as it runs
+            self._library.tw_help(scratch.address, thread)
+
+        helpers = []
+        try:
+            self._library.tw_invite(scratch.address, True)
+            helpers = [pool.submit(help_out, thread) for thread in range(1, self._threads)]
+            return call()
+        finally:
+            self._library.tw_invite(scratch.address, False)
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()

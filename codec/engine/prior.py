@@ -1,0 +1,95 @@
+"""The exact prior in the engine. Its methods and their results are those of `prior.exact.Prior`."""
+
+from math import isqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Codes, Floats
+from ..spec.prior import ONE
+from ..spec.prior_file import PriorCheckpoint
+from . import library
+from .library import Handle
+from .writer import ProgramWriter
+
+
+def prior_program(checkpoint: PriorCheckpoint) -> NDArray[np.uint8]:
+    """In the order in which csrc/prior_program.c reads it."""
+    config = checkpoint.config
+    head_width = config.backbone.head_width
+    out = ProgramWriter(b"TWEP")
+
+    def tensors(*names: str, book: int | None = None) -> None:
+        for name in names:
+            tensor = checkpoint.tensors[name]
+            out.tensor(np.asarray(tensor if book is None else tensor[book], "<i4"))
+
+    def feed_forward(inner_width: int, norm: str, linear: str) -> None:
+        out.words(inner_width)
+        tensors(f"{norm}_weight", f"{norm}_bias", f"{linear}_1_weight", f"{linear}_2_weight")
+
+    out.words(config.codebooks, config.code_width, head_width, config.heads, config.window_frames)
+    out.words(config.depth_width, isqrt(ONE * ONE // head_width))
+    tensors("table_exp", "table_gelu", "table_cos", "table_rope", "bos_emb", "input_linear_weight")
+    out.words(config.layers)
+    for i in range(config.layers):
+        tensors(f"norm{i}_1_weight", f"norm{i}_1_bias")
+        tensors(f"attn{i}_in_proj_weight", f"attn{i}_out_proj_weight")
+        feed_forward(config.ffn_width, f"norm{i}_2", f"linear{i}")
+    tensors("out_norm_weight", "out_norm_bias", "out_eos_weight", "out_eos_bias")
+
+    tensors("depth_context_weight")
+    out.words(config.depth_layers)
+    for i in range(config.depth_layers):
+        feed_forward(config.depth_ffn_width, f"depth_norm{i}", f"depth_linear{i}")
+    vectors = checkpoint.tensors["vectors"]
+    for k in range(config.codebooks):
+        tensors(
+            "depth_place_bias", "depth_code_weight", "depth_out_weight", "depth_out_bias", book=k
+        )
+        repeats = k > 0 and np.array_equal(vectors[k], vectors[k - 1])
+        out.words(repeats)
+        if not repeats:
+            tensors("vectors", book=k)
+            out.tensor(checkpoint.code_features(k).astype("<i4"))
+    return out.finish()
+
+
+class EnginePrior:
+    def __init__(self, checkpoint: PriorCheckpoint) -> None:
+        self._library = library.require()
+        self._codebooks = checkpoint.config.codebooks
+        self._prior = library.load("prior", prior_program(checkpoint), library.instruction_set())
+
+    def new_state(self) -> Handle:
+        address = self._library.tw_prior_state_new(self._prior.address)
+        return Handle(address, self._library.tw_prior_state_free, self._prior)
+
+    def observe(self, state: Handle, codes: Codes) -> Floats:
+        stopped = np.empty(len(codes), np.float32)
+        self._observe(state, codes, None, stopped.ctypes.data)
+        return stopped
+
+    def intervals(self, state: Handle, codes: Codes) -> NDArray[np.int64]:
+        intervals = np.empty((codes.size, 3), np.int64)
+        self._observe(state, codes, intervals.ctypes.data, None)
+        return intervals
+
+    def decode(self, state: Handle, data: bytes, frames: int, codebooks: int) -> Codes:
+        codes = np.empty((frames, codebooks), np.int32)
+        arguments = (bytes(data), len(data), frames, codebooks, codes.ctypes.data)
+        library.check(self._library.tw_prior_decode(state.address, *arguments))
+        return codes.astype(np.int64)
+
+    def guess(self, state: Handle) -> tuple[Codes, Floats]:
+        codes = np.empty(self._codebooks, np.int32)
+        trust = np.empty(self._codebooks, np.float32)
+        self._library.tw_prior_guess(state.address, codes.ctypes.data, trust.ctypes.data)
+        return codes.astype(np.int64), trust
+
+    def _observe(
+        self, state: Handle, codes: Codes, intervals: int | None, stopped: int | None
+    ) -> None:
+        narrow = np.ascontiguousarray(codes, np.int32)
+        arguments = (narrow.ctypes.data, *narrow.shape, intervals, stopped)
+        library.check(self._library.tw_prior_observe(state.address, *arguments))

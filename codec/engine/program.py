@@ -1,0 +1,150 @@
+"""Folds a checkpoint into a program: the blocks and weights that the engine runs.
+
+The same bytes serve every CPU, a browser and an app. The engine packs them as it loads.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Floats
+from ..errors import BackendError
+from ..spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
+from ..spec.checkpoint import Checkpoint, Weights
+from ..spec.description import ModelConfig, TowerConfig
+from .blocks import Convolution, EngineBlock, Residual, Transformer, after_patch
+from .quantizer import Search, codes_to_latent
+from .spectral import HarmonicHead, samples_to_features
+from .writer import ProgramWriter, Storage
+
+PRECISIONS = {
+    "fp32": Storage.FLOAT32,
+    "fp16": Storage.FLOAT16,
+    "bf16": Storage.BFLOAT16,
+    "int8": Storage.INT8,
+}
+
+_HEAD_MULTIPLE = 16
+_MAX_HEAD_WIDTH = 256
+_MIN_INT8_WEIGHTS = 250_000  # smaller convolutions work near the waveform, where int8 is audible
+
+
+def fits(config: ModelConfig) -> bool:
+    """Whether the engine can run a model of this shape."""
+    widths = [stage.head_width for stage in config.encoder.stages + config.decoder.stages]
+    return all(width % _HEAD_MULTIPLE == 0 and width <= _MAX_HEAD_WIDTH for width in widths)
+
+
+def model_program(checkpoint: Checkpoint, precision: str = "fp32") -> bytes:
+    """The program for both directions, in `fp32`, `fp16`, `bf16` or `int8`."""
+    return build_program(checkpoint, precision, ("encoder", "decoder")).tobytes()
+
+
+def check_runnable(config: ModelConfig, precision: str) -> None:
+    if precision not in PRECISIONS:
+        choices = ", ".join(PRECISIONS)
+        raise BackendError(f"the engine's precision is one of {choices}, not {precision!r}")
+    if not fits(config):
+        raise BackendError(
+            f"the engine needs attention heads of {_HEAD_MULTIPLE} to {_MAX_HEAD_WIDTH} values, "
+            f"in multiples of {_HEAD_MULTIPLE}"
+        )
+
+
+def build_program(
+    checkpoint: Checkpoint, precision: str, towers: Collection[str]
+) -> NDArray[np.uint8]:
+    """A program may leave out either of the `towers`, which are named `encoder` and `decoder`."""
+    config = checkpoint.config
+    check_runnable(config, precision)
+    storage = PRECISIONS[precision]
+    quantizer = config.quantizer
+    out = ProgramWriter(b"TWEM")
+    out.words(config.sample_rate, config.channels, config.frame_samples, config.delay_samples)
+    out.words(quantizer.codebooks, quantizer.codebook_size, quantizer.in_width)
+    decodes = "decoder" in towers
+    vocoder: list[EngineBlock] = []
+    for blocks in (
+        _encoder(checkpoint, storage) if "encoder" in towers else [],
+        _decoder(checkpoint, storage) if decodes else [],
+        vocoder,
+    ):
+        out.words(len(blocks))
+        for block in blocks:
+            block.write(out)
+    out.words(decodes and (config.spectral is None or bool(vocoder)))
+    return out.finish()
+
+
+def _encoder(checkpoint: Checkpoint, storage: Storage) -> list[EngineBlock]:
+    config = checkpoint.config
+    blocks = samples_to_features(config.spectral, config.sample_rate) if config.spectral else []
+    patch = _add_tower(blocks, config.encoder, checkpoint.weights, storage)
+    return [*blocks, Search(checkpoint, patch, exact=storage == Storage.FLOAT32)]
+
+
+def _decoder(checkpoint: Checkpoint, storage: Storage) -> list[EngineBlock]:
+    config = checkpoint.config
+    blocks = codes_to_latent(checkpoint)
+    _add_tower(blocks, config.decoder, checkpoint.weights, storage)
+    if config.spectral:
+        blocks.append(HarmonicHead(config.spectral, checkpoint.weights))
+    return blocks
+
+
+def _add_tower(
+    blocks: list[EngineBlock], tower: TowerConfig, weights: Weights, storage: Storage
+) -> int:
+    """Patching goes into the weights on either side. Return the size of a patch left at the end."""
+    patch = 1
+    for block in tower.blocks:
+        match block:
+            case Patch(size):
+                patch = size
+            case Unpatch(size):
+                assert isinstance(blocks[-1], Convolution)
+                blocks[-1] = blocks[-1].unpatched(size)
+            case StageConfig(name, projects=True):
+                around = min(storage, Storage.FLOAT16)
+                inward = after_patch(weights[f"{name}.input_proj.weight"], patch)
+                blocks.append(Convolution(inward, around))
+                blocks.append(Transformer(block, weights, storage))
+                blocks.append(Convolution(weights[f"{name}.output_proj.weight"], around))
+                patch = 1
+            case StageConfig():
+                blocks.append(Transformer(block, weights, storage))
+            case ConvConfig():
+                blocks.append(_convolution(block, weights, storage))
+            case ResidualConfig(_, inner, outer):
+                blocks.append(
+                    Residual(*(_convolution(c, weights, storage) for c in (inner, outer)))
+                )
+    return patch
+
+
+def _convolution(conv: ConvConfig, weights: Weights, storage: Storage) -> Convolution:
+    weight = _ungrouped(weights[f"{conv.name}.weight"], conv.groups)
+    if 1 in (conv.in_width, conv.out_width):  # the waveform itself goes in or comes out
+        storage = Storage.FLOAT32
+    elif storage == Storage.INT8 and (weight.size < _MIN_INT8_WEIGHTS or conv.groups > 1):
+        storage = Storage.FLOAT16
+    return Convolution(
+        weight.mT.reshape(conv.out_width, -1),
+        storage,
+        weights[f"{conv.name}.bias"] if conv.bias else None,
+        conv.taps,
+        conv.stride,
+        conv.elu,
+        conv.repeats_first,
+    )
+
+
+def _ungrouped(weight: Floats, groups: int) -> Floats:
+    """[outputs, inputs of a group, taps] -> [outputs, all inputs, taps], padded with zeros."""
+    if groups == 1:
+        return weight
+    by_group = weight.reshape(groups, -1, *weight.shape[1:])
+    dense = np.zeros((groups, by_group.shape[1], groups, *weight.shape[1:]), np.float32)
+    dense[range(groups), :, range(groups)] = by_group
+    return dense.reshape(len(weight), -1, weight.shape[2])

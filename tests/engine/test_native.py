@@ -1,0 +1,117 @@
+"""The engine as the `native` backend. The shared backend tests hold it to the vectors too."""
+
+import multiprocessing
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import make_weights
+from helpers import assert_same_codes, chunks, edited_checkpoint, intelligibility, level_db
+from tonewire import codec
+from tonewire.assets import MINI_FOLDER
+from tonewire.codec.backends import native
+from tonewire.codec.engine import library
+
+pytestmark = pytest.mark.skipif(library.find() is None, reason="the engine was not built")
+
+PRECISIONS = ["fp32", "fp16", "bf16", "int8"]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("folder", ["small_nano", "small_mimi"])
+def test_neither_threads_nor_chunks_nor_batches_change_a_bit(request, folder, precision):
+    path = request.getfixturevalue(folder)
+    one, three = (codec.load(path, "native", n, precision=precision) for n in (1, 3))
+    signal = make_weights.nano_signal().T[: 23 * one.frame_samples, : one.channels]
+    np.testing.assert_array_equal(one.latent(signal), three.latent(signal))
+    codes, decoders = one.encode(signal), [three.decoder(), three.decoder()]
+    decoders[0].push(codes[:2])
+    streamed = []
+    for piece in chunks(codes, 5):
+        for decoder in decoders:
+            decoder.feed(piece)
+        streamed.append(codec.drain_decoders(decoders)[1])
+    np.testing.assert_allclose(np.concatenate(streamed), one.decode(codes), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("precision", "error_db"), [("fp16", -60), ("bf16", -40), ("int8", -30)])
+def test_each_precision_is_close_to_fp32_but_not_the_same(mini, speech, precision, error_db):
+    model = codec.load("mini", "native", precision=precision)
+    error = level_db(model.latent(speech) - mini.latent(speech)) - level_db(mini.latent(speech))
+    assert error_db - 35 < error < error_db
+    assert intelligibility(speech, model.decode(model.encode(speech))) > 0.91
+
+
+def test_a_rounded_search_picks_the_rows_that_an_exact_one_would(small_mimi, speech):
+    model, reference = codec.load(small_mimi, precision="int8"), codec.load(small_mimi, "torch")
+    latent = reference.backend._tensor(model.latent(speech))
+    exact = reference.backend._network.quantizer.encode(latent).numpy()
+    assert_same_codes(model.encode(speech, 32), exact)
+
+
+def test_without_the_engine_onnx_is_the_default_and_the_prior_is_numpy(monkeypatch):
+    assert codec.load("mini").backend.name == "native"
+    monkeypatch.setattr(library, "find", lambda: None)
+    assert codec.load("mini").backend.name == "onnx"
+    prior = codec.load_prior(MINI_FOLDER)
+    assert prior.fastest is prior
+    with pytest.raises(codec.BackendError, match="needs a C compiler"):
+        codec.load("mini", "native")
+
+
+def test_the_instruction_set_can_be_forced_but_only_to_one_that_is_here(monkeypatch):
+    monkeypatch.setenv("TONEWIRE_ISA", "generic")
+    assert codec.load("mini").backend.isa == "generic"
+    monkeypatch.setenv("TONEWIRE_ISA", "sse9")
+    with pytest.raises(codec.BackendError, match="TONEWIRE_ISA='sse9': this CPU has only generic"):
+        codec.load("mini")
+
+
+@pytest.mark.parametrize(("heads", "backend"), [(1, "native"), (16, "native"), (32, "onnx")])
+def test_other_shapes_run_on_it_or_fall_back(tmp_path, speech, heads, backend):
+    def change(config):
+        config["encoder_kwargs"][1].update(num_heads=heads, context_duration=0.04 * heads)
+
+    folder = edited_checkpoint(MINI_FOLDER, tmp_path / "m", change)
+    model = codec.load(folder)
+    assert model.backend.name == backend
+    expected = codec.load(folder, "torch").latent(speech)
+    np.testing.assert_allclose(model.latent(speech), expected, atol=2e-3)
+
+
+def in_a_forked_child(check):
+    context = multiprocessing.get_context("fork")
+    worker = context.Process(target=lambda: os._exit(int(not check())), daemon=True)
+    worker.start()
+    worker.join(60)
+    return worker.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_can_use_its_parents_model(speech):
+    model = codec.load("mini", "native", threads=2)
+    codes = model.encode(speech)
+    assert in_a_forked_child(lambda: (model.encode(speech) == codes).all())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_during_another_threads_first_stream(mini, speech, monkeypatch):
+    parent, build = os.getpid(), native.build_program
+    packing, forked, codes = threading.Event(), threading.Event(), mini.encode(speech)
+
+    def slow_in_the_parent(*arguments):
+        if os.getpid() == parent:
+            packing.set()
+            forked.wait()
+        return build(*arguments)
+
+    monkeypatch.setattr(native, "build_program", slow_in_the_parent)
+    model = codec.load("mini", threads=1)
+    threading.Thread(target=model.encoder, daemon=True).start()
+    packing.wait()
+    try:
+        assert in_a_forked_child(lambda: (model.encode(speech) == codes).all())
+    finally:
+        forked.set()
