@@ -22,7 +22,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These need a device, a hub or a cluster, or take minutes. Other tests run their like.
 NOT_RUN = re.compile(
-    r"tonewire (serve|mic|listen|train|bench|eval)|--ray|--url|nano|my-model|coreml|pt2|build/"
+    r"tonewire (serve|mic|listen|call|play|train|bench|eval)|--ray|--url|nano|mimi|my-model"
+    r"|coreml|pt2|build/"
 )
 
 

@@ -9,23 +9,37 @@ from pathlib import Path
 import numpy as np
 
 from ...assets import SPEECH_CLIP
-from ...codec import Model
+from ...codec import Model, drain_decoders, drain_encoders
 from ...codec.arrays import Floats, remix
+from ...codec.audio.reading import read_audio
 from ...codec.dsp.resample import resample
-from ...codec.files import read_audio
 from ..latency import percentiles
 
 FILE_SECONDS = 14
-_ROUNDS, _ROUND_FRAMES = 8, 25
-_MIN_STREAMS, _MAX_STREAMS, _GROWTH_MB = 10, 500, 100
+BATCH_STREAMS = 16
+
+_ROUNDS = 8
+_ROUND_FRAMES = 12
+_BATCH_ROUND_FRAMES = 2
+_FILE_ROUNDS = 3
+_MIN_STREAMS = 10
+_MAX_STREAMS = 500
+_GROWTH_MB = 100
+
+Work = Callable[[Floats], object]
+"""Encodes [samples, channels] and decodes the codes."""
 
 
 @dataclass(frozen=True)
-class Engine:
-    """Encode plus decode, of a stream's next frame and of a whole recording."""
+class Contestant:
+    """One implementation of a model. Its streams' windows are already full."""
 
-    frame: Callable[[Floats], object]
-    file: Callable[[Floats], object]
+    frame: Work
+    """A stream's next frame."""
+    file: Work | None = None
+    """A whole recording, from its start."""
+    batch: Work | None = None
+    """The same next frame in each of `BATCH_STREAMS` streams."""
 
 
 def speech(seconds: float, sample_rate: int, channels: int) -> Floats:
@@ -35,51 +49,79 @@ def speech(seconds: float, sample_rate: int, channels: int) -> Floats:
     return remix(looped, channels)
 
 
-def engine_for(model: Model) -> Engine:
-    encoder, decoder = model.encoder(), model.decoder()
-    return Engine(
-        lambda frame: decoder.push(encoder.push(frame)),
-        lambda audio: model.decode(model.encode(audio)),
+def filling_frames(model: Model) -> list[Floats]:
+    """Enough frames of speech to fill the longest attention window."""
+    stages = model.config.encoder.stages + model.config.decoder.stages
+    count = max(stage.window_tokens // stage.tokens_per_frame for stage in stages) + 1
+    return np.split(speech(count * model.frame_seconds, model.sample_rate, model.channels), count)
+
+
+def tonewire_contestant(model: Model, *, with_batch: bool) -> Contestant:
+    def streams(count: int) -> Work:
+        encoders = [model.encoder() for _ in range(count)]
+        decoders = [model.decoder() for _ in range(count)]
+
+        def step(audio: Floats) -> object:
+            for encoder in encoders:
+                encoder.feed(audio)
+            for decoder, codes in zip(decoders, drain_encoders(encoders), strict=True):
+                decoder.feed(codes)
+            return drain_decoders(decoders)
+
+        step(np.concatenate(filling_frames(model)))
+        return step
+
+    return Contestant(
+        frame=streams(1),
+        file=lambda audio: model.decode(model.encode(audio)),
+        batch=streams(BATCH_STREAMS) if with_batch else None,
     )
 
 
-def _milliseconds(work: Callable[[Floats], object], audio: Floats) -> float:
+def time_contestants(
+    model: Model, contestants: Mapping[str, Contestant]
+) -> dict[str, dict[str, float]]:
+    """They take turns, so that a machine's changing load falls on all alike."""
+    recording = speech(FILE_SECONDS, model.sample_rate, model.channels)
+    size = model.frame_samples
+    frames = [recording[at : at + size] for at in range(0, len(recording) - size + 1, size)]
+    times: dict[str, dict[str, list[float]]] = {name: {} for name in contestants}
+    for kind, rounds, inputs in (
+        ("frame", _ROUNDS, frames[:_ROUND_FRAMES]),
+        ("batch", _ROUNDS, frames[:_BATCH_ROUND_FRAMES]),
+        ("file", _FILE_ROUNDS, [recording]),
+    ):
+        for _ in range(rounds):
+            for name, contestant in contestants.items():
+                if work := getattr(contestant, kind):
+                    times[name].setdefault(kind, []).extend(_time_ms(work, x) for x in inputs)
+    return {name: _summary(by_kind) for name, by_kind in times.items()}
+
+
+def _time_ms(work: Work, audio: Floats) -> float:
     began = time.perf_counter()
     work(audio)
     return 1000 * (time.perf_counter() - began)
 
 
-def time_engines(model: Model, engines: Mapping[str, Engine]) -> dict[str, dict[str, float]]:
-    """The engines take turns, so that a machine's changing load falls on all alike."""
-    stages = model.config.encoder.stages + model.config.decoder.stages
-    filling = max(stage.window_tokens // stage.tokens_per_frame for stage in stages) + 1
-    count = filling + _ROUNDS * _ROUND_FRAMES
-    audio = speech(count * model.frame_seconds, model.sample_rate, model.channels)
-    frames = np.split(audio, count)
-    for engine in engines.values():
-        for frame in frames[:filling]:
-            engine.frame(frame)
-
-    times: dict[str, list[float]] = {name: [] for name in engines}
-    for at in range(filling, count, _ROUND_FRAMES):
-        for name, engine in engines.items():
-            times[name] += [_milliseconds(engine.frame, f) for f in frames[at : at + _ROUND_FRAMES]]
-    recording = audio[: FILE_SECONDS * model.sample_rate]
-    files = [[_milliseconds(e.file, recording) for e in engines.values()] for _ in range(3)]
-    return {
-        name: percentiles(times[name])
-        | {"file_times_real_time": round(1000 * FILE_SECONDS / ms, 1)}
-        for name, ms in zip(engines, np.median(files, axis=0).tolist(), strict=True)
-    }
+def _summary(times: Mapping[str, list[float]]) -> dict[str, float]:
+    summary = percentiles(times["frame"])
+    if "file" in times:
+        summary["file_times_real_time"] = round(1000 * FILE_SECONDS / np.median(times["file"]), 2)
+    if "batch" in times:
+        summary["batch_ms"] = round(np.median(times["batch"]) / BATCH_STREAMS, 2)
+    return summary
 
 
 def time_entropy(model: Model) -> dict[str, float]:
     """A frame at a time, as on the wire, with the prior's window full: the median of each way."""
     filling = model.require_prior("entropy coding").config.window_frames
     codes = model.encode(speech(FILE_SECONDS, model.sample_rate, model.channels))
-    sender, receiver, times = model.entropy_coder(), model.entropy_coder(), []
+    sender = model.entropy_coder()
+    receiver = model.entropy_coder()
     for coder in (sender, receiver):
-        coder.skip(np.resize(codes, (filling, model.codebooks)))
+        coder.skip(np.resize(codes, (filling, codes.shape[1])))
+    times = []
     for number, frame in enumerate(codes):
         began = time.perf_counter()
         packet = sender.pack(number, frame)

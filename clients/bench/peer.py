@@ -1,38 +1,60 @@
-"""vLLM-Omni's PyTorch copy of Nano, as a black box to time against.
+"""Other implementations of the published models, as black boxes to time against.
 
-Install it with `pip install transformers` and `pip install --no-deps vllm-omni==0.30.0`.
+`make bench-peer` installs them.
 """
 
 import importlib
 import importlib.util
 import io
 import json
+import os
 import sys
+import tempfile
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from ...codec import MissingExtraError, ModelError
+import numpy as np
+
+from ...codec import MissingExtraError, Model, ModelError
 from ...codec.arrays import Floats
 from ...codec.spec.checkpoint import CONFIG_FILE
-from ...codec.spec.readers.moss import MODEL_TYPE
-from .local import Engine
+from ...codec.spec.readers import mimi, moss
+from .local import BATCH_STREAMS, Contestant, filling_frames
 
 _ALIAS = "_tonewire_peer"
 
 
-def _import_peer() -> Any:
+@contextmanager
+def peers(model: Model, folder: Path, threads: int) -> Iterator[dict[str, Contestant]]:
+    """The peers of `model`, whose checkpoint is in `folder`, by name."""
+    families = {moss.MODEL_TYPE: _nano_peers, mimi.MODEL_TYPE: _mimi_peers}
+    family = families.get(model.checkpoint.raw_config["model_type"])
+    if family is None:
+        raise ModelError("only Nano and Mimi have peers: pass --model nano or kyutai/mimi")
+    _require("pip install torch", "torch")
+    import torch
+
+    torch.set_num_threads(threads)
+    with torch.inference_mode(), family(model, folder, threads) as found:
+        yield found
+
+
+def _require(command: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise MissingExtraError(f"--peer needs: {command}")
+
+
+def _import_vllm_omnis_nano() -> Any:
     """Its two files need no vLLM, but their parent packages do, so we give them another."""
+    _require(
+        "pip install transformers; pip install --no-deps vllm-omni", "transformers", "vllm_omni"
+    )
     found = importlib.util.find_spec("vllm_omni")
-    if not (
-        found and found.origin and all(map(importlib.util.find_spec, ("transformers", "torch")))
-    ):
-        raise MissingExtraError(
-            "--peer needs torch, then: pip install transformers; "
-            "pip install --no-deps vllm-omni==0.30.0"
-        )
+    assert found
+    assert found.origin
     package = sys.modules.setdefault(_ALIAS, types.ModuleType(_ALIAS))
     package.__path__ = [str(Path(found.origin).parent / "model_executor/models/moss_tts")]
     with redirect_stdout(io.StringIO()):  # it prints complaints about its own docstrings
@@ -40,15 +62,13 @@ def _import_peer() -> Any:
 
 
 @contextmanager
-def peer_engine(folder: Path, threads: int) -> Iterator[Engine]:
-    config = json.loads((folder / CONFIG_FILE).read_bytes())
-    if config["model_type"] != MODEL_TYPE:
-        raise ModelError("the peer runs only Nano: pass --model nano, or a folder in its layout")
-    peer = _import_peer()
+def _nano_peers(model: Model, folder: Path, threads: int) -> Iterator[dict[str, Contestant]]:
+    """vLLM-Omni's PyTorch copy of the published code, with the same weights."""
+    peer = _import_vllm_omnis_nano()
     import torch
     from safetensors.torch import load_file
 
-    torch.set_num_threads(threads)
+    config = json.loads((folder / CONFIG_FILE).read_bytes())
     weights = {
         name.replace("ffn.0", "linear1").replace("ffn.2", "linear2"): tensor
         for shard in folder.glob("*.safetensors")
@@ -56,15 +76,67 @@ def peer_engine(folder: Path, threads: int) -> Iterator[Engine]:
     }
 
     def build() -> Any:
-        model = peer.MossAudioTokenizerModel(peer.MossAudioTokenizerConfig(**config)).eval()
-        model.load_state_dict(weights)
-        return model
+        network = peer.MossAudioTokenizerModel(peer.MossAudioTokenizerConfig(**config)).eval()
+        network.load_state_dict(weights)
+        return network
 
-    @torch.inference_mode()
-    def run(model: Any, audio: Floats) -> object:
-        codes = model._encode_frame(torch.from_numpy(audio.T.copy())[None]).audio_codes
-        return model._decode_frame(codes)
+    def run(network: Any, audio: Floats) -> object:
+        codes = network._encode_frame(torch.from_numpy(audio.T.copy())[None]).audio_codes
+        return network._decode_frame(codes)
 
-    live, whole = build(), build()  # its stream state lives on the module
-    with torch.inference_mode(), live.streaming(1):
-        yield Engine(lambda frame: run(live, frame), lambda audio: run(whole, audio))
+    live = build()  # its stream state lives on the module
+    whole = build()
+    with live.streaming(1):
+        for frame in filling_frames(model):
+            run(live, frame)
+        yield {"peer": Contestant(lambda frame: run(live, frame), lambda audio: run(whole, audio))}
+
+
+@contextmanager
+def _mimi_peers(model: Model, folder: Path, threads: int) -> Iterator[dict[str, Contestant]]:
+    """Kyutai's two. They get random weights of the published shape, which cost the same to run."""
+    _require(
+        "pip install --no-deps moshi rustymimi einops sentencepiece",
+        *("moshi", "rustymimi", "einops", "sentencepiece"),
+    )
+    os.environ.update(NO_TORCH_COMPILE="1", RAYON_NUM_THREADS=str(threads))
+    import torch
+
+    loaders = importlib.import_module("moshi.models.loaders")
+    live, whole, batched = (loaders.get_mimi(None, num_codebooks=32) for _ in range(3))
+    rust = _rustymimi(whole.state_dict(), model.default_codebooks)
+    for network in (live, whole, batched):
+        network.set_num_codebooks(model.default_codebooks)
+
+    def moshi(network: Any, audio: Floats, streams: int = 1) -> object:
+        return network.decode(network.encode(torch.tensor(audio.T).expand(streams, 1, -1)))
+
+    def rustymimi(audio: Floats) -> object:
+        return rust.decode_step(rust.encode_step(np.ascontiguousarray(audio.T)[None]))
+
+    # The batch's windows are left empty, which can only flatter the peer.
+    with live.streaming(1), batched.streaming(BATCH_STREAMS):
+        for frames in np.array_split(filling_frames(model), 8):
+            moshi(live, np.concatenate(frames))
+            rustymimi(np.concatenate(frames))
+        yield {
+            "moshi": Contestant(
+                frame=lambda frame: moshi(live, frame),
+                file=lambda audio: moshi(whole, audio),
+                batch=lambda frame: moshi(batched, frame, BATCH_STREAMS),
+            ),
+            "rustymimi": Contestant(rustymimi),
+        }
+
+
+def _rustymimi(moshi_weights: dict[str, Any], codebooks: int) -> Any:
+    from safetensors.torch import save_file
+
+    renamed = {
+        name.replace("in_projs.0.weight", "in_proj_weight").replace("out_projs.0", "out_proj"): w
+        for name, w in moshi_weights.items()
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "mimi.safetensors")
+        save_file(renamed, path)
+        return importlib.import_module("rustymimi").Tokenizer(str(path), num_codebooks=codebooks)

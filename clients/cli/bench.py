@@ -9,10 +9,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ...codec import InputError, Model
-from ...codec.spec.registry import locate
+from ...codec import InputError
 from ...codec.system.cores import usable_cores
-from . import options
+from . import model_speed, options
 from .console import print_table, printable, say
 from .plots import Plot, check_plot, save_plot
 from .serve import raise_open_file_limit
@@ -29,7 +28,7 @@ def bench(
     entropy: Annotated[bool, Option("--entropy", help="Entropy-code those streams.")] = False,
     seconds: Annotated[float, Option(min=0.2, max=1e5, help="The length of each stream.")] = 10,
     url: Annotated[str | None, Option(help="A server to load. Default: one of its own.")] = None,
-    peer: Annotated[bool, Option("--peer", help="Also time vLLM-Omni's copy of Nano.")] = False,
+    peer: Annotated[bool, Option("--peer", help="Also time other code for Nano or Mimi.")] = False,
     as_json: options.Json = False,
     plot: Plot = None,
     force: options.Force = False,
@@ -43,7 +42,6 @@ def bench(
     It loads a server when given --streams, --ramp, --soak, --listeners, --calls or --url.
     """
     from ..bench.load import Load, own_server
-    from ..bench.local import stream_megabytes, time_entropy
     from ..bench.probe import Target
     from ..bench.room import fill_calls, fill_room
     from ..bench.soak import soak as run_soak
@@ -70,12 +68,7 @@ def bench(
                 arguments = [f"--{k.replace('_', '-')}={v}" for k, v in served.items() if v]
                 url = stack.enter_context(own_server(arguments))
             else:
-                report |= {
-                    "threads": runtime.threads or 1,
-                    "stream_mb": stream_megabytes(chosen),  # first, while no memory lies free
-                    "speed": _speed(chosen, spec, runtime.threads or 1, peer),
-                    "entropy": chosen.prior and time_entropy(chosen),
-                }
+                report |= model_speed.measure(chosen, runtime, peer)
         if url is not None:
             raise_open_file_limit()
             load = Load(Target(url, token, ca_file), entropy)
@@ -104,18 +97,6 @@ def bench(
         save_plot(draw(report["load"]), plot)
 
 
-def _speed(model: Model, spec: str, threads: int, with_peer: bool) -> dict[str, dict[str, float]]:
-    from ..bench.local import engine_for, time_engines
-
-    engines = {"tonewire": engine_for(model)}
-    with ExitStack() as stack:
-        if with_peer:
-            from ..bench.peer import peer_engine
-
-            engines["peer"] = stack.enter_context(peer_engine(locate(spec)[1], threads))
-        return time_engines(model, engines)
-
-
 def _print_bench(report: dict[str, Any]) -> None:
     from ..bench.report import conclusions, load_table
 
@@ -125,23 +106,8 @@ def _print_bench(report: dict[str, Any]) -> None:
         else ""
     )
     print(printable(f"{ran}{report['machine']}"))
-    if speed := report.get("speed"):
-        print(f"Encode plus decode on {report['threads']} thread(s), windows full:")
-        titles = ["", "frame p50 ms", "p95", "p99", "14 s file, x real time"]
-        print_table([titles, *([name, *row.values()] for name, row in speed.items())])
-        if "peer" in speed:
-            ours, peer = speed["tonewire"], speed["peer"]
-            frame = peer["p50"] / ours["p50"]
-            file = ours["file_times_real_time"] / peer["file_times_real_time"]
-            print(f"Against the peer: {frame:.2f}x as fast on a frame, {file:.2f}x on the file.")
-    if entropy := report.get("entropy"):
-        print(
-            "Entropy coding, a frame: {encode_ms} ms to code, {decode_ms} to read.".format(
-                **entropy
-            )
-        )
-    if report.get("stream_mb") is not None:
-        print(f"Each further stream, both directions: {report['stream_mb']} MB.")
+    if "speed" in report:
+        model_speed.print_measurements(report)
     if load := report.get("load"):
         print(
             "Milliseconds at p50/p95/p99. reply = queue + compute + transport, after the framing."
