@@ -5,12 +5,11 @@ import hashlib
 import json
 from typing import NamedTuple
 
-from ..codec import InputError, Model
+from ..codec import BackendError, InputError, Model
+from ..codec.engine.program import PRECISIONS, model_program
 from ..codec.spec.registry import by_fingerprint
 from ..codec.wire.packets import wire_code_bits
 from .handshake import features_of
-
-PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 
 
 class _Program(NamedTuple):
@@ -79,9 +78,9 @@ class Programs:
         return self._built[precision]
 
     def _build(self, precision: str) -> _Program | None:
-        data = _program_bytes(self._model, precision)
-        return _Program(data, precision, hashlib.sha256(data).hexdigest()) if data else None
-
-
-def _program_bytes(model: Model, precision: str) -> bytes | None:
-    return None
+        """None for a model that the engine cannot run, which browsers then leave to the server."""
+        try:
+            data = model_program(self._model.checkpoint, precision)
+        except BackendError:
+            return None
+        return _Program(data, precision, hashlib.sha256(data).hexdigest())

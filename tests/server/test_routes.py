@@ -1,6 +1,7 @@
 """The files that a server offers, and the ASGI app inside others' apps."""
 
 import json
+from hashlib import sha256
 
 import pytest
 from starlette.applications import Starlette
@@ -11,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 from raw import END, dial, start, talk
 from tonewire import codec
 from tonewire.clients import Client, StreamConfig
+from tonewire.codec.engine.program import model_program
 from tonewire.server import ServerConfig, asgi, make_ticket, routes
 from transports import fetch, server, serving, under_uvicorn
 
@@ -36,9 +38,16 @@ def test_the_library_is_offered_with_cors_for_listed_origins(serving, mini, tmp_
             assert fetch(server, f"/client/{path}")[0] == 404
 
 
-def test_the_model_is_described(server, mini):
+def test_the_model_is_described_and_its_program_is_cached_by_hash(server, mini):
     described = json.loads(fetch(server, "/client/model.json")[1])
     assert described.items() >= {"fingerprint": mini.fingerprint, "code_bits": 10}.items()
+    small = json.loads(fetch(server, "/client/model.json?precision=int8")[1])
+    for program, precision in ((described["program"], "fp32"), (small["program"], "int8")):
+        _, body, headers = fetch(server, f"/client/{program['url']}")
+        assert body == model_program(mini.checkpoint, precision)
+        assert (program["bytes"], program["sha256"]) == (len(body), sha256(body).hexdigest())
+        assert program["sha256"] in program["url"]
+        assert "immutable" in headers["Cache-Control"]
     assert fetch(server, "/client/model.json?precision=fp4")[0] == 400
     assert fetch(server, "/client/programs/fp32-0.bin")[0] == 404
 
