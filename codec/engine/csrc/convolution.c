@@ -48,7 +48,7 @@ static Rows with_history(const Convolution *c, const Step *step, const float *x,
 
     char *history = step->streams[s]->state + c->history_at;
     memcpy(start, history, history_bytes);
-    if (c->repeats_first && step->streams[s]->frame == 0)
+    if (c->repeats_first && step->streams[s]->frame + step->frames_done == 0)
       for (float *token = start; token < input; token += c->width)
         memcpy(token, input, sizeof(float) * c->width);
     memcpy(history, start + values, history_bytes);

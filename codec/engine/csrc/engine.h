@@ -32,6 +32,7 @@ typedef struct {
   Team *team;
   tw_stream *const *streams;
   size_t count, frames;  // the streams, and the frames of each
+  size_t frames_done;    // of this call, by an earlier part of it: add to a stream's `frame`
 
   float *x;      // the activations, [count][frames][values a frame]
   float *spare;  // as large, for a block that cannot work in place
@@ -72,10 +73,11 @@ static inline float *tw_take(float **space, size_t count) {
 // ---- Loading a tower
 
 // A block's loader checks its input against `values`, sets that to its output's, and raises the
-// other sizes to what it needs. All but the last two are floats for one frame of one stream.
+// other sizes to what it needs. The first four are floats for one frame of one stream.
 typedef struct {
   uint64_t values, most_values, temporary, rounded;
   uint64_t thread_floats, state_bytes;
+  bool gains_from_batches;  // it has a product with too few rows a frame to repay its weights
 } Sizes;
 
 // How many tokens of `width` a frame has here.

@@ -79,6 +79,7 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows) 
   char *panels = tw_allocate(loader, padded * matrix.steps * STEP_BYTES[matrix.storage]);
   if (panels) pack(loader->kernels, &matrix, storage, stored, panels);
   matrix.panels = panels;
+  sizes->gains_from_batches |= rows < BLOCK_ROWS;
   if (rounds_rows(&matrix)) sizes->rounded = MAX(sizes->rounded, (uint64_t)rows * (matrix.steps + 1));
   return matrix;
 }

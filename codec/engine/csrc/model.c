@@ -16,6 +16,8 @@ static const BlockKind *const KINDS[] = {
 typedef struct {
   const BlockKind *kind;
   const void *block;
+  size_t in_values, out_values;  // of a frame
+  bool batched;                  // if not, it runs a frame at a time, which stays in the CPU's cache
 } Block;
 
 typedef struct {
@@ -28,7 +30,8 @@ struct tw_model {
   const Kernels *kernels;
   Tower encoder, decoder;
   Tower vocoder;  // follows the decoder, and shares its streams' state
-  Sizes sizes[2];  // by direction
+  uint64_t state_bytes[2];  // by direction
+  Sizes batched, single;    // the most that a frame needs in those two kinds of block
   Chunk *memory;
 };
 
@@ -37,6 +40,7 @@ struct tw_scratch {
   size_t max_frames, threads;
   Team team;
   Step empty_step;
+  float *single_x, *single_spare;  // for one frame
   void *allocation;
 };
 
@@ -55,19 +59,33 @@ void tw_reserve_temporary(Sizes *sizes, uint64_t floats) {
   sizes->temporary = MAX(sizes->temporary, floats);
 }
 
-// Only an encoder's last block may be a search, and only a decoder's first a lookup.
-static Tower load_tower(Loader *loader, Sizes *sizes, const tw_info *info, const BlockKind *quantizer) {
+static void raise_to(Sizes *most, const Sizes *sizes) {
+  most->most_values = MAX(most->most_values, MAX(sizes->values, sizes->most_values));
+  most->temporary = MAX(most->temporary, sizes->temporary);
+  most->rounded = MAX(most->rounded, sizes->rounded);
+  most->thread_floats = MAX(most->thread_floats, sizes->thread_floats);
+}
+
+// `flow` carries a frame's values and the state's size from block to block. Only an encoder's last
+// block may be a search, and only a decoder's first a lookup.
+static Tower load_tower(Loader *loader, tw_model *model, Sizes *flow, const BlockKind *quantizer) {
   Tower tower = {.count = tw_read_word(loader, 0, MAX_COUNT)};
   tower.blocks = tw_allocate(loader, (tower.count + 1) * sizeof(Block));
-  sizes->most_values = MAX(sizes->most_values, sizes->values);
   for (size_t i = 0; i < tower.count && loader->status == TW_OK; i++) {
     const BlockKind *kind = KINDS[tw_read_word(loader, 0, sizeof KINDS / sizeof *KINDS - 1)];
-    const bool is_quantizers_place = quantizer && i == (quantizer == &tw_search ? tower.count - 1 : 0);
-    tw_require(loader, is_quantizers_place ? kind == quantizer : kind != &tw_search && kind != &tw_lookup);
-    tower.blocks[i] = (Block){kind, kind->load(loader, sizes, info)};
-    tw_require(loader, sizes->values <= MAX_FRAME_VALUES);
-    sizes->most_values = MAX(sizes->most_values, sizes->values);
+    const bool is_quantizer = kind == &tw_search || kind == &tw_lookup;
+    const size_t its_place = quantizer == &tw_search ? tower.count - 1 : 0;
+    tw_require(loader, quantizer && i == its_place ? kind == quantizer : !is_quantizer);
+
+    const uint64_t in_values = flow->values;
+    *flow = (Sizes){.values = in_values, .most_values = in_values, .state_bytes = flow->state_bytes};
+    const void *block = kind->load(loader, flow, &model->info);
+    tw_require(loader, flow->values <= MAX_FRAME_VALUES);
+    const bool batched = flow->gains_from_batches || (kind != &tw_convolution && kind != &tw_residual);
+    tower.blocks[i] = (Block){kind, block, in_values, flow->values, batched};
+    raise_to(batched ? &model->batched : &model->single, flow);
   }
+  raise_to(&model->batched, &(Sizes){.values = flow->values});
   return tower;
 }
 
@@ -82,14 +100,16 @@ static void load_model(Loader *loader, tw_model *model) {
   info->latent_width = tw_read_word(loader, 1, MAX_WIDTH);
   const size_t frame_values = info->frame_samples * info->channels;
 
-  Sizes *encoding = &model->sizes[TW_ENCODE];
-  Sizes *decoding = &model->sizes[TW_DECODE];
-  encoding->values = frame_values;
-  model->encoder = load_tower(loader, encoding, info, &tw_search);
-  model->decoder = load_tower(loader, decoding, info, &tw_lookup);
-  info->step_values = decoding->values;
-  model->vocoder = load_tower(loader, decoding, info, NULL);
-  info->synthesizes = tw_read_word(loader, 0, decoding->values == frame_values);
+  model->batched.most_values = frame_values;
+  Sizes encoding = {.values = frame_values};
+  model->encoder = load_tower(loader, model, &encoding, &tw_search);
+  Sizes decoding = {0};
+  model->decoder = load_tower(loader, model, &decoding, &tw_lookup);
+  info->step_values = decoding.values;
+  model->vocoder = load_tower(loader, model, &decoding, NULL);
+  info->synthesizes = tw_read_word(loader, 0, decoding.values == frame_values);
+  model->state_bytes[TW_ENCODE] = encoding.state_bytes;
+  model->state_bytes[TW_DECODE] = decoding.state_bytes;
 }
 
 tw_model *tw_model_new(const void *program, size_t bytes, const char *isa, tw_status *status) {
@@ -113,7 +133,7 @@ tw_stream *tw_stream_new(const tw_model *model, tw_direction direction) {
   if ((direction == TW_ENCODE ? model->encoder : model->decoder).count == 0) return NULL;
   const size_t header = ROUND_UP(sizeof(tw_stream), 64);
   void *allocation;
-  char *start = tw_allocate_alone(header + model->sizes[direction].state_bytes, &allocation);
+  char *start = tw_allocate_alone(header + model->state_bytes[direction], &allocation);
   if (start) *(tw_stream *)start = (tw_stream){model, direction, 0, start + header, allocation};
   return (tw_stream *)start;
 }
@@ -126,14 +146,15 @@ void tw_stream_seek(tw_stream *stream, uint64_t frame) { stream->frame = frame; 
 
 tw_scratch *tw_scratch_new(const tw_model *model, int max_frames, int threads) {
   if (max_frames < 1 || max_frames > MAX_CALL_FRAMES || threads < 1 || threads > MAX_THREADS) return NULL;
-  const Sizes *a = &model->sizes[TW_ENCODE];
-  const Sizes *b = &model->sizes[TW_DECODE];
+  const Sizes *batched = &model->batched;
+  const Sizes *single = &model->single;
   const uint64_t spare_vectors = 2 * MAX_LANES * MAX_TAKES;
-  const uint64_t values = max_frames * MAX(a->most_values, b->most_values);
-  const uint64_t temporary = max_frames * MAX(a->temporary, b->temporary) + spare_vectors;
-  const uint64_t rounded = max_frames * MAX(a->rounded, b->rounded);
-  const uint64_t thread_floats = ROUND_UP(MAX(a->thread_floats, b->thread_floats), MAX_LANES);
-  const uint64_t floats = 2 * values + temporary + rounded + threads * thread_floats + spare_vectors;
+  const uint64_t values = max_frames * batched->most_values;
+  const uint64_t temporary = MAX(max_frames * batched->temporary, single->temporary) + spare_vectors;
+  const uint64_t rounded = MAX(max_frames * batched->rounded, single->rounded);
+  const uint64_t thread_floats = ROUND_UP(batched->thread_floats, MAX_LANES);
+  const uint64_t floats = 2 * (values + single->most_values) + temporary + rounded +
+                          threads * thread_floats + spare_vectors;
 
   const size_t header = ROUND_UP(sizeof(tw_scratch), 64);
   void *allocation;
@@ -148,6 +169,8 @@ tw_scratch *tw_scratch_new(const tw_model *model, int max_frames, int threads) {
   *step = (Step){.kernels = model->kernels, .team = &scratch->team, .thread_floats = thread_floats};
   step->x = tw_take(&space, values);
   step->spare = tw_take(&space, values);
+  scratch->single_x = tw_take(&space, single->most_values);
+  scratch->single_spare = tw_take(&space, single->most_values);
   step->rounded = tw_take(&space, rounded);
   step->thread_space = tw_take(&space, threads * thread_floats);
   step->temporary = space;
@@ -179,8 +202,33 @@ static bool begin(Step *step, const tw_scratch *scratch, tw_direction direction,
   return true;
 }
 
-static void run(const Tower *tower, Step *step) {
-  for (size_t i = 0; i < tower->count; i++) tower->blocks[i].kind->run(tower->blocks[i].block, step);
+// Takes each frame through all of [first, end) before the next frame starts.
+static void run_frame_by_frame(const tw_scratch *scratch, const Block *first, const Block *end, Step *step) {
+  for (size_t frame = 0; frame < step->count * step->frames; frame++) {
+    Step one = *step;
+    one.streams += frame / step->frames;
+    one.frames_done = frame % step->frames;
+    one.count = one.frames = 1;
+    one.x = scratch->single_x;
+    one.spare = scratch->single_spare;
+    memcpy(one.x, step->x + frame * first->in_values, sizeof(float) * first->in_values);
+    for (const Block *b = first; b < end; b++) b->kind->run(b->block, &one);
+    memcpy(step->spare + frame * end[-1].out_values, one.x, sizeof(float) * end[-1].out_values);
+  }
+  tw_swap(step);
+}
+
+static void run(const tw_scratch *scratch, const Tower *tower, Step *step) {
+  const Block *end = tower->blocks + tower->count;
+  for (const Block *first = tower->blocks, *next; first < end; first = next) {
+    next = first + 1;
+    if (first->batched) {
+      first->kind->run(first->block, step);
+      continue;
+    }
+    while (next < end && !next->batched) next++;
+    run_frame_by_frame(scratch, first, next, step);
+  }
 }
 
 static tw_status end(const Step *step) {
@@ -196,7 +244,7 @@ tw_status tw_encode(tw_scratch *scratch, tw_stream *const *streams, int count, i
   step.codes_out = codes;
   step.latent_out = latent;
   memcpy(step.x, audio, sizeof(float) * count * frames * model->info.frame_samples * model->info.channels);
-  run(&model->encoder, &step);
+  run(scratch, &model->encoder, &step);
   return end(&step);
 }
 
@@ -212,8 +260,8 @@ static tw_status decode(tw_scratch *scratch, tw_stream *const *streams, int coun
     if (codes[i] < -1 || codes[i] >= info->codebook_size) return TW_BAD_ARGUMENT;
   step.codes_in = codes;
   step.trust = trust;
-  run(&model->decoder, &step);
-  if (to_samples) run(&model->vocoder, &step);
+  run(scratch, &model->decoder, &step);
+  if (to_samples) run(scratch, &model->vocoder, &step);
   const size_t values = to_samples ? info->frame_samples * info->channels : info->step_values;
   memcpy(out, step.x, sizeof(float) * count * frames * values);
   return end(&step);

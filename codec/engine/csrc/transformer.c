@@ -77,6 +77,10 @@ static void *load_stage(Loader *loader, Sizes *sizes, const tw_info *info) {
   return stage;
 }
 
+static uint64_t first_position(const Stage *stage, const Step *step, size_t stream) {
+  return step->streams[stream]->frame * stage->tokens;
+}
+
 // [tokens][head_width]: each pair's cosine and sine. In doubles, since floats cannot tell
 // neighbouring positions apart after some hours.
 static void fill_turns(const Stage *stage, uint64_t position, size_t tokens, float *turns) {
@@ -200,7 +204,7 @@ static void attend_piece(const void *context, size_t piece, size_t thread) {
   for (size_t first = 0; first < tokens; first += GROUP) {
     const size_t count = MIN(tokens - first, GROUP);
     const size_t row = piece / stage->heads * tokens + first;
-    const uint64_t position = stream->frame * stage->tokens + first;
+    const uint64_t position = first_position(stage, step, piece / stage->heads) + first;
     float *queries = a->qkv + row * 3 * width + index * size;
     for (size_t r = 0; r < count; r++) {
       float *query = queries + r * 3 * width;
@@ -226,7 +230,7 @@ static void run_stage(const void *block, Step *step) {
   float *wide = step->temporary;  // the queries, keys and values; then the feed-forward's middle
   float *turns = tw_take(&wide, rows * stage->head_width);
   for (size_t s = 0; s < step->count; s++)
-    fill_turns(stage, step->streams[s]->frame * stage->tokens, tokens, turns + s * tokens * stage->head_width);
+    fill_turns(stage, first_position(stage, step, s), tokens, turns + s * tokens * stage->head_width);
 
   const Output added = {.accumulate = true};
   for (size_t i = 0; i < stage->layer_count; i++) {
