@@ -158,7 +158,8 @@ class _WavReader:
         return bool(after)
 
     def _joined(self, header: WavHeader) -> Generator[Floats, None, bool]:
-        ours, theirs = self._raw, header.format
+        ours = self._raw
+        theirs = header.format
         where = f"another WAV file is joined on at {self._seconds:.2f} s"
         if not theirs or (theirs.sample_rate, theirs.channels) != (ours.sample_rate, ours.channels):
             self._note(

@@ -39,6 +39,10 @@ class Samples:
     rate: int
     layout: tuple[str, ...] = ()
 
+    def as_source(self) -> AudioSource:
+        samples, channels = self.audio.shape
+        return AudioSource(self.rate, channels, samples, iter([self.audio]), self.layout)
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -132,8 +136,7 @@ def _feed(
     """Yields the clip's encoder whenever it is due to be drained, and is sent the codes."""
     with naming(clip.name), ExitStack() as stack:
         if isinstance(clip.audio, Samples):
-            audio, rate, layout = clip.audio.audio, clip.audio.rate, clip.audio.layout
-            source = AudioSource(rate, audio.shape[1], len(audio), iter([audio]), layout)
+            source = clip.audio.as_source()
         else:
             file = stack.enter_context(open_clip(clip))
             is_whole = clip.offset is None and clip.duration is None
@@ -142,9 +145,8 @@ def _feed(
                 copy = Recoding(file, finder, settings)
                 finder.for_header(copy.header)  # refuses another model's codes
                 return Encoded(copy.header, joined(copy, copy.header.codebooks), copy.samples())
-            source = _open_segment(
-                file, clip, settings, named_notes(clip.name, observer.note), stack
-            )
+            note = named_notes(clip.name, observer.note)
+            source = _open_segment(file, clip, settings, note, stack)
 
         work = Encoding(model, source, settings, clip.source, clip.name, observer)
         pieces = []

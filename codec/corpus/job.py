@@ -44,7 +44,8 @@ class Job:
 
     @cached_property
     def settings_digest(self) -> str:
-        model, settings = self.model, self.settings
+        model = self.model
+        settings = self.settings
         prior = model.prior.fingerprint if settings.entropy and model.prior else None
         codebooks = settings.codebooks or model.default_codebooks
         how = (model.backend.precision, codebooks, prior, settings.raw, settings.channel)

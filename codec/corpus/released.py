@@ -80,7 +80,8 @@ class ReleasedEncoding:
         return replace(tokens, samples=length[0], sample_rate=length[1])
 
     def _recipe(self, source: Path) -> str:
-        model, settings = self._model, self._settings
+        model = self._model
+        settings = self._settings
         prior = model.prior.fingerprint if settings.entropy and model.prior else None
         bitrate = model.bitrate(settings.codebooks)
         precision = model.backend.precision

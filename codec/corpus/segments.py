@@ -46,7 +46,8 @@ def _cut(
         held = np.empty((0, source.channels), np.float32)  # what is read from the clip's start on
         end = source.first_sample
         for clip in clips:
-            offset, duration = clip.offset or 0, clip.duration or 0
+            offset = clip.offset or 0
+            duration = clip.duration or 0
             first = round(offset * rate)
             length = round(duration * rate)
             pieces = [held[max(first - (end - len(held)), 0) :]]

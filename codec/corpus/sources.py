@@ -8,32 +8,39 @@ from typing import Any
 
 import numpy as np
 
-from ..audio.finding import MEDIA_SUFFIXES
 from ..audio.reading import check_seconds
 from ..errors import FormatError, InputError, TonewireError
 from ..files.rows import AUDIO_FIELD, AUDIO_FIELDS, Row, find_file, path_from, read_jsonl
 from ..files.tokens import CODES_FIELD
 from ..system.paths import extension, naming, open_input, require_regular
 from .clips import Clip, Samples
+from .columns import (
+    PATH_COLUMNS,
+    REFERENCE_FIELD,
+    is_embedded,
+    is_path,
+    jsonl_column,
+    member_column,
+    table_column,
+)
 from .delimited import read_delimited
-from .webdataset import KEY_FIELD, read_webdataset
+from .webdataset import read_webdataset
 
-REFERENCE_FIELD = "ref_audio"
 REFERENCE_CODES_FIELD = "ref_audio_codes"
 SHARD_KINDS = ("parquet", "tar")
 
+_PACKED_TARS = (".tar.gz", ".tar.bz2", ".tar.xz")
 _KINDS = {
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
     **dict.fromkeys(("tsv", "csv", "txt"), "delimited"),
     **dict.fromkeys(("tar", "tgz"), "tar"),
     "parquet": "parquet",
 }
-_PATH_COLUMNS = (*AUDIO_FIELDS, "path", "file", "file_name", "filename", "audio_path", "wav")
 
 
 def table_kind(path: Path) -> str | None:
     """`jsonl`, `delimited`, `parquet` or `tar`, by the name. None for anything else."""
-    kind = "tar" if extension(Path(path.stem)) == "tar" else _KINDS.get(extension(path))
+    kind = "tar" if path.name.lower().endswith(_PACKED_TARS) else _KINDS.get(extension(path))
     return None if kind is None or os.path.isdir(path) else kind
 
 
@@ -66,30 +73,30 @@ class Source:
             fields = {AUDIO_FIELD: path_from(self.output, self.path)}
             yield Entry(self.path, fields, {CODES_FIELD: Clip.of_file(self.path)})
             return
-        rows = self._rows(kind)
         column = None
-        count = 0
-        while True:
-            try:
-                row = next(rows, None)
-            except FormatError as error:
-                if kind not in SHARD_KINDS:
-                    raise
-                yield Entry(self.path, error=error)
+        for row in self._rows_or_damage(kind):
+            if isinstance(row, FormatError):
+                yield Entry(self.path, error=row)
                 return
-            if row is None:
-                break
             with naming(self.path):
                 if kind == "jsonl":
-                    column = _jsonl_column(row, self.audio_column)
+                    column = jsonl_column(row, self.audio_column)
                 elif kind == "tar":
-                    column = _member_column(row, self.audio_column)
+                    column = member_column(row, self.audio_column)
                 else:
-                    column = column or _table_column(row, self.audio_column)
+                    column = column or table_column(row, self.audio_column)
             yield self._entry(row, column, kind)
-            count += 1
-        if not count and kind not in SHARD_KINDS:
+        if column is None and kind not in SHARD_KINDS:
             raise FormatError(f"{self.path}: the manifest has no lines")
+
+    def _rows_or_damage(self, kind: str) -> Iterator[Row | FormatError]:
+        """One damaged shard must not stop a thousand others."""
+        try:
+            yield from self._rows(kind)
+        except FormatError as error:
+            if kind not in SHARD_KINDS:
+                raise
+            yield error
 
     def _rows(self, kind: str) -> Iterator[Row]:
         require_regular(self.path)
@@ -97,7 +104,7 @@ class Source:
             if kind == "jsonl":
                 yield from read_jsonl(file)
             elif kind == "delimited":
-                known = (*_PATH_COLUMNS, (self.audio_column or AUDIO_FIELD).lower())
+                known = (*PATH_COLUMNS, (self.audio_column or AUDIO_FIELD).lower())
                 yield from read_delimited(file, lambda name: name.lower() in known)
             elif kind == "tar":
                 yield from read_webdataset(file)
@@ -125,10 +132,7 @@ class Source:
             key: self._kept(key, value) for key, value in row.fields.items() if key not in clips
         }
         if kind == "tar":
-            path = fields.pop(column)
-            fields = (
-                {KEY_FIELD: fields[KEY_FIELD], AUDIO_FIELD: path} | fields | {AUDIO_FIELD: path}
-            )
+            fields[AUDIO_FIELD] = fields.pop(column)  # the member's name
         elif not any(key in fields for key in AUDIO_FIELDS):
             is_file = isinstance(clip.audio, Path)
             fields[AUDIO_FIELD] = path_from(self.output, clip.source) if is_file else fields[column]
@@ -142,7 +146,7 @@ class Source:
             value = value.get("path") if value.get("bytes") is None else value["bytes"]
         if isinstance(value, bytes):
             return Clip(value, self.path, name)
-        if not _is_path(value):
+        if not is_path(value):
             raise FormatError(f'has no audio in "{column}"')
         return Clip.of_file(self._find(str(value)))
 
@@ -153,29 +157,14 @@ class Source:
 
     def _kept(self, key: str, value: Any) -> Any:
         """Embedded audio is replaced by its name, and a path leads from the output's folder."""
-        if _is_embedded(value):
+        if is_embedded(value):
             return value.get("path")
         if key in AUDIO_FIELDS or key.endswith("_audio"):
             if isinstance(value, bytes):
                 return None
-            if _is_path(value) and not os.path.isabs(value) and os.path.isfile(self._find(value)):
+            if is_path(value) and not os.path.isabs(value) and os.path.isfile(self._find(value)):
                 return path_from(self.output, Path(os.path.relpath(self._find(value))))
         return None if key == self.audio_column and isinstance(value, bytes) else value
-
-
-def _is_path(value: object) -> bool:
-    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
-
-
-def _is_embedded(value: object) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return value.keys() >= {"bytes", "path"} or value.keys() >= {"array", "sampling_rate"}
-
-
-def _names_audio(value: object) -> bool:
-    path = value.get("path") if isinstance(value, dict) else value
-    return isinstance(path, str) and os.path.splitext(path.strip())[1].lower() in MEDIA_SUFFIXES
 
 
 def _samples(value: dict[str, Any]) -> Samples:
@@ -193,48 +182,3 @@ def _seconds(fields: dict[str, Any], name: str) -> float | None:
         return check_seconds(f'"{name}"', value if isinstance(value, bool) else float(value))
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f'"{name}" must be a number of seconds, not {value!r:.40}') from error
-
-
-def _listed(row: Row) -> str:
-    return ", ".join(f'"{name}"' for name in row.fields)[:400] or "none"
-
-
-def _jsonl_column(row: Row, chosen: str | None) -> str:
-    for name in [chosen] if chosen else AUDIO_FIELDS:
-        if _is_path(value := row.fields.get(name)) or isinstance(value, dict):
-            return name
-    wanted = f'"{chosen}"' if chosen else '"audio" or "audio_filepath"'
-    raise FormatError(
-        f"{row.place}: the field {wanted} must hold a path; its fields are {_listed(row)} "
-        "(--audio-column names another)"
-    )
-
-
-def _member_column(row: Row, chosen: str | None) -> str:
-    members = [k for k, value in row.fields.items() if _is_embedded(value) and k != REFERENCE_FIELD]
-    if chosen or not members:
-        return (chosen or AUDIO_FIELD).removeprefix(".")  # a sample that lacks it fails alone
-    return _only_one(members, row)
-
-
-def _table_column(row: Row, chosen: str | None) -> str:
-    if chosen:
-        if chosen not in row.fields:
-            raise FormatError(f'has no column "{chosen}"; its columns are {_listed(row)}')
-        return chosen
-    others = {name: value for name, value in row.fields.items() if name != REFERENCE_FIELD}
-    named = [name for name in others if name.lower() in _PATH_COLUMNS]
-    embedded = [name for name, value in others.items() if _is_embedded(value)]
-    if len(embedded) > 1:  # the others may be pictures
-        embedded = [name for name in embedded if _names_audio(others[name])] or embedded
-    holding = [name for name, value in others.items() if _names_audio(value)]
-    both = [name for name in named if name in holding]
-    return _only_one(embedded or both or holding or named, row)
-
-
-def _only_one(candidates: list[str], row: Row) -> str:
-    if len(candidates) == 1:
-        return candidates[0]
-    which = " and ".join(f'"{name}"' for name in candidates)
-    problem = f"the audio could be in each of {which}" if candidates else "no column holds audio"
-    raise FormatError(f"{problem}; its columns are {_listed(row)}; name one with --audio-column")

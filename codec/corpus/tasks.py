@@ -165,7 +165,8 @@ class _Attempt(Generic[Work]):
         force: bool,
         stack: ExitStack,
     ) -> None:
-        source, target = self.task.source, self.task.target
+        source = self.task.source
+        target = self.task.target
         if self.task.recipe is None:
             check_target(target, source, force)
             return

@@ -15,6 +15,8 @@ from ..prior.exact import Prior
 _FILE_FRAMES = 125  # damage costs 10 s at most, for under 1% in size
 _PIPE_FRAMES = 4
 
+_Item = Codes | CodedBlock | Loss
+
 
 def write_blocks(writer: Writer, pieces: Iterable[Codes], prior: Prior | None, live: bool) -> None:
     """With `live`, nothing waits for a block to fill, and the prior runs on through the blocks."""
@@ -38,21 +40,8 @@ def read_blocks(
     reader: Reader, find_prior: Callable[[], Prior], first_frame: int = 0
 ) -> Iterator[Codes | Loss]:
     """The file's codes and losses from `first_frame` on. Little before that is entropy-decoded."""
-    items = iter(reader)
-    held: list[Codes | CodedBlock | Loss] = []  # what the prior must hear before `first_frame`
-    position = 0
-    for item in items if first_frame else ():
-        if not held or _needs_no_history(item, held[0]):
-            position += sum(map(_frames_in, held))
-            held.clear()
-        held.append(item)
-        if _frames_in(item) and _end_of(item, reader) > first_frame:
-            break
-    else:
-        position += sum(map(_frames_in, held[:-1]))
-        held = [item for item in held[-1:] if isinstance(item, Loss)]
-
-    for block in _entropy_decoded(chain(held, items), reader.header, find_prior):
+    position, items = _seek(reader, first_frame) if first_frame else (0, iter(reader))
+    for block in _entropy_decoded(items, reader.header, find_prior):
         frames = _frames_in(block)
         early = min(max(first_frame - position, 0), frames)
         position += frames
@@ -65,21 +54,31 @@ def read_blocks(
             yield Loss(block.first_frame + early, frames - early, block.cause)
 
 
-def _frames_in(item: Codes | CodedBlock | Loss) -> int:
+def _seek(reader: Reader, frame: int) -> tuple[int, Iterator[_Item]]:
+    """The items from the last one that `frame` can be decoded from, and where that one starts."""
+    items = iter(reader)
+    held: list[_Item] = []
+    start = 0
+    end = 0
+    for item in items:
+        prior_runs = bool(held) and isinstance(held[0], CodedBlock)
+        if not prior_runs or (isinstance(item, CodedBlock) and item.restarts):
+            held = []
+            start = end
+        held.append(item)
+        end += _frames_in(item)
+        if end > frame:
+            return start, chain(held, items)
+    # The file ends before `frame`. Only a fault at its very end still matters.
+    return end, (item for item in held[-1:] if isinstance(item, Loss))
+
+
+def _frames_in(item: _Item) -> int:
     return (item.frames or 0) if isinstance(item, CodedBlock | Loss) else len(item)
 
 
-def _end_of(item: Codes | CodedBlock | Loss, reader: Reader) -> int:
-    return item.first_frame + _frames_in(item) if isinstance(item, Loss) else reader.frames
-
-
-def _needs_no_history(item: Codes | CodedBlock | Loss, oldest: Codes | CodedBlock | Loss) -> bool:
-    restarts = isinstance(item, CodedBlock) and item.restarts
-    return restarts or not isinstance(oldest, CodedBlock)
-
-
 def _entropy_decoded(
-    items: Iterable[Codes | CodedBlock | Loss], header: Header, find_prior: Callable[[], Prior]
+    items: Iterable[_Item], header: Header, find_prior: Callable[[], Prior]
 ) -> Iterator[Codes | Loss]:
     coder = None
     codebooks = header.codebooks

@@ -125,7 +125,8 @@ class Playback:
 
     def _source(self, blocks: Iterator[tuple[int, Floats]], seconds: float | None) -> AudioSource:
         """Cut the excerpt from (position, block) pairs, in a recording of `seconds` if known."""
-        start, duration = self.settings.start, self.settings.duration
+        start = self.settings.start
+        duration = self.settings.duration
         end = math.inf if duration is None else self._first + round(duration * self._rate)
         samples = None
         if seconds is not None:
