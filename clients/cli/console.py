@@ -18,7 +18,8 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    sys.stderr.write(printable(text) + "\n")  # one write, so that threads cannot split a line
+    sys.stderr.flush()
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
