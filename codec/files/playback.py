@@ -23,7 +23,7 @@ from .info import describe_loss
 from .observer import Observer
 from .tokens import Tokens, is_lost
 
-WARM_UP_SECONDS = 16
+WARM_UP_SECONDS = 20
 """Decoded before an excerpt and thrown away, to fill the decoder's attention windows."""
 
 _PIECE_FRAMES = 32

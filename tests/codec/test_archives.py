@@ -129,7 +129,7 @@ def test_an_excerpt_is_that_part_of_the_whole_and_costs_no_more(wide, monkeypatc
     first = round(31.37 * out_rate)
     np.testing.assert_allclose(part, whole[first : first + 2 * out_rate], atol=1e-4)
     assert np.abs(part).max() > 0.01
-    assert sum(pushed) < 290
+    assert sum(pushed) < 340
     np.testing.assert_allclose(
         decoded("a.twr", wide, start=39, rate=rate), whole[39 * out_rate :], atol=1e-4
     )
