@@ -26,9 +26,9 @@ bench: .venv/.base build/nano-formula/config.json
 	$(BIN)/tonewire bench --model build/nano-formula
 
 bench-peer: .venv/.dev build/nano-formula/config.json
-	$(INSTALL) transformers
-	$(INSTALL) --no-deps vllm-omni
+	$(INSTALL) --no-deps vllm-omni moshi rustymimi einops sentencepiece
 	$(BIN)/tonewire bench --model build/nano-formula --peer
+	$(BIN)/tonewire bench --model kyutai/mimi --peer
 
 # Rebuilds the corpus and trains the bundled model and prior afresh, on one core. A rerun resumes.
 mini: .venv/.dev
@@ -55,16 +55,33 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.base
 
-# The browser's engine is committed, so that installs need no toolchain. A test checks that it is
-# what this rule makes with Debian 12's clang, lld, wasi-libc and libclang-rt-14-dev-wasm32.
-ENGINE_FLAGS := -std=c11 -Wall -Wextra -Werror -fno-math-errno -Icodec/engine/csrc
-WASM_SOURCES := $(sort $(filter-out %/isa_generic.c %/prior.c %/prior_program.c,$(filter %.c,$(ENGINE))))
+# Other builds of the engine. .ci/run lists the Debian packages that they need.
+C_SOURCES := $(sort $(filter %.c,$(ENGINE)))
+C_FLAGS := -std=c11 -Wall -Wextra -Werror -fno-math-errno -Icodec/engine/csrc
+WASM := clang-14 --target=wasm32-wasi -msimd128 -mbulk-memory -mnontrapping-fptoint -O2 \
+  -Wl,--strip-all,--stack-first,-z,stack-size=262144
 
+# The browser's is committed, so that installs need no toolchain. A test checks that it is current.
 wasm: build/engine/engine.wasm
 	install -m 644 $< clients/web/engine.wasm
 
-build/engine/engine.wasm: $(ENGINE) Makefile
-	mkdir -p $(@D)
-	clang --target=wasm32-wasi -msimd128 -mbulk-memory -mnontrapping-fptoint -O2 $(ENGINE_FLAGS) \
-	  -fvisibility=hidden -mexec-model=reactor $(WASM_SOURCES) -o $@ \
-	  -Wl,--export-dynamic,--export=malloc,--export=free,--strip-all,--stack-first,-z,stack-size=262144
+build/engine/engine.wasm: $(ENGINE) | build/engine
+	$(WASM) $(C_FLAGS) -fvisibility=hidden -mexec-model=reactor \
+	  -Wl,--export-dynamic,--export=malloc,--export=free \
+	  $(filter-out %/isa_generic.c %/prior.c %/prior_program.c,$(C_SOURCES)) -o $@
+
+build/engine/run: tests/engine/run.c $(LIBRARY) | build/engine
+	$(CC) $(C_FLAGS) $^ -o $@
+
+build/engine/run.wasm: tests/engine/run.c $(ENGINE) | build/engine
+	$(WASM) $(C_FLAGS) $< $(C_SOURCES) -o $@
+
+build/engine/run-neon: tests/engine/run.c $(ENGINE) | build/engine
+	aarch64-linux-gnu-gcc -O2 -static $(C_FLAGS) $< $(C_SOURCES) -lm -o $@
+
+build/engine/run-sanitized: tests/engine/run.c $(ENGINE) | build/engine
+	clang -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all \
+	  -DLARGEST_CHUNK=0 $(C_FLAGS) $< $(C_SOURCES) -lm -o $@
+
+build/engine:
+	mkdir -p $@

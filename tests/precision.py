@@ -1,4 +1,4 @@
-"""Prints what lower precisions cost `mini`: python tests/precision.py CLIPS_FOLDER
+"""Prints what lower precisions cost a model: python tests/precision.py CLIPS_FOLDER MODEL [BACKEND...]
 
 It lives here because, away from macOS, Core ML's packages run only in `mil`.
 """
@@ -9,44 +9,46 @@ from pathlib import Path
 
 import numpy as np
 
-import mil
 from tonewire import codec
 from tonewire.codec.evaluation.scores import pesq_and_stoi
 from tonewire.codec.export import CoreMLOptions, export_coreml
 from tonewire.codec.export.reload import load_packages
 from tonewire.codec.files import read_audio
 
-PASSES = 4
+LAYOUT = {"sample_rate": 16000, "channels": 1}
+PRECISIONS = {"native": ["fp16", "bf16", "int8"], "onnx": ["int8"]}
 
 
-def models(scratch):
-    yield "fp32", codec.load("mini")
-    for backend in ("native", "onnx"):
-        yield f"{backend}, int8", codec.load("mini", backend, precision="int8")
-    for bits in (None, 6):
-        folder = scratch / str(bits)
-        export_coreml("mini", folder, CoreMLOptions(palettize=bits))
-        size = sum(path.stat().st_size for path in folder.rglob("*.mlpackage/**/*"))
-        yield f"Core ML, {bits or 16} bits, {size / 1e6:.1f} MB", load_packages("mini", folder)
+def variants(name, backends, scratch):
+    yield "native, fp32", codec.load(name, "native", 1)
+    for backend in backends:
+        for precision in PRECISIONS.get(backend, []):
+            yield f"{backend}, {precision}", codec.load(name, backend, 1, precision=precision)
+    if "coreml" in backends:
+        import mil
+
+        mil.coreml.apple_runtime = mil.runtime
+        for bits in (None, 6):
+            folder = scratch / str(bits)
+            export_coreml(name, folder, CoreMLOptions(palettize=bits))
+            size = sum(path.stat().st_size for path in folder.rglob("*.mlpackage/**/*"))
+            yield f"Core ML, {bits or 16} bits, {size / 1e6:.1f} MB", load_packages(name, folder)
 
 
-def main(folder, scratch):
-    mil.coreml.apple_runtime = mil.runtime
+def main(folder, name, backends, scratch):
     clips = [read_audio(path)[0][:, 0] for path in sorted(folder.glob("*.wav"))]
-    edges = np.cumsum([len(clip) for clip in clips])
-    one_pass = np.pad(np.concatenate(clips), (0, -edges[-1] % 1280))  # whole frames
-    audio, reference = np.tile(one_pass, PASSES), None
-    for name, model in models(scratch):
-        codes = model.encode(audio)
+    reference = None
+    for label, model in variants(name, backends, scratch):
+        encoded = [model.encode(clip, **LAYOUT) for clip in clips]
+        heard = (model.decode(codes, **LAYOUT)[:, 0] for codes in encoded)
+        scores = [pesq_and_stoi(a, b[: len(a)]) for a, b in zip(clips, heard, strict=True)]
+        codes = np.concatenate(encoded)
         reference = codes if reference is None else reference
-        passes = model.decode(codes)[: len(audio), 0].reshape(PASSES, -1)
-        line = f"{name:28} agreement {(codes == reference).mean():6.1%}"
-        for label, heard in ("first", passes[0]), ("last", passes[-1]):
-            pesq, stoi = np.mean(list(map(pesq_and_stoi, clips, np.split(heard, edges))), axis=0)
-            line += f"   {label} pass {pesq:.2f} {stoi:.3f}"
-        print(line, flush=True)
+        same, (pesq, stoi) = codes == reference, np.mean(scores, axis=0)
+        agreement = f"all codes {same.mean():6.1%}, the first {same[:, 0].mean():6.1%}"
+        print(f"{label:28} {agreement}   PESQ {pesq:.3f}   STOI {stoi:.3f}", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]), Path(scratch))
+        main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:] or ["native"], Path(scratch))

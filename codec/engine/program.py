@@ -128,7 +128,7 @@ def _convolution(conv: ConvConfig, weights: Weights, storage: Storage) -> Convol
     if 1 in (conv.in_width, conv.out_width):  # the waveform itself goes in or comes out
         storage = Storage.FLOAT32
     elif storage == Storage.INT8 and (weight.size < _MIN_INT8_WEIGHTS or conv.groups > 1):
-        storage = Storage.FLOAT16
+        storage = Storage.INT16
     return Convolution(
         weight.mT.reshape(conv.out_width, -1),
         storage,

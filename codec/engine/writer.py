@@ -18,6 +18,11 @@ class Storage(IntEnum):
     FLOAT16 = 1
     BFLOAT16 = 2
     INT8 = 3
+    INT16 = 4
+
+
+_INTEGERS = {Storage.INT8: (np.int8, 127, 4), Storage.INT16: (np.int16, 2047, 2)}
+"""The type, its largest value in use, and how many go in one 32-bit word."""
 
 
 class ProgramWriter:
@@ -69,9 +74,10 @@ class ProgramWriter:
 def _stored(weight: Floats, storage: Storage) -> tuple[Storage, NDArray[Any], Floats | float]:
     """The storage that is used, the weights in it, and what one unit of each row is worth."""
     inputs = weight.shape[1]
-    if storage == Storage.INT8 and inputs % 4 == 0:
-        steps = np.maximum(weight.max(axis=1), -weight.min(axis=1)).clip(1e-30) / np.float32(127)
-        return storage, np.rint(weight / steps[:, None]).astype(np.int8), steps
+    if storage in _INTEGERS and inputs % _INTEGERS[storage][2] == 0:
+        dtype, top, _ = _INTEGERS[storage]
+        steps = np.maximum(weight.max(axis=1), -weight.min(axis=1)).clip(1e-30) / np.float32(top)
+        return storage, np.rint(weight / steps[:, None]).astype(dtype), steps
     if storage == Storage.BFLOAT16 and inputs % 2 == 0:
         bits = weight.view(np.uint32)
         return storage, ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2"), 1.0

@@ -60,7 +60,3 @@ class EntropyCoder:
 
     def _checked(self, codes: ArrayLike) -> Codes:
         return as_codes(codes, self._codebooks, CODEBOOK_SIZE)
-
-
-def prepare_together(coders: object) -> None:
-    """Each coder is now always ready for its next frame."""

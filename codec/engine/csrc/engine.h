@@ -37,7 +37,7 @@ typedef struct {
   float *x;      // the activations, [count][frames][values a frame]
   float *spare;  // as large, for a block that cannot work in place
   float *temporary;
-  void *rounded;        // a product's rows in bfloat16 or int8
+  void *rounded;        // a product's rows in bfloat16 or integers
   float *thread_space;  // `thread_floats` for each thread
   size_t thread_floats;
 

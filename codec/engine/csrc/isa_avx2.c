@@ -30,5 +30,9 @@ INLINE words dot_int8(words sums, words a, words b) {
   return sums + (words)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
+INLINE words dot_int16(words sums, words a, words b) {
+  return sums + (words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+}
+
 #include "kernels_template.h"
 #endif

@@ -20,11 +20,20 @@ INLINE void store_halves(void *to, vec x) { _mm256_storeu_si256(to, _mm512_cvtps
 
 #ifdef HAS_VNNI
 #define INT8_OFFSET 128
+// In assembly, because around the intrinsics GCC copies each sum twice and spills registers.
 INLINE words dot_int8(words sums, words a, words b) {
-  return (words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+INLINE words dot_int16(words sums, words a, words b) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
 }
 #else
 #define INT8_OFFSET 0
+INLINE words dot_int16(words sums, words a, words b) {
+  return sums + (words)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
 // As with AVX2, b's signs move to a.
 INLINE words dot_int8(words sums, words a, words b) {
   const __mmask64 negative = _mm512_movepi8_mask((__m512i)b);

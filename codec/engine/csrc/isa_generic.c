@@ -22,4 +22,8 @@ INLINE words dot_int8(words sums, words a, words b) {
   return sums;
 }
 
+INLINE words dot_int16(words sums, words a, words b) {
+  return sums + (int16_t)a * (int16_t)b + (int16_t)(a >> 16) * (int16_t)(b >> 16);
+}
+
 #include "kernels_template.h"

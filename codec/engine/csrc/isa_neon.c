@@ -31,5 +31,10 @@ INLINE words dot_int8(words sums, words a, words b) {
 #endif
 }
 
+INLINE words dot_int16(words sums, words a, words b) {
+  const int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+  return sums + (words)vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b));
+}
+
 #include "kernels_template.h"
 #endif

@@ -27,5 +27,9 @@ INLINE words dot_int8(words sums, words a, words b) {
   return sums + (words)wasm_i32x4_dot_i16x8(odd_bytes(a), odd_bytes(b));
 }
 
+INLINE words dot_int16(words sums, words a, words b) {
+  return sums + (words)wasm_i32x4_dot_i16x8((v128_t)a, (v128_t)b);
+}
+
 #include "kernels_template.h"
 #endif

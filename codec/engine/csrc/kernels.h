@@ -16,12 +16,15 @@
 // a kernel may finish its last vector.
 enum { MAX_LANES = 16, MAX_PANEL = 64 };
 
-typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8 } Storage;
+// INT16 values stay within this, so that the 256 steps of a product cannot overflow 32 bits.
+enum { INT16_TOP = 2047 };
+
+typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8, INT16 } Storage;
 typedef enum { NO_ACTIVATION, GELU, ELU } Activation;
 
 // out[row][column] (+)= the sum over steps of a[row][first_step + step] * b[step][column].
-// A step is one input in FLOAT32 and FLOAT16, where `a` holds floats. In BFLOAT16 it is two inputs
-// and in INT8 four, which both `a` and `b` hold in one 32-bit word.
+// A step is one input in FLOAT32 and FLOAT16, where `a` holds floats. In BFLOAT16 and INT16 it is
+// two inputs and in INT8 four, which both `a` and `b` hold in one 32-bit word.
 typedef struct {
   Storage storage;
   size_t rows, columns, first_step, steps;  // columns are whole vectors, and one panel at most
@@ -55,6 +58,7 @@ typedef struct {
   void (*product)(const Product *);
   void (*finish)(const Finish *);
   float (*round_to_int8)(const float *x, size_t count, void *out);  // returns the scale
+  float (*round_to_int16)(const float *x, size_t count, void *out);
   void (*round_to_bfloat16)(const float *x, size_t count, void *out);
   void (*round_to_halves)(const float *x, size_t count, void *out);
 

@@ -3,7 +3,7 @@
 //   KERNELS, ISA_NAME, TARGET       the table's name, the ISA's name, each function's attribute
 //   LANES, TILE_ROWS, TILE_VECTORS  a vector's floats, and the sums that fit in registers
 //   vec, words                      floats and uint32s, on which C's operators work
-//   vfma, vmax, vmin, signed_to_float, dot_int8, INT8_OFFSET
+//   vfma, vmax, vmin, signed_to_float, dot_int16, dot_int8, INT8_OFFSET
 //   HAS_HALVES with load_halves and store_halves; HAS_BFLOAT_DOT with dot_bfloat16
 
 #include <math.h>
@@ -32,14 +32,17 @@ INLINE vec dot_bfloat16(vec sums, words a, words b) {
 INLINE void tile(const Product *p, size_t first_row, const char *ahead, size_t pace,
                  const Storage storage, const int rows, const int vectors) {
   const size_t vector_bytes = LANES * (storage == FLOAT16 ? 2 : 4);
+  const bool integers = storage == INT8 || storage == INT16;
   float *out = p->out + first_row * p->out_stride;
   const char *a[TILE_ROWS];
   vec sums[TILE_ROWS][TILE_VECTORS];
+  words integer_sums[TILE_ROWS][TILE_VECTORS];
   UNROLLED for (int r = 0; r < rows; r++) {
     a[r] = (const char *)p->a[first_row + r] + 4 * p->first_step;
     UNROLLED for (int v = 0; v < vectors; v++) {
+      integer_sums[r][v] = (words){0};
       sums[r][v] = splat(0);
-      if (p->accumulate && storage != INT8) sums[r][v] = load(out + r * p->out_stride + v * LANES);
+      if (p->accumulate && !integers) sums[r][v] = load(out + r * p->out_stride + v * LANES);
     }
   }
 
@@ -61,7 +64,9 @@ INLINE void tile(const Product *p, size_t first_row, const char *ahead, size_t p
       const words x = splat_word(a[r] + at);
       UNROLLED for (int v = 0; v < vectors; v++) {
         if (storage == INT8) {
-          sums[r][v] = as_floats(dot_int8(as_words(sums[r][v]), x, as_words(weights[v])));
+          integer_sums[r][v] = dot_int8(integer_sums[r][v], x, as_words(weights[v]));
+        } else if (storage == INT16) {
+          integer_sums[r][v] = dot_int16(integer_sums[r][v], x, as_words(weights[v]));
         } else if (storage == BFLOAT16) {
           sums[r][v] = dot_bfloat16(sums[r][v], x, as_words(weights[v]));
         } else {
@@ -75,8 +80,8 @@ INLINE void tile(const Product *p, size_t first_row, const char *ahead, size_t p
     UNROLLED for (int v = 0; v < vectors; v++) {
       float *to = out + r * p->out_stride + v * LANES;
       vec sum = sums[r][v];
-      if (storage == INT8) sum = signed_to_float(as_words(sum));
-      if (storage == INT8 && p->accumulate) sum += load(to);
+      if (integers) sum = signed_to_float(integer_sums[r][v]);
+      if (integers && p->accumulate) sum += load(to);
       store(to, sum);
     }
   }
@@ -100,6 +105,7 @@ INLINE void tile(const Product *p, size_t first_row, const char *ahead, size_t p
 TILES(float32_tile, FLOAT32)
 TILES(bfloat16_tile, BFLOAT16)
 TILES(int8_tile, INT8)
+TILES(int16_tile, INT16)
 #if HAS_HALVES
 TILES(float16_tile, FLOAT16)
 #else
@@ -119,6 +125,7 @@ static TARGET void product(const Product *p) {
       case FLOAT32: float32_tile(p, first, rows, ahead, pace); break;
       case FLOAT16: float16_tile(p, first, rows, ahead, pace); break;
       case BFLOAT16: bfloat16_tile(p, first, rows, ahead, pace); break;
+      case INT16: int16_tile(p, first, rows, ahead, pace); break;
       case INT8: int8_tile(p, first, rows, ahead, pace); break;
     }
     first += rows;
@@ -157,20 +164,35 @@ static TARGET float largest(const float *x, size_t count) {
   return top;
 }
 
-static TARGET float round_to_int8(const float *restrict x, size_t count, void *restrict out) {
+INLINE float largest_size(const float *x, size_t count) {
   vec tops = splat(1e-30f);
   size_t i = 0;
   for (; i + LANES <= count; i += LANES) tops = vmax(tops, vabs(load(x + i)));
   float top = lane_max(tops);
   for (; i < count; i++) top = MAX(top, fabsf(x[i]));
-  const float per_unit = 127 / top;
-  for (i = 0; i < count; i++) {
-    const float shifted = x[i] * per_unit + ROUNDER;
-    uint32_t bits;
-    memcpy(&bits, &shifted, 4);
-    ((uint8_t *)out)[i] = (uint8_t)(bits + INT8_OFFSET);
-  }
-  return top / 127;
+  return top;
+}
+
+// In its low bits, in two's complement.
+INLINE uint32_t nearest_integer(float x) {
+  const float shifted = x + ROUNDER;
+  uint32_t bits;
+  memcpy(&bits, &shifted, 4);
+  return bits;
+}
+
+static TARGET float round_to_int8(const float *restrict x, size_t count, void *restrict out) {
+  const float unit = largest_size(x, count) * (1.0f / 127);
+  const float units = 1 / unit;
+  for (size_t i = 0; i < count; i++) ((uint8_t *)out)[i] = (uint8_t)(nearest_integer(x[i] * units) + INT8_OFFSET);
+  return unit;
+}
+
+static TARGET float round_to_int16(const float *restrict x, size_t count, void *restrict out) {
+  const float unit = largest_size(x, count) * (1.0f / INT16_TOP);
+  const float units = 1 / unit;
+  for (size_t i = 0; i < count; i++) ((uint16_t *)out)[i] = (uint16_t)nearest_integer(x[i] * units);
+  return unit;
 }
 
 static TARGET void round_to_bfloat16(const float *restrict x, size_t count, void *restrict out) {
@@ -251,6 +273,7 @@ const Kernels KERNELS = {
     .product = product,
     .finish = finish,
     .round_to_int8 = round_to_int8,
+    .round_to_int16 = round_to_int16,
     .round_to_bfloat16 = round_to_bfloat16,
     .round_to_halves = round_to_halves,
     .elu = elu_each,

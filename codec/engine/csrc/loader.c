@@ -10,7 +10,11 @@
 #endif
 
 enum { VERSION = 1, HEADER_BYTES = 12, TENSOR_ALIGNMENT = 16, CACHE_LINE = 64 };
-enum { HUGE_PAGE = 2 << 20, LARGEST_CHUNK = 32 << 20 };
+enum { HUGE_PAGE = 2 << 20 };
+
+#ifndef LARGEST_CHUNK  // with 0, each block is an allocation of its own, which ASan can guard
+#define LARGEST_CHUNK (32 << 20)
+#endif
 
 struct Chunk {
   Chunk *previous;

@@ -12,11 +12,11 @@ enum {
   PIECE_COLUMNS = 256  // of one thread's share
 };
 
-static const size_t VALUE_BYTES[] = {[FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [INT8] = 1};
-static const size_t STEP_BYTES[] = {[FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 4, [INT8] = 4};
+static const size_t VALUE_BYTES[] = {[FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 2, [INT8] = 1, [INT16] = 2};
+static const size_t STEP_BYTES[] = {[FLOAT32] = 4, [FLOAT16] = 2, [BFLOAT16] = 4, [INT8] = 4, [INT16] = 4};
 
 static bool rounds_rows(const Matrix *matrix) {
-  return matrix->storage == BFLOAT16 || matrix->storage == INT8;
+  return matrix->storage >= BFLOAT16;
 }
 
 static float widen(const uint8_t *stored) {
@@ -49,10 +49,10 @@ static void pack(const Kernels *kernels, const Matrix *matrix, Storage storage,
   }
 }
 
-// What the activations' offset adds to each output's sum.
-static float *int8_offsets(Loader *loader, const Matrix *matrix, const uint8_t *stored) {
+// What `int8_offset` adds to each output's sum. Zeros in any other storage.
+static float *activation_offsets(Loader *loader, const Matrix *matrix, const uint8_t *stored) {
   float *offsets = tw_allocate(loader, sizeof(float) * (matrix->outputs + MAX_PANEL));
-  for (size_t c = 0; offsets && c < matrix->outputs; c++) {
+  for (size_t c = 0; offsets && matrix->storage == INT8 && c < matrix->outputs; c++) {
     int32_t sum = 0;
     for (size_t i = 0; i < 4 * matrix->steps; i++) sum += (int8_t)*stored++;
     offsets[c] = (float)sum * loader->kernels->int8_offset;
@@ -61,7 +61,7 @@ static float *int8_offsets(Loader *loader, const Matrix *matrix, const uint8_t *
 }
 
 Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows) {
-  const Storage storage = tw_read_word(loader, FLOAT32, INT8);
+  const Storage storage = tw_read_word(loader, FLOAT32, INT16);
   Matrix matrix = {.storage = storage};
   matrix.inputs = tw_read_word(loader, 1, MAX_INPUTS);
   matrix.outputs = tw_read_word(loader, 1, MAX_WIDTH);
@@ -74,7 +74,7 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows) 
   if (!tw_require(loader, matrix.inputs == inputs && inputs % step_inputs == 0)) return matrix;
 
   if (storage == FLOAT16 && !loader->kernels->has_halves) matrix.storage = FLOAT32;
-  matrix.offsets = storage == INT8 ? int8_offsets(loader, &matrix, stored) : matrix.biases;
+  matrix.offsets = activation_offsets(loader, &matrix, stored);
   const uint64_t padded = ROUND_UP(matrix.outputs, loader->kernels->lanes);
   char *panels = tw_allocate(loader, padded * matrix.steps * STEP_BYTES[matrix.storage]);
   if (panels) pack(loader->kernels, &matrix, storage, stored, panels);
@@ -142,7 +142,7 @@ static void multiply_piece(const void *context, size_t piece, size_t thread) {
   }
 }
 
-// In int8 each row has a scale of its own, so its result depends on neither chunk nor batch.
+// In integers each row has a scale of its own, so its result depends on neither chunk nor batch.
 static void round_rows(const Step *step, Multiplication *m, size_t count) {
   const Matrix *matrix = m->matrix;
   float *rounded = step->rounded;
@@ -151,10 +151,11 @@ static void round_rows(const Step *step, Multiplication *m, size_t count) {
     const float *row = row_at(&m->rows, r);
     float *to = rounded + r * matrix->steps;
     if (matrix->storage == INT8) scales[r] = step->kernels->round_to_int8(row, matrix->inputs, to);
+    else if (matrix->storage == INT16) scales[r] = step->kernels->round_to_int16(row, matrix->inputs, to);
     else step->kernels->round_to_bfloat16(row, matrix->inputs, to);
   }
   m->rows = tw_rows(rounded, count, matrix->steps);
-  m->row_scales = matrix->storage == INT8 ? scales : NULL;
+  m->row_scales = matrix->storage == BFLOAT16 ? NULL : scales;
 }
 
 void tw_multiply(const Step *step, const Matrix *matrix, Rows rows, float *out, Output how) {
