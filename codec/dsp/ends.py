@@ -14,6 +14,7 @@ from ..spec.checkpoint import Checkpoint
 from ..spec.description import ModelConfig
 from .features import shared_analysis
 from .griffin_lim import shared_synthesis
+from .learned_phase import LearnedPhase
 
 
 class FrontEnd(Protocol):
@@ -64,4 +65,6 @@ def synthesizer(checkpoint: Checkpoint) -> Synthesizer:
     config = checkpoint.config
     if config.spectral is None:
         return Interleave(config.channels)
+    if checkpoint.phase is not None:
+        return LearnedPhase(checkpoint.phase)
     return shared_synthesis(config.spectral, config.frame_samples)

@@ -1,4 +1,4 @@
-"""Turns log magnitudes back into sound, a frame at a time, by finding phases that fit them.
+"""The synthesizer of a spectral model that has no phase network: it searches for fitting phases.
 
 The search is chaotic: a change of 1e-6 gives another waveform that sounds the same. So compare
 two runs by their magnitudes, never sample by sample.
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..spec.description import SpectralConfig
 from .features import hann
-from .postfilter import Postfilter
+from .postfilter import LOG_RANGE, Postfilter
 
 Spectra = NDArray[np.complex64]
 
@@ -25,7 +25,6 @@ _SEAM_SAMPLES = 64
 _NOISE_HOPS = 499  # a prime, so that the loop does not line up with frames
 _NOISE_RAMP = (0.25, 0.5)  # over this share of the band, the first guess turns into noise
 _NOISE_TEXTURE = 0.8
-_LOG_RANGE = (-16.0, 5.6)  # the top is a full-scale tone; the bottom keeps phases defined
 
 
 @dataclass
@@ -46,8 +45,10 @@ class Synthesis:
     """Griffin-Lim with momentum, from a phase-vocoder start, with past output held fixed."""
 
     def __init__(self, config: SpectralConfig, frame_samples: int) -> None:
-        self._config, self._frame_samples = config, frame_samples
-        self._size, self._hop = config.fft_samples, config.hop_samples
+        self._config = config
+        self._frame_samples = frame_samples
+        self._size = config.fft_samples
+        self._hop = config.hop_samples
         self._window = hann(self._size)
         self._recent_hops = config.overlap_samples // self._hop
         self._fixed = self._recent_hops * self._hop
@@ -69,7 +70,8 @@ class Synthesis:
         )[0]
         noise /= np.linalg.norm(self._window)
         share = np.interp(np.linspace(0, 1, config.bins), _NOISE_RAMP, (0, 1)).astype(np.float32)
-        self._tonal, self._noise = 1 - share, share * noise
+        self._tonal = 1 - share
+        self._noise = share * noise
         self._grain = (np.abs(noise) + 0.05) ** (_NOISE_TEXTURE * share)
 
     def new_state(self) -> PhaseState:
@@ -84,7 +86,7 @@ class Synthesis:
 
     def _frame(self, states: Sequence[PhaseState], log_magnitude: Floats) -> Floats:
         """One frame for each stream: [streams, hops, bins] -> [streams, frame_samples]."""
-        log_magnitude = self._postfilter(log_magnitude.clip(*_LOG_RANGE))
+        log_magnitude = self._postfilter(log_magnitude.clip(*LOG_RANGE))
         recent = np.array([state.recent for state in states])
         past = np.array([state.signal[: len(self._keep)] for state in states]) * self._keep
         angles = self._first_guess(np.angle(recent[:, -1]), log_magnitude)
@@ -97,7 +99,8 @@ class Synthesis:
         for _ in range(_ITERATIONS):
             fitted = self._analyse(self._synthesise(spectra, past))
             spectra = fitted if previous is None else fitted + _MOMENTUM * (fitted - previous)
-            spectra, previous = _with_magnitude(spectra, magnitude), fitted
+            spectra = _with_magnitude(spectra, magnitude)
+            previous = fitted
 
         signal = self._synthesise(spectra, past).clip(-1, 1)
         for row, state in enumerate(states):
@@ -112,11 +115,13 @@ class Synthesis:
 
     def _first_guess(self, angle: Floats, log_magnitude: Floats) -> Floats:
         """Advance each spectral peak at its own frequency, and lock its slopes to it."""
-        bins, last = self._bins, len(self._bins) - 1
+        bins = self._bins
+        last = len(bins) - 1
         edged = np.concatenate(
             [log_magnitude[..., 1:2], log_magnitude, log_magnitude[..., -2:-1]], 2
         )
-        below, above = edged[..., :-2], edged[..., 2:]
+        below = edged[..., :-2]
+        above = edged[..., 2:]
         is_peak = (log_magnitude >= below) & (log_magnitude >= above)
         left = np.maximum.accumulate(np.where(is_peak, bins, 0), axis=2)
         right = np.minimum.accumulate(np.where(is_peak, bins, last)[..., ::-1], axis=2)[..., ::-1]

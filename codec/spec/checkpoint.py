@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from safetensors.numpy import load_file, save
 from ..arrays import Floats
 from ..errors import ModelError
 from ..system.atomic import atomic_write
+from . import phase
+from .blocks import Shape
 from .description import Json, ModelConfig
 from .readers import parse_config, reader_for
 from .readers.tensors import StoredTensors
@@ -32,6 +35,9 @@ class Checkpoint:
     config: ModelConfig
     weights: Weights
     """Float32, under the names of `config.tensor_shapes()`."""
+    phase: Weights | None = None
+    """The phase network's, from `phase.safetensors`. Without them a spectral model uses
+    Griffin-Lim."""
 
     @cached_property
     def fingerprint(self) -> str:
@@ -51,7 +57,7 @@ class Checkpoint:
     def weights_digest(self) -> str:
         """A hash of the config and of every weight."""
         digest = hashlib.sha256(json.dumps(self.raw_config, sort_keys=True).encode())
-        for _, weight in sorted(self.weights.items()):
+        for _, weight in [*sorted(self.weights.items()), *sorted((self.phase or {}).items())]:
             digest.update(weight.tobytes())
         return digest.hexdigest()
 
@@ -65,17 +71,35 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     stored = _read_tensors(folder)
     try:
         reader_for(raw_config).convert(config, stored)
-        return Checkpoint(raw_config, config, _checked_weights(config, stored))
+        weights = _checked_weights(config.tensor_shapes(), stored)
     except ModelError as error:
         raise ModelError(f"{folder}: {error}") from error
+    return Checkpoint(raw_config, config, weights, _read_phase(folder / phase.PHASE_FILE, config))
 
 
 def write_checkpoint(folder: Path, raw_config: Json, weights: Weights) -> None:
     """Store `weights` as float16."""
-    with atomic_write(folder / WEIGHTS_FILE) as file:
-        file.write(save({name: w.astype(np.float16, order="C") for name, w in weights.items()}))
+    write_weights(folder / WEIGHTS_FILE, weights)
     with atomic_write(folder / CONFIG_FILE) as file:
         file.write(json.dumps(raw_config, indent=2).encode() + b"\n")
+
+
+def write_weights(path: Path, weights: Weights) -> None:
+    """Store `weights` as float16."""
+    with atomic_write(path) as file:
+        file.write(save({name: w.astype(np.float16, order="C") for name, w in weights.items()}))
+
+
+def _read_phase(path: Path, config: ModelConfig) -> Weights | None:
+    if not os.path.lexists(path):  # a broken link is an error, not a reason to sound worse
+        return None
+    stored = StoredTensors(_read_file(path))
+    try:
+        if not phase.fits(config):
+            raise ModelError("only a spectral model with mini's STFT and frame can use it")
+        return _checked_weights(phase.tensor_shapes(), stored)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
 
 
 def _read_json(path: Path) -> Any:
@@ -97,15 +121,19 @@ def _read_tensors(folder: Path) -> StoredTensors:
             raise ModelError(f"{folder / INDEX_FILE}: no usable weight_map") from error
     tensors = StoredTensors()
     for name in sorted(files):
-        try:
-            tensors.update(load_file(folder / name))
-        except (OSError, SafetensorError, TypeError) as error:
-            raise ModelError(f"{folder / name}: cannot read the weights ({error})") from error
+        tensors.update(_read_file(folder / name))
     return tensors
 
 
-def _checked_weights(config: ModelConfig, stored: StoredTensors) -> Weights:
-    weights = {name: stored.take(name, shape) for name, shape in config.tensor_shapes().items()}
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError, TypeError) as error:
+        raise ModelError(f"{path}: cannot read the weights ({error})") from error
+
+
+def _checked_weights(shapes: Mapping[str, Shape], stored: StoredTensors) -> Weights:
+    weights = {name: stored.take(name, shape) for name, shape in shapes.items()}
     if stored:
         raise ModelError(f"tensor {min(stored)} has no place in this config")
     for name, values in weights.items():

@@ -1,0 +1,155 @@
+"""The learned-phase vocoder. Its graphs are tested with the exports, and its sound in test_mini."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pesq import pesq
+from safetensors.numpy import save_file
+
+from helpers import backend_decode, intelligibility
+from tonewire import codec
+from tonewire.assets import MINI_FOLDER
+from tonewire.codec.dsp.griffin_lim import Synthesis
+from tonewire.codec.dsp.learned_phase import LearnedPhase, PhaseSystem
+from tonewire.codec.nn import phase as torch_phase
+from tonewire.codec.spec import phase
+from tonewire.codec.training.phase_losses import step_error
+
+
+@pytest.fixture(scope="module")
+def vocoder(mini):
+    return LearnedPhase(mini.checkpoint.phase)
+
+
+@pytest.fixture(scope="module")
+def magnitudes(mini, speech):
+    """[hops, bins], as the decoder gives them."""
+    return backend_decode(mini, mini.backend.new_state(mini.config.decoder), mini.encode(speech))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(MINI_FOLDER, tmp_path / "model")
+
+
+def relative_error(ours, true):
+    return np.linalg.norm(ours - true) / np.linalg.norm(true)
+
+
+@pytest.mark.parametrize("spread", [0, 3, 12])
+def test_the_solve_is_exact_in_single_precision_however_uneven_its_weights(spread):
+    rng = np.random.default_rng(spread)
+    anchor = 10 ** -rng.uniform(0, spread, 128) * 1e-3 + 1e-9
+    link = 10 ** (1 - rng.uniform(0, spread, 127)) * np.exp(2j * np.pi * rng.random(127))
+    pull = anchor * np.exp(2j * np.pi * rng.random(128))
+    diagonal = anchor + np.pad(np.abs(link), (1, 0)) + np.pad(np.abs(link), (0, 1))
+    matrix = np.diag(diagonal) - np.diag(link, -1) - np.diag(link.conj(), 1)
+    system = PhaseSystem(anchor.astype("f4")[None, None], link.astype("c8")[None, None])
+    solved = system.solve(0, pull.astype("c8")[None])[0]
+    assert relative_error(solved, np.linalg.solve(matrix, pull)) < 1e-4
+
+
+def test_the_solves_gradient_is_right():
+    def solve(anchor, link, pull):
+        pad = torch.nn.functional.pad
+        diagonal = anchor + pad(link.abs(), (1, 0)) + pad(link.abs(), (0, 1))
+        system = torch_phase._PhaseSystem(anchor.detach()[:, None], link.detach()[:, None])
+        return torch_phase._Solve.apply(system, 0, pull, diagonal, link)
+
+    torch.manual_seed(0)
+    inputs = [torch.rand(1, 8).double() + 0.1]
+    inputs += [torch.randn(1, bins, dtype=torch.cdouble) for bins in (7, 8)]
+    assert torch.autograd.gradcheck(solve, [x.requires_grad_() for x in inputs])
+
+
+def test_torch_and_numpy_agree(mini, vocoder, magnitudes):
+    excerpts = magnitudes[: 40 * 16].reshape(40, 16, -1)[::4]
+    states = [vocoder.new_state() for _ in excerpts]
+    audio = vocoder.step(states, excerpts)
+    expected = np.concatenate([audio, [vocoder.tail(state) for state in states]], axis=1)[..., 0]
+    with torch.no_grad():
+        ours = torch_phase.Vocoder(mini.checkpoint.phase)(torch.tensor(excerpts)).numpy()
+    assert relative_error(ours, expected) < 2e-3
+
+
+def test_the_network_predicts_the_phase_steps_of_real_speech(mini, speech, magnitudes):
+    network = torch_phase.Vocoder(mini.checkpoint.phase).requires_grad_(False)
+    true = network.analyse(torch.tensor(np.pad(speech[: 80 * 1280, 0], (352, 0))[None]))[:, 8:]
+    seen = torch.tensor(magnitudes[None, 6 : 80 * 8])
+    time_step, bin_step = network.predict(seen)
+    assert step_error(time_step, bin_step, true, seen[:, 2:]) < 1.3
+    assert step_error(0 * time_step, 0 * bin_step, true, seen[:, 2:]) == pytest.approx(2, abs=0.01)
+
+
+def test_a_frame_depends_on_no_later_one_and_on_no_other_stream(vocoder, magnitudes):
+    first, second = magnitudes[80:96], magnitudes[240:256]
+    state = vocoder.new_state()
+    alone = np.concatenate([vocoder.step([state], hops[None])[0] for hops in np.split(first, 2)])
+    states = [vocoder.new_state(), vocoder.new_state()]
+    assert relative_error(vocoder.step(states, np.array([second, first]))[1], alone) < 2e-3
+
+
+@pytest.mark.parametrize("scale", [0, 10, 1e6])
+def test_any_magnitudes_give_bounded_sound_and_leave_no_lasting_harm(
+    vocoder, magnitudes, speech, scale
+):
+    wild = np.random.default_rng(0).normal(-scale / 2, scale, (32, 257)).astype(np.float32)
+    audio = vocoder.step([vocoder.new_state()], np.concatenate([wild, magnitudes[:320]])[None])[0]
+    assert np.abs(audio).max() <= 1
+    assert intelligibility(speech[1280:48000], audio[5 * 1280 + 352 :]) > 0.88
+
+
+def test_it_needs_under_ten_million_multiply_adds_a_frame(mini):
+    once_a_hop = ("context.weight", "modulation.weight")
+    network = sum(
+        weight.size * phase.FRAME_HOPS * (1 if name in once_a_hop else phase.GROUPS)
+        for name, weight in mini.checkpoint.phase.items()
+        if name.endswith(".weight")
+    )
+    assert network < 9.2e6  # which leaves 0.8 million for the postfilter, the solve and the FFTs
+
+
+def test_a_folder_without_the_weights_keeps_griffin_lim_and_its_fingerprint(mini, folder, speech):
+    (folder / phase.PHASE_FILE).unlink()
+    released = codec.load(folder)
+    assert (released.fingerprint, released.delay_samples) == (mini.fingerprint, mini.delay_samples)
+    assert released.checkpoint.weights_digest != mini.checkpoint.weights_digest
+    codes = mini.encode(speech)
+    steps = backend_decode(released, released.backend.new_state(released.config.decoder), codes[:1])
+    griffin_lim = Synthesis(mini.config.spectral, 1280)
+    expected = griffin_lim.step([griffin_lim.new_state()], steps[None])[0, 352:]
+    assert relative_error(released.decoder().push(codes[:1]), expected) < 1e-2
+    assert pesq(16000, speech[:, 0], released.decode(codes)[: len(speech), 0], "wb") > 2.15
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda weights: weights.pop("stem.bias"), "tensor stem.bias is missing"),
+        (lambda weights: weights.update(hop_bias=np.zeros(3)), r"hop_bias has shape \[3\]"),
+        (lambda weights: weights.update(extra=np.zeros(3)), "extra has no place"),
+        (lambda weights: weights["output.bias"].fill(np.nan), "output.bias holds NaN"),
+    ],
+)
+def test_damaged_weights_are_refused_by_name(mini, folder, damage, message):
+    weights = {name: values.copy() for name, values in mini.checkpoint.phase.items()}
+    damage(weights)
+    save_file(weights, folder / phase.PHASE_FILE)
+    with pytest.raises(codec.ModelError, match=f"phase.safetensors: .*{message}"):
+        codec.load(folder)
+
+
+def test_a_file_that_is_cut_short_or_beside_another_kind_of_model_is_refused(
+    mini, folder, small_nano, tmp_path
+):
+    other = shutil.copytree(small_nano, tmp_path / "nano")
+    shutil.copy(folder / phase.PHASE_FILE, other)
+    with pytest.raises(codec.ModelError, match="only a spectral model"):
+        codec.load(other)
+    assert not phase.fits(replace(mini.config, frame_samples=640))
+    (folder / phase.PHASE_FILE).write_bytes((folder / phase.PHASE_FILE).read_bytes()[:5000])
+    with pytest.raises(codec.ModelError, match=r"phase\.safetensors: cannot read"):
+        codec.load(folder)
