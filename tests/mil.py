@@ -80,6 +80,12 @@ def conv(x, weight, strides, groups, pad, pad_type, dilations, bias=None):
     return out if bias is None else out + bias[:, None]
 
 
+def zero_pad(x, pad, mode, constant_val):
+    assert (mode, constant_val) == ("constant", 0)
+    pairs = np.reshape(pad, (-1, 2)).tolist()
+    return np.pad(x, [(0, 0)] * (x.ndim - len(pairs)) + pairs)
+
+
 def split(x, axis, split_sizes=None, num_splits=None):
     return np.split(x, num_splits if split_sizes is None else np.cumsum(split_sizes)[:-1], axis)
 
@@ -112,6 +118,10 @@ OPS = {
     "select": lambda cond, a, b: np.where(cond, a, b),
     "linear": lambda x, weight, bias: x @ weight.T + bias,
     "elu": lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))),
+    "exp": lambda x: np.exp(x),
+    "log": lambda x, epsilon: np.log(x + epsilon),
+    "sqrt": lambda x: np.sqrt(x),
+    "pad": zero_pad,
     "sigmoid": lambda x: special.expit(x),
     "softmax": lambda x, axis: special.softmax(x, axis),
     "reshape": lambda x, shape: x.reshape(shape),

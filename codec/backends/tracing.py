@@ -1,16 +1,21 @@
-"""One frame of the encoder, the decoder or the prior, as a `torch.export` program."""
+"""One frame of the encoder, the decoder, the vocoder or the prior, as a `torch.export` program."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..nn.convolution import History
 from ..nn.network import Network, Past, Updates
 from ..nn.prior import PriorNetwork
 from ..nn.transformer import Context
-from ..spec.checkpoint import Checkpoint
+from ..spec.checkpoint import Checkpoint, Weights
 from ..spec.kv_cache import port_name
 from ..spec.prior_file import PriorCheckpoint
 from .signature import Signature
+from .vocoder_graph import VocoderGraph
 
 _Run = tuple[list[Tensor], Updates]
 
@@ -47,6 +52,58 @@ class _Prior(nn.Module):
         hidden, eos, new_kv = self.network(codes, past.contexts["prior"])
         guess, trust = self.network.guess(hidden[:, 0], codes[:, 0])
         return [hidden, eos, guess[:, None], trust[:, None]], Updates({"prior": new_kv})
+
+
+class _TorchOps:
+    """`vocoder_graph.Ops`."""
+
+    def constant(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32, order="C"))
+
+    def exp(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+    def log(self, x: Tensor) -> Tensor:
+        return x.log()
+
+    def sqrt(self, x: Tensor) -> Tensor:
+        return x.sqrt()
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return F.gelu(x)
+
+    def clip(self, x: Tensor, low: float, high: float) -> Tensor:
+        return x.clamp(float(low), float(high))
+
+    def minimum(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.minimum(x, y)
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.cat(list(parts), axis)
+
+    def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        return x.narrow(axis, start, stop - start)
+
+    def max(self, x: Tensor) -> Tensor:
+        return x.amax(-1, keepdim=True)
+
+    def reshape(self, x: Tensor, *shape: int) -> Tensor:
+        return x.reshape(x.shape[0], *shape)
+
+    def pad(self, x: Tensor, axis: int, before: int, after: int) -> Tensor:
+        return F.pad(x, (0, 0) * (-axis - 1) + (before, after))
+
+    def rows(self, table: Tensor, indices: Tensor) -> Tensor:
+        return F.embedding(indices.int(), table)
+
+
+class _Vocoder(nn.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self.graph = VocoderGraph(_TorchOps(), weights)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self.graph(inputs)
 
 
 class _Step(nn.Module):
@@ -96,18 +153,21 @@ class _Step(nn.Module):
 def trace(
     source: Checkpoint | PriorCheckpoint, signature: Signature, *, any_batch: bool
 ) -> torch.export.ExportedProgram:
-    part: nn.Module
+    step: nn.Module
     if isinstance(source, PriorCheckpoint):
-        part = _Prior(source)
+        step = _Step(_Prior(source), signature)
+    elif signature.part == "vocoder":
+        assert source.phase is not None
+        step = _Vocoder(source.phase)
     else:
         kind = _Encoder if signature.part == "encoder" else _Decoder
-        part = kind(Network.from_checkpoint(source))
+        step = _Step(kind(Network.from_checkpoint(source)), signature)
     batch = 2 if any_batch else 1  # an example of 1 would be taken for a constant
     example = {
         port.name: torch.zeros(batch, *port.shape[1:], dtype=getattr(torch, port.dtype))
         for port in signature.inputs
     }
     streams = torch.export.Dim("streams", min=1)
-    step = _Step(part, signature).eval().requires_grad_(False)
+    step.eval().requires_grad_(False)
     dynamic = [{name: {0: streams} for name in example}] if any_batch else None
     return torch.export.export(step, (example,), dynamic_shapes=dynamic)

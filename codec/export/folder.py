@@ -19,6 +19,7 @@ from ..spec.prior_file import PriorCheckpoint
 from ..spec.registry import ModelSpec, locate
 from ..system.atomic import atomic_folder
 from .guide import write_guide
+from .phase import vocoder_onnx, vocoder_signature
 
 MANIFEST_FILE = "manifest.json"
 _ANALYSIS_FILE = "analysis.safetensors"
@@ -34,15 +35,22 @@ def export_coreml(
     prior: PathLike | None = None,
     force: bool = False,
 ) -> None:
-    """A `.mlpackage` each for the encoder, the decoder and, if there is one, the prior."""
+    """A `.mlpackage` each for the encoder and the decoder, and any vocoder and prior."""
     require_extra("coreml", "Core ML", "coremltools", "torch", "sklearn")
     from ..backends.coreml_conversion import convert
 
-    chosen, export = options or CoreMLOptions(), _Export(model, prior, Path(folder), force)
+    chosen = options or CoreMLOptions()
+
+    def save(source: Checkpoint | PriorCheckpoint, signature: Signature, path: Path) -> None:
+        # The weights of the vocoder's solve span more than fp16 can hold.
+        own = CoreMLOptions("fp32") if signature.part == "vocoder" else chosen
+        convert(source, signature, own, path)
+
+    export = _Export(model, prior, Path(folder), force)
     export.write(
         export.signatures("int32", chosen.stateful),
         ".mlpackage",
-        lambda source, signature, path: convert(source, signature, chosen, path),
+        save,
         {"runtime": "coreml", "dynamic": [], **asdict(chosen)},
     )
 
@@ -68,12 +76,19 @@ def export_pt2(
 
 
 def export_onnx(model: ModelSpec, folder: PathLike, *, force: bool = False) -> None:
-    """The graphs that the `onnx` backend runs, for any number of streams and frames."""
+    """The graphs that the `onnx` backend runs, for any number of streams and frames.
+
+    A vocoder's graph takes one frame at a time.
+    """
     from ..backends.onnx_graph import decoder_graph, encoder_graph
 
     export = _Export(model, None, Path(folder), force)
 
     def save(_: object, signature: Signature, path: Path) -> None:
+        if signature.part == "vocoder":
+            assert export.checkpoint.phase is not None
+            path.write_bytes(vocoder_onnx(export.checkpoint.phase))
+            return
         build = encoder_graph if signature.part == "encoder" else decoder_graph
         path.write_bytes(build(export.checkpoint, False))
 
@@ -105,7 +120,10 @@ class _Export:
         save: Callable[[Checkpoint | PriorCheckpoint, Signature, Path], None],
         about: dict[str, Any],
     ) -> None:
-        config, graphs = self.checkpoint.config, {}
+        config = self.checkpoint.config
+        graphs = {}
+        if self.checkpoint.phase is not None:
+            signatures = [*signatures, vocoder_signature()]
         with atomic_folder(self._folder) as folder:
             for signature in signatures:
                 source = self._prior if signature.part == "prior" else None

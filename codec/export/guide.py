@@ -14,6 +14,7 @@ from ..dsp import ends
 from ..dsp.resample import resample
 from ..spec import registry
 from ..spec.checkpoint import Checkpoint
+from .phase import vocoder_vectors
 
 VECTORS_FILE = "vectors.safetensors"
 
@@ -42,6 +43,16 @@ and up to {codebooks} codes below {codebook_size}.
 A port in fp32 should meet them to about 1e-3, with codes that differ only at near-ties.
 """
 
+_VOCODER_README = """
+The `vocoder` graph turns one frame of the decoder's `steps` into `audio`. Its `histories` work as
+in step 3. The sound runs {delay_samples} samples late, so drop that many at a stream's start, and
+add the last call's `tail` at its end. Run it in fp32.
+
+The vectors named `vocoder.*` are its outputs for each frame of `steps_out`. Each hop's phase builds
+on the last, so rounding errors grow into another waveform that sounds the same. To check a port,
+give it each frame with the vectors' `new_` values of the frame before.
+"""
+
 
 def reference_vectors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """The start of the bundled speech, at each point of its way through the model."""
@@ -61,6 +72,8 @@ def reference_vectors(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
         "codes": codes[0].astype(np.int32),
         "steps_out": backend.decode_steps(decoding, codes, np.ones(codes.shape, np.float32))[0],
     }
+    if checkpoint.phase is not None:
+        vectors |= vocoder_vectors(checkpoint.phase, vectors["steps_out"])
     return {name: np.ascontiguousarray(values) for name, values in vectors.items()}
 
 
@@ -80,4 +93,6 @@ def write_guide(folder: Path, checkpoint: Checkpoint, manifest: dict[str, Any]) 
     text = _README.format(
         **manifest, credit=credit, steps=steps, vectors=VECTORS_FILE, frames=_FRAMES
     )
+    if "vocoder" in manifest["graphs"]:
+        text += _VOCODER_README.format(**manifest)
     (folder / "README.md").write_text(text, encoding="utf-8")

@@ -15,7 +15,8 @@ import make_weights
 import mil
 from helpers import GOLDEN, assert_same_codes, backend_decode, edited_checkpoint, failure, run
 from tonewire import codec
-from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2
+from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2, guide
+from tonewire.codec.export import folder as export_folder
 from tonewire.codec.spec.prior_file import PRIOR_FILE, write_prior
 
 
@@ -172,6 +173,30 @@ def test_mini_from_the_command(mini, speech, tmp_path, runtime):
         np.testing.assert_allclose(encoded["latent"][n], mini.latent(clip)[:10], atol=2e-3)
         own, state = encoded["codes"][n], mini.backend.new_state(mini.config.decoder)
         np.testing.assert_allclose(magnitudes[n], backend_decode(mini, state, own), atol=2e-3)
+
+
+@pytest.mark.parametrize("runtime", ["onnx", pytest.param("pt2", marks=pytest.mark.slow), "coreml"])
+def test_the_vocoders_graph_meets_the_vectors_frame_by_frame(tmp_path, runtime, monkeypatch):
+    monkeypatch.setattr(export_folder._Export, "signatures", lambda *_: [])  # slow to trace
+    monkeypatch.setattr(guide, "_FRAMES", 64)  # until the noise loop has wrapped
+    {"onnx": export_onnx, "pt2": export_pt2, "coreml": export_coreml}[runtime]("mini", tmp_path)
+    vocoder = Driver(tmp_path, "vocoder")
+    vectors = load_file(tmp_path / "vectors.safetensors")
+    inputs = {"steps": vectors["steps_out"].reshape(64, 8, 257)}
+    for history in vocoder.graph["histories"]:
+        after = vectors[f"vocoder.{history['new']}"]
+        inputs[history["input"]] = np.concatenate([0 * after[:1], after[:-1]])
+    assert vocoder(inputs["steps"][:2, None])["audio"].shape == (1, 2 * 1280)
+    assert np.abs(vectors["vocoder.audio"][62]).max() > 0.02
+    assert "`vocoder` graph" in (tmp_path / "README.md").read_text()
+
+    streams = 2 if "streams" in vocoder.manifest["dynamic"] else 1
+    for first in (0, 4, 20, 61, 62):
+        frames = slice(first, first + streams)
+        outputs = vocoder.predict({name: values[frames] for name, values in inputs.items()})
+        for name, values in outputs.items():
+            expected = vectors[f"vocoder.{name}"][frames]
+            assert np.linalg.norm(values - expected) <= 2e-3 * np.linalg.norm(expected), name
 
 
 def test_an_export_replaces_only_an_export_and_only_by_force(tmp_path):
