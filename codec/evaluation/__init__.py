@@ -1,1 +1,1 @@
-"""Automatic quality scores, for our models and their rivals."""
+"""Automatic quality scores, for Tonewire's models and other codecs. docs/quality.md has results."""

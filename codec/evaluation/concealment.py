@@ -22,6 +22,8 @@ _DRAWS = 4  # of each pattern for each clip, since a short clip has only a few g
 
 @dataclass(frozen=True)
 class LossResult:
+    """Means over the clips, for one of the `PATTERNS` and one of the `METHODS`."""
+
     loss: float
     burst: int
     method: str
@@ -30,10 +32,17 @@ class LossResult:
 
 
 def decode_with_loss(model: Model, codes: Codes, lost: list[bool], method: str) -> Floats:
-    decoder, pieces, last = model.decoder(sample_rate=RATE, channels=1), [], codes[:1]
-    for frame, missing in zip(codes[:, None], lost, strict=True):
-        last = last if missing else frame
-        pieces.append(decoder.conceal() if missing and method == "conceal" else decoder.push(last))
+    """Decode [frames, codebooks] to [samples], filling the `lost` frames by one of `METHODS`."""
+    decoder = model.decoder(sample_rate=RATE, channels=1)
+    pieces = []
+    last_received = codes[:1]
+    for frame, is_lost in zip(codes[:, None], lost, strict=True):
+        if not is_lost:
+            last_received = frame
+        if is_lost and method == "conceal":
+            pieces.append(decoder.conceal())
+        else:
+            pieces.append(decoder.push(last_received))
     audio = np.concatenate([*pieces, decoder.flush()])[:, 0]
     if method == "silence":
         muted = np.repeat(lost, round(model.frame_seconds * RATE))
@@ -43,7 +52,7 @@ def decode_with_loss(model: Model, codes: Codes, lost: list[bool], method: str) 
 
 
 def evaluate_loss(model: Model, clips: Mapping[Path, Floats]) -> Iterator[LossResult]:
-    """Every method meets the same seeded gaps."""
+    """Yield the mean scores of each pattern and method. Every method meets the same seeded gaps."""
     encoded = {
         path: model.encode(clip, sample_rate=RATE, channels=1) for path, clip in clips.items()
     }

@@ -26,6 +26,11 @@ def score(reference: Floats, decoded: Floats) -> Scores:
 
 
 def pesq_and_stoi(reference: Floats, decoded: Floats) -> tuple[float, float]:
+    """The two scores that compare `decoded` with `reference`.
+
+    Raises:
+        InputError: The reference holds too little speech.
+    """
     if not reference.any():
         raise InputError("cannot be scored: it is silent")
     try:

@@ -28,6 +28,7 @@ class TurnResult:
     precision: float | None
     """The share of its reports that were a turn's first after its end."""
     recall: float
+    """The share of turns whose end it reported."""
     delay_ms: float | None
     """The median, from the end of the speech."""
 
@@ -41,25 +42,25 @@ def silence_timer(audio: Floats, frame_samples: int, frames: int) -> list[int]:
 
 
 def evaluate_turns(model: Model, clips: Iterable[Floats]) -> Iterator[TurnResult]:
-    """Over each clip clean, and under each of the conditions."""
+    """Score the prior's detector and each timer, on every clip, clean and in each condition."""
 
     def prior(audio: Floats) -> list[int]:
         return model.speech_end_detector().push(model.encode(audio, sample_rate=RATE, channels=1))
 
-    turns, size = (
-        [turn for clip in clips for turn in _turns(clip)],
-        round(model.frame_seconds * RATE),
-    )
+    turns = [turn for clip in clips for turn in _turns(clip)]
+    frame_samples = round(model.frame_seconds * RATE)
     detectors: dict[str, Callable[[Floats], list[int]]] = {"prior": prior}
     for frames in TIMER_FRAMES:
-        name = f"timer, {1000 * frames * size // RATE} ms"
-        detectors[name] = partial(silence_timer, frame_samples=size, frames=frames)
+        name = f"timer, {1000 * frames * frame_samples // RATE} ms"
+        detectors[name] = partial(silence_timer, frame_samples=frame_samples, frames=frames)
     for name, detect in detectors.items():
-        delays, reports = [], 0
+        delays = []
+        reports = 0
         for audio, end in turns:
-            heard_at = [(frame + 1) * size for frame in detect(audio)]
-            delays += [1000 * (at - end) / RATE for at in heard_at if at >= end][:1]
-            reports += len(heard_at)
+            reported_at = [(frame + 1) * frame_samples for frame in detect(audio)]
+            reports += len(reported_at)
+            if after_the_end := [sample for sample in reported_at if sample >= end]:
+                delays.append(1000 * (after_the_end[0] - end) / RATE)
         yield TurnResult(
             name,
             len(turns),
@@ -81,5 +82,6 @@ def _turns(clip: Floats) -> Iterator[tuple[Floats, int]]:
 
 
 def _quietest(clip: Floats) -> Floats:
+    """The quietest eighth of `clip`, in pieces of 16 ms."""
     pieces = np.resize(clip, (max(len(clip) // 256, 1), 256))
     return np.asarray(pieces[np.argsort(pieces.var(axis=1))[: len(pieces) // 8 + 1]].ravel())
