@@ -46,6 +46,8 @@ MOVED = {
     "codec.resample": "codec.dsp.resample",
     "codec.spectral": "codec.dsp.features",
     "clients.events": "codec.wire",
+    "codec.training.blueprint": "codec.training.initialization",
+    "codec.training.distance": "codec.training.losses",
     "server.protocol": "codec.wire",
 }
 """A released module's path under `tonewire`, and where it is now."""

@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from ...assets import MINI_FOLDER
-from ...codec.errors import require_extra
+from ...codec.errors import InputError, require_extra
 from . import options
 from .console import Bar, say
 
 if TYPE_CHECKING:
     from ...codec.training.budget import Progress
+    from ...codec.training.corpus import Corpus
+    from ...codec.training.phase_run import PhaseRun
     from ...codec.training.prior_run import PriorRun
     from ...codec.training.run import Run
+
+_PHASE_SHARE = 0.1  # of the budget of `train codec`
 
 app = Typer(help="Train a model or a prior on your own audio.", rich_markup_mode=None)
 
@@ -32,6 +36,10 @@ def codec(
         bool,
         Option("--decoder-only", help="Keep what codes mean, and so the fingerprint."),
     ] = False,
+    phase_only: Annotated[
+        bool,
+        Option("--phase-only", help="Train only the phase network, of the model in -o or --from."),
+    ] = False,
     batch: Annotated[int, Option(min=1, help="Crops of 1.1 s in a step.")] = 32,
     learning_rate: Annotated[
         float | None, Option(min=0, max=1, help="Default: 2e-3, or 6e-4 with --from.")
@@ -43,16 +51,37 @@ def codec(
     device: options.Device = "cpu",
     threads: options.Threads = None,
 ) -> None:
-    """Train or fine-tune a speech codec of mini's kind."""
+    """Train or fine-tune a speech codec of mini's kind, and then its phase network."""
     _set_up_torch(threads)
+    from ...codec.spec import phase
     from ...codec.spec.checkpoint import read_checkpoint
     from ...codec.spec.registry import locate
+    from ...codec.training.phase_run import PhaseRun, copy_model
     from ...codec.training.run import Run, Settings
 
-    settings = Settings(minutes, batch, decoder_only, device, compile, seed, learning_rate)
-    run = Run(output, settings, read_checkpoint(locate(start)[1]) if start else None)
-    _train(run, audio_dir, run.config.sample_rate, minutes)
-    say(f"done after {run.progress.steps} steps; use it with --model {output}")
+    first = read_checkpoint(locate(start)[1]) if start else None
+    if phase_only:
+        if decoder_only or compile or learning_rate is not None:
+            raise InputError("--decoder-only, --compile and --learning-rate are for the codec")
+        if first:
+            copy_model(first, output)
+        phase_run = PhaseRun(output, minutes, device, seed)
+        _train_phase(phase_run, _read_corpus(audio_dir, phase_run.config.sample_rate), output)
+        return
+
+    has_phase = first is None or phase.fits(first.config)
+    phase_minutes = _PHASE_SHARE * minutes if has_phase else 0
+    settings = Settings(
+        minutes - phase_minutes, batch, decoder_only, device, compile, seed, learning_rate
+    )
+    run = Run(output, settings, first)
+    speech = _read_corpus(audio_dir, run.config.sample_rate)
+    _train(run, speech)
+    if has_phase:
+        say(f"the codec is done after {run.progress.steps} steps; now its phase network")
+        _train_phase(PhaseRun(output, phase_minutes, device, seed), speech, output)
+    else:
+        say(f"done after {run.progress.steps} steps; use it with --model {output}")
 
 
 @app.command()
@@ -79,12 +108,12 @@ def prior(
     folder = output or Path(f"{chosen.name}-prior")
     first = read_prior(MINI_FOLDER if start == "mini" else Path(start)) if start else None
     run = PriorRun(folder, chosen, minutes, device, seed, first)
-    _train(run, audio_dir, chosen.sample_rate, minutes)
+    _train(run, _read_corpus(audio_dir, chosen.sample_rate))
     say(f"done after {run.progress.steps} steps; use it with --prior {folder}")
 
 
 @app.command()
-def corpus(folder: Annotated[Path, Argument(help="Gets train/ and test/.")]) -> None:
+def corpus(folder: Annotated[Path, Argument(help="Gets train/, test/ and languages/.")]) -> None:
     """Download mini's training corpus and test clips from Debian's packages."""
     from ...codec.training.debian import build_corpus
 
@@ -100,27 +129,48 @@ def _set_up_torch(threads: int | None) -> None:
     torch.set_flush_denormal(True)
 
 
-def _train(run: "Run | PriorRun", audio_dir: Path, sample_rate: int, minutes: float) -> None:
+def _read_corpus(audio_dir: Path, sample_rate: int) -> "Corpus":
     from ...codec.training.corpus import read_corpus
 
-    corpus = read_corpus(audio_dir, sample_rate, say)
-    resuming = f"; resuming at step {run.progress.steps}" if run.progress.steps else ""
-    say(f"{corpus.minutes:.1f} minutes of audio{resuming}")
-    told = run.progress.validation_loss
+    speech = read_corpus(audio_dir, sample_rate, say)
+    say(f"{speech.minutes:.1f} minutes of audio")
+    return speech
+
+
+def _train_phase(run: "PhaseRun", speech: "Corpus", output: Path) -> None:
+    _train(run, speech)
+    if not run.is_usable:
+        say(
+            "note: the phase network is too little trained to use, so the model keeps Griffin-Lim; "
+            f"go on with `tonewire train codec AUDIO_DIR -o {output} --phase-only --minutes 10`"
+        )
+    say(f"done after {run.progress.steps} steps; use it with --model {output}")
+
+
+def _train(run: "Run | PhaseRun | PriorRun", speech: "Corpus") -> None:
+    """Use up the run's budget, showing progress. Ctrl-C saves it."""
+    if run.progress.seconds:
+        say(f"resuming at {_position(run.progress)}")
+    last_validation_loss = run.progress.validation_loss
 
     def report(progress: "Progress") -> None:
-        nonlocal told
+        nonlocal last_validation_loss
         state = f"step {progress.steps}, loss {progress.loss:.3f}" if progress.steps else "encoding"
-        bar.show(state, progress.seconds, 60 * minutes)
-        if progress.validation_loss != told:
-            told = progress.validation_loss
-            say(f"{progress.seconds / 60:.1f} min: {state}, validation {told:.3f}; saved")
+        bar.show(state, progress.seconds, run.budget_seconds)
+        if progress.validation_loss != last_validation_loss:
+            last_validation_loss = progress.validation_loss
+            minutes = progress.seconds / 60
+            say(f"{minutes:.1f} min: {state}, validation {last_validation_loss:.3f}; saved")
 
     with Bar() as bar:
         try:
-            run.train(corpus, report)
+            run.train(speech, report)
         except KeyboardInterrupt:
-            if run.progress.steps:
+            if run.progress.seconds:
                 run.save()
-                say(f"stopped at step {run.progress.steps}; the same command resumes")
+                say(f"stopped at {_position(run.progress)}; the same command resumes")
             raise
+
+
+def _position(progress: "Progress") -> str:
+    return f"step {progress.steps}" if progress.steps else f"{progress.seconds:.0f} s of encoding"

@@ -8,6 +8,9 @@ from ..arrays import Floats
 from ..dsp.acoustics import room_response
 from .corpus import Corpus
 
+SPEED_RANGE = (-0.26, 0.2)
+"""The natural logs of the slowest and the fastest playback."""
+
 
 def _amplitude(decibels: float) -> float:
     return float(10 ** (decibels / 20))
@@ -18,13 +21,18 @@ def _equalizer(rng: np.random.Generator, hertz: NDArray[np.float64], spread_db: 
     return np.interp(hertz, knots, 10 ** (rng.normal(0, spread_db, 9) / 20)).astype(np.float32)
 
 
-def draw_crop(corpus: Corpus, rng: np.random.Generator, samples: int) -> Floats:
-    """One augmented excerpt of [samples]."""
+def draw_crop(
+    corpus: Corpus,
+    rng: np.random.Generator,
+    samples: int,
+    speed_range: tuple[float, float] = SPEED_RANGE,
+) -> Floats:
+    """One augmented excerpt of [samples]. A few are silent, or muted part of the way."""
     if rng.random() < 0.005:
         return np.zeros(samples, np.float32)
     margin = samples // 16  # which the wrap-around spoils
     length = samples + 2 * margin
-    source = corpus.draw(rng, draw_length(rng, length))
+    source = corpus.draw(rng, draw_length(rng, length, speed_range))
     crop = recorded(source, length, corpus.sample_rate, rng)[margin:-margin]
     if rng.random() < 0.06:  # a mute button
         cut = rng.integers(samples)
@@ -32,9 +40,11 @@ def draw_crop(corpus: Corpus, rng: np.random.Generator, samples: int) -> Floats:
     return crop
 
 
-def draw_length(rng: np.random.Generator, samples: int) -> int:
+def draw_length(
+    rng: np.random.Generator, samples: int, speed_range: tuple[float, float] = SPEED_RANGE
+) -> int:
     """How much audio to stretch or squeeze into `samples`, which makes a new voice of it."""
-    return int(fft.next_fast_len(int(samples * np.exp(rng.uniform(-0.26, 0.2)))))
+    return int(fft.next_fast_len(int(samples * np.exp(rng.uniform(*speed_range)))))
 
 
 def recorded(dry: Floats, length: int, rate: int, rng: np.random.Generator) -> Floats:

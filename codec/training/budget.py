@@ -15,9 +15,10 @@ from torch import Tensor
 
 from ..errors import FileError, InputError
 from ..system.atomic import atomic_write
-from .learner import Learner, under
+from .learner import Learner, with_prefix
 
 _SAVE_SECONDS = 120
+_MAX_STEP_SECONDS = 10
 _WARM_UP_STEPS = 40
 _DECAY_SHARE = 0.7
 
@@ -28,7 +29,9 @@ Data = TypeVar("Data")
 class Progress:
     steps: int = 0
     seconds: float = 0
+    """Of the budget, over all resumptions."""
     loss: float | None = None
+    """A moving average over about 50 steps."""
     validation_loss: float | None = None
 
 
@@ -40,13 +43,17 @@ class BudgetedRun(ABC, Generic[Data]):
     ) -> None:
         if not minutes > 0:
             raise InputError("the minutes must be above 0")
-        self._learner, self._state_file, self._identity = learner, state_file, identity
-        self._budget_seconds, self._seed = 60 * minutes, seed
+        self._learner = learner
+        self._state_file = state_file
+        self._identity = identity
+        self._seed = seed
+        self.budget_seconds = 60 * minutes
         self.progress = Progress()
         self._kept: dict[str, Tensor] = {}
         """More tensors to save and restore with the learner's."""
         if state_file.exists():
             self._restore()
+        self._saved_at = self.progress.seconds
 
     @abstractmethod
     def _loss(self, data: Data, rng: np.random.Generator) -> Tensor:
@@ -57,26 +64,32 @@ class BudgetedRun(ABC, Generic[Data]):
         """Write the weights in the form in which they are used."""
 
     def _descend(self, training: Data, held_out: Data, report: Callable[[Progress], None]) -> None:
-        """Use up the budget."""
-        progress, budget = self.progress, self._budget_seconds
+        """Take gradient steps until the budget is used up, validating and saving on the way."""
+        progress = self.progress
         rng = np.random.default_rng([self._seed, progress.steps + 1])
-        saved_at = progress.seconds
-        while progress.seconds < budget or not progress.steps:
+        while progress.seconds < self.budget_seconds or not progress.steps:
             began = time.monotonic()
-            decay = max(1 - progress.seconds / budget, 0) / _DECAY_SHARE
-            pace = min((progress.steps + 1) / _WARM_UP_STEPS, 1, decay)
-            loss = self._learner.step(self._loss(training, rng), pace)
+            loss = self._learner.step(self._loss(training, rng), self._rate_scale())
             progress.loss = loss if progress.loss is None else 0.98 * progress.loss + 0.02 * loss
             progress.steps += 1
             self._spend(began)
-            if progress.seconds >= min(saved_at + _SAVE_SECONDS, budget):
-                progress.validation_loss, saved_at = self.validate(held_out), progress.seconds
+            if self._is_save_due():
+                progress.validation_loss = self.validate(held_out)
                 self.save()
             report(progress)
 
+    def _rate_scale(self) -> float:
+        """The learning rate warms up, holds, and then falls to zero with the budget."""
+        warm_up = (self.progress.steps + 1) / _WARM_UP_STEPS
+        decay = max(1 - self.progress.seconds / self.budget_seconds, 0) / _DECAY_SHARE
+        return min(warm_up, 1, decay)
+
+    def _is_save_due(self) -> bool:
+        return self.progress.seconds >= min(self._saved_at + _SAVE_SECONDS, self.budget_seconds)
+
     def _spend(self, began: float) -> None:
         # Compiling, or a suspended process, must not eat the schedule.
-        self.progress.seconds += min(time.monotonic() - began, 10)
+        self.progress.seconds += min(time.monotonic() - began, _MAX_STEP_SECONDS)
 
     def validate(self, data: Data) -> float:
         """The loss on the same four batches each time."""
@@ -84,6 +97,8 @@ class BudgetedRun(ABC, Generic[Data]):
         return float(np.mean([self._loss(data, rng).item() for _ in range(4)]))
 
     def save(self) -> None:
+        """Write the state to resume from, and the weights as they now are."""
+        self._saved_at = self.progress.seconds
         kept = {f"kept/{name}": tensor for name, tensor in self._kept.items()}
         notes = {"identity": self._identity, "progress": asdict(self.progress)}
         with atomic_write(self._state_file) as file:
@@ -105,4 +120,5 @@ class BudgetedRun(ABC, Generic[Data]):
                 "repeat its options or choose another folder"
             )
         self._learner.restore(tensors)
-        self._kept, self.progress = under("kept", tensors), Progress(**notes["progress"])
+        self._kept = with_prefix("kept", tensors)
+        self.progress = Progress(**notes["progress"])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats, remix
+from ..arrays import Floats
 from ..audio.reading import find_audio, open_audio
 from ..dsp.resample import Resampler
 from ..errors import InputError, TonewireError
@@ -30,8 +30,11 @@ def level_and_trim(clip: Floats, sample_rate: int) -> Floats:
 
 @dataclass(frozen=True)
 class Corpus:
+    """Mono speech at one level."""
+
     sample_rate: int
     groups: list[NDArray[np.int16]]
+    """Each speaker's or source's recordings, end to end."""
 
     @property
     def minutes(self) -> float:
@@ -46,13 +49,14 @@ class Corpus:
 
     def split(self) -> tuple["Corpus", "Corpus"]:
         """Training and validation parts. The second is the last 2% of each group."""
-        low, high = (seconds * self.sample_rate for seconds in _HELD_OUT_SECONDS)
-        held = [min(max(len(group) // 50, low), high, len(group) // 4) for group in self.groups]
-        pairs = list(zip(self.groups, held, strict=True))
-        return (
-            Corpus(self.sample_rate, [group[: len(group) - n] for group, n in pairs]),
-            Corpus(self.sample_rate, [group[len(group) - n :] for group, n in pairs]),
-        )
+        fewest, most = (seconds * self.sample_rate for seconds in _HELD_OUT_SECONDS)
+        training = []
+        held_out = []
+        for group in self.groups:
+            cut = len(group) - min(max(len(group) // 50, fewest), most, len(group) // 4)
+            training.append(group[:cut])
+            held_out.append(group[cut:])
+        return Corpus(self.sample_rate, training), Corpus(self.sample_rate, held_out)
 
 
 def read_corpus(folder: Path, sample_rate: int, report: Callable[[str], None]) -> Corpus:
@@ -67,7 +71,7 @@ def read_corpus(folder: Path, sample_rate: int, report: Callable[[str], None]) -
         with tempfile.TemporaryFile() as spool:  # on disk, so a corpus may be larger than memory
             for path in paths:
                 try:
-                    clip = level_and_trim(_read_mono(path, sample_rate), sample_rate)
+                    clip = level_and_trim(_read_mono(path, sample_rate, report), sample_rate)
                 except TonewireError as error:
                     report(f"left out {error}")
                     continue
@@ -84,8 +88,8 @@ def read_corpus(folder: Path, sample_rate: int, report: Callable[[str], None]) -
     return corpus
 
 
-def _read_mono(path: Path, sample_rate: int) -> Floats:
-    with open_audio(path) as source:
+def _read_mono(path: Path, sample_rate: int, report: Callable[[str], None]) -> Floats:
+    with open_audio(path, on_note=report, keep_channels=1) as source:
         resampler = Resampler(source.sample_rate, sample_rate, 1)
-        pieces = [resampler.push(remix(block, 1)) for block in source.blocks]
+        pieces = [resampler.push(block) for block in source.blocks]
     return np.concatenate([*pieces, resampler.flush()])[:, 0]

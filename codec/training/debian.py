@@ -20,7 +20,8 @@ RATE = 16_000
 # Package -> the files in it that are speech.
 TRAINING = {
     **{
-        f"asterisk-core-sounds-{tongue}-g722": "*.g722" for tongue in ("en", "es", "fr", "it", "ru")
+        f"asterisk-core-sounds-{language}-g722": "*.g722"
+        for language in ("en", "es", "fr", "it", "ru")
     },
     "fillets-ng-data-cs": "*.ogg",
     "fillets-ng-data-nl": "*.ogg",
@@ -31,9 +32,25 @@ TRAINING = {
 }
 TEST = {"pocketsphinx-testdata": "librivox/*.wav", "codec2-examples": "speech_orig_16k.wav"}
 
+# Package -> a clip's name -> the files to join for it. No model is trained on these speakers.
+LANGUAGES = {
+    "asterisk-prompt-it-menardi-wav": {"italian": "demo-instruct.wav"},
+    "gcin-voice": {"mandarin-1": "3.ogg", "mandarin-2": "5.ogg"},
+    "hedgewars-data": {
+        "polish": "Default_pl/*.ogg",
+        "spanish": "Default_es/*.ogg",
+        "ukrainian": "Default_uk/*.ogg",
+    },
+}
+_LANGUAGE_CLIP_SECONDS = 10
+
 
 def build_corpus(folder: Path, report: Callable[[str], None]) -> None:
-    """Write `folder/train/PACKAGE/speech.flac` and `folder/test/*.wav`. A rerun resumes."""
+    """Write `train/PACKAGE/speech.flac`, `test/*.wav` and `languages/*.flac`. A rerun resumes.
+
+    Raises:
+        FileError: A tool is missing, or a download fails.
+    """
     for tool in ("apt-get", "dpkg", "ffmpeg"):
         if shutil.which(tool) is None:
             raise FileError(f"building the corpus needs {tool}, which is not on the PATH")
@@ -50,8 +67,30 @@ def build_corpus(folder: Path, report: Callable[[str], None]) -> None:
                     shutil.copyfile(file, folder / "test" / file.name)
                 continue
             speech = np.concatenate([level_and_trim(clip, RATE) for clip in _clips(files)])
-        with atomic_write(target) as out:
-            soundfile.write(out, np.clip(speech, -1, 1), RATE, format="FLAC")
+        _write_flac(target, speech)
+    _build_language_clips(folder / "languages", report)
+
+
+def _build_language_clips(folder: Path, report: Callable[[str], None]) -> None:
+    samples = _LANGUAGE_CLIP_SECONDS * RATE
+    for package, patterns in LANGUAGES.items():
+        if all((folder / f"{name}.flac").exists() for name in patterns):
+            continue
+        report(package)
+        with tempfile.TemporaryDirectory() as scratch:
+            root = _unpack(package, Path(scratch))
+            for name, pattern in patterns.items():
+                speech = np.empty(0, np.float32)
+                for clip in _clips(sorted(root.rglob(pattern)), min_rate=0):
+                    speech = np.concatenate([speech, level_and_trim(clip, RATE)])
+                    if len(speech) >= samples:
+                        break
+                _write_flac(folder / f"{name}.flac", speech[:samples])
+
+
+def _write_flac(path: Path, speech: Floats) -> None:
+    with atomic_write(path) as file:
+        soundfile.write(file.fileno(), np.clip(speech, -1, 1), RATE, format="FLAC", closefd=False)
 
 
 def _run(command: list[str], folder: Path | None = None, stdin: bytes = b"") -> bytes:
@@ -68,7 +107,8 @@ def _unpack(package: str, scratch: Path) -> Path:
     return scratch / "files"
 
 
-def _clips(files: list[Path]) -> Iterator[Floats]:
+def _clips(files: list[Path], min_rate: int = RATE) -> Iterator[Floats]:
+    """Each file as mono at `RATE`, leaving out those that were sampled below `min_rate`."""
     if files[0].suffix == ".g722":
         # G.722 has no header, so one ffmpeg can decode thousands of prompts end to end.
         prompts = [file.read_bytes() for file in files if file.parent.name != "silence"]
@@ -81,5 +121,5 @@ def _clips(files: list[Path]) -> Iterator[Floats]:
             audio, rate = soundfile.read(file, dtype="float32", always_2d=True)
         except soundfile.LibsndfileError:
             continue  # a few files in these packages are empty or not audio
-        if rate >= RATE:
+        if rate >= min_rate:
             yield resample(remix(audio, 1), rate, RATE)[:, 0]

@@ -7,12 +7,15 @@ from torch import Tensor, nn
 
 from .muon import Muon
 
+_MAX_GRADIENT_NORM = 2.0
+
 
 class Learner:
     """Muon on the layers' matrices, which learn several times faster for it; AdamW on the rest."""
 
     def __init__(self, module: nn.Module, rate: float, muon_prefixes: tuple[str, ...]) -> None:
-        self.module, self._rate = module, rate
+        self.module = module
+        self.rate = rate
         self._parameters = {n: p for n, p in module.named_parameters() if p.requires_grad}
         matrices: list[Tensor] = []
         others: list[Tensor] = []
@@ -24,13 +27,13 @@ class Learner:
             Muon(matrices),
         )
 
-    def step(self, loss: Tensor, pace: float) -> float:
-        """Descend at `pace` times the full rate, and return the loss."""
+    def step(self, loss: Tensor, rate_scale: float) -> float:
+        """Take one step at `rate_scale` times the full learning rate, and return the loss."""
         loss.backward()
-        finite = nn.utils.clip_grad_norm_(self._parameters.values(), 2.0, foreach=True).isfinite()
+        norm = nn.utils.clip_grad_norm_(self._parameters.values(), _MAX_GRADIENT_NORM)
         for optimizer in self._optimizers:
-            optimizer.param_groups[0]["lr"] = self._rate * pace
-            if finite:
+            optimizer.param_groups[0]["lr"] = self.rate * rate_scale
+            if norm.isfinite():
                 optimizer.step()
             optimizer.zero_grad()
         return loss.item()
@@ -44,16 +47,16 @@ class Learner:
         return {name: value.cpu().contiguous() for name, value in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        self.module.load_state_dict(under("weight", state))
+        self.module.load_state_dict(with_prefix("weight", state))
         for index, optimizer in enumerate(self._optimizers):
             saved = optimizer.state_dict()
-            for key, value in under(str(index), state).items():
+            for key, value in with_prefix(str(index), state).items():
                 slot, name = key.split("/")
                 saved["state"].setdefault(int(slot), {})[name] = value
             optimizer.load_state_dict(saved)
 
 
-def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def with_prefix(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The entries named `prefix/...`, without that prefix."""
     start = prefix + "/"
     return {key.removeprefix(start): x for key, x in state.items() if key.startswith(start)}

@@ -13,10 +13,12 @@ from ..nn.quantizers import CosineQuantizer
 from ..spec.description import ModelConfig
 from .augment import draw_crop
 from .corpus import Corpus
-from .distance import Distance
-from .rate import Rate
+from .losses import SpectralLoss
+from .rate import RatePenalty
 
 CROP_FRAMES = 14
+
+_FEWER_CODEBOOKS_SHARE = 0.28
 
 
 class Batch(NamedTuple):
@@ -31,13 +33,14 @@ class Batch(NamedTuple):
 def draw_batch(
     corpus: Corpus, config: ModelConfig, rng: np.random.Generator, crops: int, device: torch.device
 ) -> Batch:
+    """Augmented crops, of which some are to be decoded from fewer codebooks."""
     assert config.spectral is not None
     analysis = shared_analysis(config.spectral, config.sample_rate)
     audio = [draw_crop(corpus, rng, CROP_FRAMES * config.frame_samples) for _ in range(crops)]
     power = analysis.power(np.pad(audio, ((0, 0), (config.delay_samples, 0))))  # as streams start
     total = config.quantizer.codebooks
     fewer = rng.triangular(0.5, total / 2, total, crops).round()
-    counts = np.where(rng.random(crops) < 0.28, fewer, total)
+    counts = np.where(rng.random(crops) < _FEWER_CODEBOOKS_SHARE, fewer, total)
     kept = (np.arange(total) < counts[:, None]).astype(np.float32)
     return Batch(*(torch.from_numpy(x).to(device) for x in (analysis.features(power), power, kept)))
 
@@ -47,14 +50,16 @@ def _straight_through(
 ) -> tuple[Tensor, Tensor]:
     """The decoded latent and the chosen rows, with gradients that skip the rounding."""
     residual = quantizer.input_proj(latent)
-    total, chosen = torch.zeros_like(residual), []
+    total = torch.zeros_like(residual)
+    chosen = []
     for book, keep in zip(quantizer.books, kept.T[..., None, None], strict=True):
         direction = F.normalize(book.in_proj(residual), dim=-1)
         with torch.no_grad():
             error = book.codebook(book.nearest(direction)) - direction
         chosen.append(direction + error)
         part = book.out_proj(chosen[-1])
-        residual, total = residual - part, total + keep * part
+        residual = residual - part
+        total = total + keep * part
     return quantizer.output_proj(total), torch.stack(chosen)
 
 
@@ -64,8 +69,9 @@ class Reconstruction(nn.Module):
     def __init__(self, network: Network, config: ModelConfig, device: torch.device) -> None:
         super().__init__()
         assert config.spectral is not None
-        self.network, self.rate = network, Rate(config.quantizer).to(device)
-        self._distance = Distance(config.spectral, config.sample_rate, device)
+        self.network = network
+        self.rate = RatePenalty(config.quantizer).to(device)
+        self._spectral_loss = SpectralLoss(config.spectral, config.sample_rate, device)
 
     def forward(self, batch: Batch) -> Tensor:
         network = self.network
@@ -75,5 +81,5 @@ class Reconstruction(nn.Module):
         hops, _ = network.decoder(decoded)
         with torch.autocast(hops.device.type, enabled=False):
             rows = torch.stack([book.codebook.weight for book in network.quantizer.books])
-            price: Tensor = self.rate(chosen.float(), rows, batch.power)
-            return self._distance(network.head(hops.float()), batch.power) + price
+            penalty: Tensor = self.rate(chosen.float(), rows, batch.power)
+            return self._spectral_loss(network.head(hops.float()), batch.power) + penalty

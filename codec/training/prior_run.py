@@ -1,5 +1,6 @@
 """Training a prior on any model's codes."""
 
+import math
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -27,10 +28,13 @@ _RATE = 3e-3
 _ENCODING_SHARE = 0.25  # of the budget; the rest then makes a few passes over those codes
 _BATCH_SCENES = 8
 _LONG_SCENES = 4  # joined, they fill the window
+_LONG_SHARE = 0.25
+_FEWER_CODEBOOKS_SHARE = 0.2
 _EOS_WEIGHT = 0.2
 
 
 def new_weights(config: PriorConfig, model: Model, seed: int) -> dict[str, Floats]:
+    """The weights that a new prior for `model` starts from."""
     rng = np.random.default_rng(seed)
 
     def initial(name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -65,48 +69,64 @@ class PriorRun(BudgetedRun[Tensor]):
     ) -> None:
         if (folder / PRIOR_FILE).exists() and not (folder / STATE_FILE).exists():
             raise FileError(f"{folder}: holds a prior but no run to resume; choose another folder")
-        self._folder, self._model, self._device = folder, model, find_device(device)
+        self._folder = folder
+        self._model = model
+        self._device = find_device(device)
         config = PriorConfig(model.codebooks, model.config.quantizer.code_width)
         weights = new_weights(config, model, seed)
         if start:
             if start.tensors["vectors"].shape != weights["vectors"].shape:
                 raise ModelError("the prior to start from is for codebooks of another shape")
-            config, weights = start.config, start.float_weights() | {"vectors": weights["vectors"]}
+            config = start.config
+            weights = start.float_weights() | {"vectors": weights["vectors"]}
         self._network = PriorNetwork(config, weights).to(self._device)
         learner = Learner(self._network, _RATE, ("backbone.attn", "backbone.linear", "depth_lin"))
         identity = {"model": model.fingerprint, "from": start and start.fingerprint}
         super().__init__(learner, folder / STATE_FILE, identity, minutes, seed)
+        self._scenes = {part: list(self._kept.get(part, ())) for part in ("training", "held_out")}
 
     def train(self, corpus: Corpus, report: Callable[[Progress], None]) -> None:
         """Encode augmented speech for the first part of the budget, and learn from it after."""
-        if not self._kept:
-            parts, scenes = corpus.split(), ([], [])  # type: ignore[var-annotated]
-            rng = np.random.default_rng(self._seed)
-            while self.progress.seconds < _ENCODING_SHARE * self._budget_seconds or not scenes[0]:
-                began = time.monotonic()
-                held_out = len(scenes[1]) <= len(scenes[0]) // 50
-                scenes[held_out].append(draw_scene(parts[held_out], self._model, rng))
-                self._spend(began)
-                report(self.progress)
-            for name, drawn in zip(("training", "held_out"), scenes, strict=True):
-                self._kept[name] = torch.from_numpy(np.array(drawn, np.int16))
-            self.save()
+        if not self.progress.steps:
+            self._encode_scenes(corpus, report)
         self._descend(self._kept["training"], self._kept["held_out"], report)
+
+    def save(self) -> None:
+        """The scenes that are encoded so far are saved too."""
+        self._kept = {part: torch.stack(scenes) for part, scenes in self._scenes.items() if scenes}
+        super().save()
+
+    def _encode_scenes(self, corpus: Corpus, report: Callable[[Progress], None]) -> None:
+        sources = dict(zip(self._scenes, corpus.split(), strict=True))
+        training, held_out = self._scenes.values()
+        # The count keeps a resumed run from drawing the same scenes again.
+        rng = np.random.default_rng([self._seed, 0, len(training) + len(held_out)])
+        while self.progress.seconds < _ENCODING_SHARE * self.budget_seconds or not training:
+            began = time.monotonic()
+            part = "held_out" if len(held_out) <= len(training) // 50 else "training"
+            scene = draw_scene(sources[part], self._model, rng)
+            self._scenes[part].append(torch.from_numpy(scene.astype(np.int16)))
+            self._spend(began)
+            if self._is_save_due():
+                self.save()
+            report(self.progress)
+        self.save()
 
     def _loss(self, data: Tensor, rng: np.random.Generator) -> Tensor:
         books = self._model.codebooks
-        frames = SCENE_FRAMES * (_LONG_SCENES if rng.random() < 0.25 else 1)
+        frames = SCENE_FRAMES * (_LONG_SCENES if rng.random() < _LONG_SHARE else 1)
         scenes = data[rng.integers(len(data), size=_BATCH_SCENES)].to(self._device, torch.int64)
         codes, stopped = scenes.view(-1, frames, books + 1).split([books, 1], 2)
-        kept = np.where(rng.random(len(codes)) < 0.2, rng.integers(1, books + 1, len(codes)), books)
+        has_fewer = rng.random(len(codes)) < _FEWER_CODEBOOKS_SHARE
+        kept = np.where(has_fewer, rng.integers(1, books + 1, len(codes)), books)
         omitted = torch.tensor(np.arange(books) >= kept[:, None, None], device=self._device)
-        last = F.pad(codes.masked_fill(omitted, OMITTED)[:, :-1], (0, 0, 1, 0), value=OMITTED)
+        previous = F.pad(codes.masked_fill(omitted, OMITTED)[:, :-1], (0, 0, 1, 0), value=OMITTED)
 
-        hidden, eos, _ = self._network(last)
-        logits = self._network.logits(hidden, last, codes)
+        hidden, eos, _ = self._network(previous)
+        logits = self._network.logits(hidden, previous, codes)
         nats = F.cross_entropy(logits.flatten(0, 1), codes.flatten(0, 1).T.flatten())
         ending = F.binary_cross_entropy_with_logits(eos[:, 1:], stopped[:, :-1, 0].float())
-        return torch.as_tensor(nats / np.log(2) + _EOS_WEIGHT * ending)
+        return nats / math.log(2) + _EOS_WEIGHT * ending
 
     def _publish(self) -> None:
         prior = from_floats(self._network.config, self._model.fingerprint, self._network.weights())

@@ -11,11 +11,12 @@ from ..backends.torch import find_device
 from ..errors import FileError, InputError, ModelError
 from ..nn.network import Network
 from ..nn.quantizers import CosineQuantizer
-from ..spec.checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint
+from ..spec.checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint, write_weights
+from ..spec.phase import PHASE_FILE
 from ..spec.readers import parse_config
-from .blueprint import mini_config, new_network
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus
+from .initialization import mini_config, new_network
 from .learner import Learner
 from .muon import has_bfloat16
 from .objective import Reconstruction, draw_batch
@@ -38,7 +39,18 @@ class Settings:
 
 
 class Run(BudgetedRun[Corpus]):
-    """Trains into `folder`, resuming what it finds there. `start` is a model to fine-tune."""
+    """Trains into `folder`, resuming what it finds there. `start` is a model to fine-tune.
+
+    This trains everything but the phase network, which `phase_run.PhaseRun` adds afterwards.
+
+    Raises:
+        InputError: A setting cannot work.
+        ModelError: `start` is not a spectral model.
+        FileError: The folder holds a model with no run, or a run with other options.
+
+    Example:
+        Run(Path("my-model"), Settings(minutes=30), None).train(corpus, print)
+    """
 
     def __init__(self, folder: Path, settings: Settings, start: Checkpoint | None) -> None:
         if settings.batch_crops < 1:
@@ -49,7 +61,9 @@ class Run(BudgetedRun[Corpus]):
             raise ModelError("only spectral models such as mini can be fine-tuned")
         if (folder / CONFIG_FILE).exists() and not (folder / STATE_FILE).exists():
             raise FileError(f"{folder}: holds a model but no run to resume; choose another folder")
-        self._folder, self._batch_crops = folder, settings.batch_crops
+        self._folder = folder
+        self._batch_crops = settings.batch_crops
+        self._start_phase = start.phase if start else None
         self._device = find_device(settings.device)
         self._raw_config = start.raw_config if start else mini_config()
         self.config = parse_config(self._raw_config)
@@ -86,3 +100,6 @@ class Run(BudgetedRun[Corpus]):
             name: w.cpu().numpy() for name, w in self._reconstruction.network.state_dict().items()
         }
         write_checkpoint(self._folder, self._raw_config, weights)
+        # The phase network reads only magnitudes, so it suits the fine-tuned model too.
+        if self._start_phase and not (self._folder / PHASE_FILE).exists():
+            write_weights(self._folder / PHASE_FILE, self._start_phase)

@@ -22,23 +22,26 @@ def draw_scene(corpus: Corpus, model: Model, rng: np.random.Generator) -> Codes:
     samples = round((SCENE_FRAMES + 1) * model.frame_seconds * rate)
     length = draw_length(rng, samples)
     dry = _with_longer_pauses(corpus.draw(rng, length), rate, rng)[:length]
-    audio, stopped = recorded(dry, samples, rate, rng), _stopped(dry, rate)
-    stopped = stopped[(np.arange(1, SCENE_FRAMES + 1) * length) // (SCENE_FRAMES + 1)]
+    audio = recorded(dry, samples, rate, rng)
+    frame_ends = np.arange(1, SCENE_FRAMES + 1) * length // (SCENE_FRAMES + 1)
+    stopped = _stopped(dry, rate)[frame_ends]
     if rng.random() < 0.12:  # a mute button
         first = 0 if rng.random() < 0.3 else rng.integers(SCENE_FRAMES)
         last = first + rng.integers(10, 60)
         audio[first * samples // (SCENE_FRAMES + 1) : last * samples // (SCENE_FRAMES + 1)] = 0
         stopped[first:last] = True
-    codes = model.encode(audio, sample_rate=rate, channels=1)[:SCENE_FRAMES]
+    codes = model.encode(audio, model.codebooks, sample_rate=rate, channels=1)[:SCENE_FRAMES]
     return np.column_stack([codes, stopped])
 
 
 def _with_longer_pauses(speech: Floats, rate: int, rng: np.random.Generator) -> Floats:
     """Corpora are cut tight, so we draw out some of their breaths into stops."""
     pauses = find_pauses(speech, rate, _BREATH_SECONDS)
-    pieces, at = [], pauses[0][0] if pauses and rng.random() < 0.4 else 0
+    pieces = []
+    at = pauses[0][0] if pauses and rng.random() < 0.4 else 0  # some scenes open with a pause
     for start, end in pauses:
-        middle, is_stop = (start + end) // 2, rng.random() < 0.3
+        middle = (start + end) // 2
+        is_stop = rng.random() < 0.3
         seconds = rng.uniform(STOP_SECONDS, 1.8) if is_stop else rng.exponential(0.08)
         pieces += [speech[at:middle], room_tone(speech[start:end], int(seconds * rate), rng)]
         at = middle
@@ -46,6 +49,7 @@ def _with_longer_pauses(speech: Floats, rate: int, rng: np.random.Generator) -> 
 
 
 def _stopped(speech: Floats, rate: int) -> NDArray[np.bool_]:
+    """For each sample, whether it is in a long pause or before the first word."""
     stopped = np.zeros(len(speech), bool)
     for start, end in find_pauses(speech, rate, 0):
         stopped[start:end] = start == 0 or end - start >= STOP_SECONDS * rate

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import shutil
 import signal
@@ -5,12 +6,15 @@ import signal
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from helpers import failure, intelligibility, need, run, started
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER, SPEECH_CLIP
+from tonewire.clients.cli import train as cli
+from tonewire.codec.evaluation import codecs, judges
 from tonewire.codec.spec.checkpoint import read_checkpoint
-from tonewire.codec.training import budget, prior_run
+from tonewire.codec.training import budget, learner, phase_data, phase_run, prior_run
 from tonewire.codec.training import run as training
 from tonewire.codec.training.corpus import read_corpus
 
@@ -81,8 +85,74 @@ def test_tuning_the_decoder_keeps_the_meaning_of_codes_and_resumes_after_ctrl_c(
 
     tuned, name = codec.load(out), "decoder.0.input_proj.weight"
     assert tuned.fingerprint == mini.fingerprint
+    assert (out / phase_run.STATE_FILE).exists()
+    assert (tuned.checkpoint.phase["hop_bias"] != mini.checkpoint.phase["hop_bias"]).any()
     assert (read_checkpoint(out).weights[name] != read_checkpoint(MINI_FOLDER).weights[name]).any()
     assert intelligibility(speech, tuned.decode(mini.encode(speech))) > 0.9
+
+
+def test_a_phase_network_is_added_to_a_released_folder_once_it_has_learnt(
+    recordings, tmp_path, mini, monkeypatch, capsys
+):
+    monkeypatch.setattr(budget, "_WARM_UP_STEPS", 2)
+    monkeypatch.setattr(phase_data, "_NEW_CROPS", 4)
+    monkeypatch.setattr(phase_run, "MIN_STEPS", 20)
+    folder = shutil.copytree(MINI_FOLDER, tmp_path / "m", ignore=shutil.ignore_patterns("phase*"))
+    cli.codec(recordings, folder, minutes=1e-6, phase_only=True)
+    assert "keeps Griffin-Lim" in capsys.readouterr().err
+    assert codec.load(folder).checkpoint.phase is None
+
+    resumed = phase_run.PhaseRun(folder, minutes=60)
+    corpus = read_corpus(recordings, 16000, print)
+    pool = phase_data.DecodedPool(corpus, mini.checkpoint, torch.device("cpu"))
+    pool.refresh(np.random.default_rng(0))
+    untrained = resumed.validate(pool)
+
+    def until_step_24(progress):
+        if progress.steps == 22:  # on to the losses on the sound
+            monkeypatch.setattr(phase_run, "_STEPS_ONLY_SHARE", 0)
+        if progress.steps == 24:
+            resumed.save()
+            raise Killed
+
+    assert resumed.progress.steps == 1
+    with pytest.raises(Killed):
+        resumed.train(corpus, until_step_24)
+    assert resumed.validate(pool) < 0.8 * untrained
+    trained = codec.load(folder)
+    assert trained.checkpoint.phase is not None
+    assert trained.fingerprint == mini.fingerprint
+    weights = "model.safetensors"
+    assert (folder / weights).read_bytes() == (MINI_FOLDER / weights).read_bytes()
+
+    saved = (folder / phase_run.STATE_FILE).read_bytes()
+    phase_run.PhaseRun(folder, minutes=60).save()
+    assert (folder / phase_run.STATE_FILE).read_bytes() == saved
+
+
+def test_the_losses_on_the_sound_reach_the_phase_network(recordings, tmp_path, mini):
+    phase_run.copy_model(mini.checkpoint, tmp_path / "m")
+    fit = phase_run.PhaseRun(tmp_path / "m", minutes=1)
+    pool = phase_data.DecodedPool(
+        read_corpus(recordings, 16000, print), mini.checkpoint, fit._device
+    )
+    pool.refresh(rng := np.random.default_rng(0))
+    batch = pool.draw(rng, 4, 4)
+    steps = fit._vocoder.predict(batch.log_magnitude)
+    loss = fit._sound_loss(fit._vocoder.synthesise(batch.log_magnitude[:, 2:], *steps), batch)
+    assert fit._sound_loss(batch.audio, batch) < loss - 0.5
+    loss.backward()
+    assert all(0 < parameter.grad.norm() < 1e3 for parameter in fit._learner.module.parameters())
+
+
+def test_a_step_works_on_a_device_with_no_foreach_kernels(monkeypatch):
+    """As on MPS, where asking for them is an error."""
+    for name in ("_has_foreach_support", "_device_has_foreach_support"):
+        monkeypatch.setattr(torch.nn.utils.clip_grad, name, lambda *_: False)
+    layer = torch.nn.Linear(4, 4)
+    steps = learner.Learner(layer, 0.1, ("weight",))
+    first, second = (steps.step(layer(torch.ones(4)).square().sum(), 0.1) for _ in range(2))
+    assert second < first
 
 
 def test_training_refuses_what_cannot_work(recordings, tmp_path, other_folder, nano_folder):
@@ -94,6 +164,10 @@ def test_training_refuses_what_cannot_work(recordings, tmp_path, other_folder, n
         training.Run(tmp_path / "m", training.Settings(), read_checkpoint(nano_folder))
     with pytest.raises(codec.InputError, match="needs a model to start from"):
         training.Run(tmp_path / "m", training.Settings(decoder_only=True), None)
+    with pytest.raises(codec.ModelError, match="only a spectral model"):
+        phase_run.PhaseRun(nano_folder, 1)
+    with pytest.raises(codec.FileError, match="holds another model"):
+        phase_run.copy_model(read_checkpoint(MINI_FOLDER), other_folder)
 
 
 def test_eval_beside_the_rivals(tmp_path, speech):
@@ -108,6 +182,51 @@ def test_eval_beside_the_rivals(tmp_path, speech):
     assert rows["Opus", "6", "clean"]["bitrate"] == pytest.approx(6000, rel=0.2)
     assert all(0.7 < row["stoi"] < 1 and 2 < row["dnsmos"] < 4.5 for row in rows.values())
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_eval_follows_the_models_codebooks(small_mimi, mini, speech):
+    mimi = codec.load(small_mimi)
+    assert codecs.usual_codebooks(mini) == [4, 8, 12, 16]
+    assert codecs.usual_codebooks(mimi) == [8, 16, 32]
+    decoded, bits = codecs.ours(mimi, 32).run(speech[: 5 * 1280, 0])
+    assert (decoded.shape, bits) == ((5 * 1280,), 5 * 32 * 11)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "errors"),
+    [("a b c", "a b c", 0), ("a b c", "a c", 1), ("a b c", "x a b y", 2), ("", "a b", 2)],
+)
+def test_word_errors_are_counted(first, second, errors):
+    assert judges.edit_distance(first.split(), second.split()) == errors
+
+
+@pytest.mark.parametrize(
+    ("name", "package", "of_itself", "of_noise"),
+    [
+        ("naturalness", "distillmos", (3.7, 5), (1, 2.5)),
+        ("voice", "resemblyzer", (0.999, 1.001), (0, 0.8)),
+        ("words", "transformers", (0, 0), (0.5, 2)),
+    ],
+)
+def test_each_judge_tells_speech_from_its_ruin(speech, name, package, of_itself, of_noise):
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
+    try:
+        judge = judges.load_judges([name])[name]
+    except codec.DownloadError as error:
+        pytest.skip(str(error))
+    clip = speech[:48000, 0]
+    ruined = clip * np.random.default_rng(0).choice([-1, 1], len(clip)).astype(np.float32)
+    assert of_itself[0] <= judge([(clip, clip)]) <= of_itself[1]
+    assert of_noise[0] <= judge([(clip, ruined)]) <= of_noise[1]
+
+
+def test_a_judge_that_is_unknown_or_missing_is_named(monkeypatch):
+    with pytest.raises(codec.InputError, match="naturalness, voice, words and all, not 'mos'"):
+        judges.load_judges(["mos"])
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "torch" or None)
+    with pytest.raises(codec.TonewireError, match="pip install --no-deps distillmos xls-r-sqa"):
+        judges.load_judges(["naturalness"])
 
 
 def test_eval_names_a_clip_that_cannot_be_scored(tmp_path, speech):
@@ -130,6 +249,30 @@ def test_a_prior_is_fitted_to_nanos_layout_resumed_and_used(
     audio, rate = codec.files.read_audio(source)
     expected = codec.load(small_nano).encode(audio, sample_rate=rate, channels=1)
     np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), expected)
+
+
+def test_ctrl_c_while_a_priors_audio_is_encoded_loses_none_of_it(
+    recordings, mini, tmp_path, monkeypatch, capsys
+):
+    drawn = []
+
+    def two_scenes_then_ctrl_c(*arguments):
+        drawn.append(draw_scene(*arguments))
+        if len(drawn) % 3 == 0:
+            raise KeyboardInterrupt
+        return drawn[-1]
+
+    draw_scene = prior_run.draw_scene
+    monkeypatch.setattr(prior_run, "draw_scene", two_scenes_then_ctrl_c)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            cli.prior(recordings, tmp_path / "p", model="mini")
+    assert "s of encoding; the same command resumes" in capsys.readouterr().err
+    kept = prior_run.PriorRun(tmp_path / "p", mini, 20)._kept
+    scenes = np.concatenate([kept["held_out"], kept["training"]])
+    np.testing.assert_array_equal(scenes, [drawn[n] for n in (0, 1, 3, 4)])
+    assert (scenes[1] != scenes[2]).any()
+    assert not (tmp_path / "p" / "prior.safetensors").exists()
 
 
 def test_a_prior_learns(recordings, mini, tmp_path, monkeypatch):

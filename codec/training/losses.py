@@ -25,19 +25,21 @@ def _loudness(power: Tensor, exponent: float = 0.2) -> Tensor:
     return (exponent * power.log()).exp()  # several times faster than pow on a CPU
 
 
-class Distance:
+class SpectralLoss:
+    """The weighted sum of the terms in `WEIGHTS`."""
+
     def __init__(self, config: SpectralConfig, sample_rate: int, device: torch.device) -> None:
         def tensor(values: np.ndarray) -> Tensor:
-            return torch.tensor(values, dtype=torch.float32, device=device)
+            return torch.tensor(values.astype(np.float32), device=device)
 
         hertz = np.linspace(0, sample_rate / 2, config.bins)
         emphasis = 1 / (1 + hertz / 1000)
         octaves = np.log2(hertz.clip(1)[:, None] / 150) - np.arange(15) / 3
         self._weights = tensor(np.array(list(WEIGHTS.values())))
         self._emphasis = tensor(emphasis / emphasis.mean())
-        self._mels, self._critical, self._coarse = (
-            tensor(mel_filters(bands, config.bins, sample_rate)) for bands in (80, 44, 28)
-        )
+        self._mels = tensor(mel_filters(80, config.bins, sample_rate))
+        self._critical = tensor(mel_filters(44, config.bins, sample_rate))
+        self._coarse = tensor(mel_filters(28, config.bins, sample_rate))
         self._even = tensor(even_filters(config.formant_bands, config.bins))
         self._contrast = tensor(contrast(config.formant_bands))
         self._thirds = tensor(np.abs(octaves) < 1 / 6)
@@ -55,9 +57,16 @@ class Distance:
             formants.abs(),
             (formants @ self._contrast).abs(),
             self._disturbance(ours, true),
-            0.5 * (self._modulation(ours) - self._modulation(true)).square().sum(-1),
+            self.modulation(ours, true),
         ]
         return (self._weights * torch.stack([term.mean() for term in terms])).sum()
+
+    def modulation(self, ours: Tensor, true: Tensor) -> Tensor:
+        """After STOI: one less the correlation of each third-octave band's envelope, over 280 ms.
+
+        Both are powers relative to the crop's mean, with a multiple of 14 hops.
+        """
+        return 0.5 * (self._envelope_shapes(ours) - self._envelope_shapes(true)).square().sum(-1)
 
     def _formants(self, power: Tensor) -> Tensor:
         """Even bands over 40 ms. The other terms alone spend nearly all bits below 2 kHz."""
@@ -66,15 +75,17 @@ class Distance:
 
     def _disturbance(self, ours: Tensor, true: Tensor) -> Tensor:
         """After PESQ: small errors are masked, added sound is worst, and bad moments dominate."""
-        ours, true = ((x @ self._critical)[..., 2:] + 1e-4 for x in (ours, true))
-        a, b = _loudness(ours, 0.23), _loudness(true, 0.23)
-        audible = ((a - b).abs() - 0.15 * torch.minimum(a, b).detach()).relu()
+        ours = (ours @ self._critical)[..., 2:] + 1e-4
+        true = (true @ self._critical)[..., 2:] + 1e-4
+        our_loudness = _loudness(ours, 0.23)
+        true_loudness = _loudness(true, 0.23)
+        masked = 0.15 * torch.minimum(our_loudness, true_loudness).detach()
+        audible = ((our_loudness - true_loudness).abs() - masked).relu()
         excess = ((ours / true).detach() - 1.5).clamp(0, 10)
         per_hop = (audible.square().mean(-1) + 1e-8).sqrt() + 0.5 * (audible * excess).mean(-1)
         return _loudness(per_hop.square().square().mean(1), 0.25)
 
-    def _modulation(self, power: Tensor) -> Tensor:
-        """After STOI: the shape of each third-octave band's envelope, over 280 ms."""
+    def _envelope_shapes(self, power: Tensor) -> Tensor:
         envelopes = (power @ self._thirds).sqrt().mT.unflatten(2, (-1, 14))
         spans = torch.cat([envelopes[:, :, :-1], envelopes[:, :, 1:]], -1)
         spans = spans - spans.mean(-1, keepdim=True)

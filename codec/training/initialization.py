@@ -14,6 +14,8 @@ from ..spec.readers.spectral import MODEL_TYPE
 
 
 def mini_config() -> Json:
+    """The `config.json` of a new model."""
+
     def patch(size: int) -> Json:
         return {"module_type": "PatchedPretransform", "patch_size": size}
 
@@ -52,8 +54,10 @@ def mini_config() -> Json:
         "downsample_rate": 1280,
         "spectral": spectral,
         "encoder_kwargs": [
-            *(patch(2), stage(2 * hop.feature_width, 128, 1, 0.32)),
-            *(patch(4), stage(512, 256, 2, 0.48)),
+            patch(2),
+            stage(2 * hop.feature_width, 128, layers=1, seconds=0.32),
+            patch(4),
+            stage(512, 256, layers=2, seconds=0.48),
         ],
         "quantizer_type": "rlfq",
         "quantizer_kwargs": {
@@ -65,8 +69,9 @@ def mini_config() -> Json:
             "codebook_dim": 8,
         },
         "decoder_kwargs": [
-            stage(256, 768, 2, 0.48),
-            *(patch(4), stage(192, 2 * sum(hop.head_widths), 3, 0.32)),
+            stage(256, 768, layers=2, seconds=0.48),
+            patch(4),
+            stage(192, 2 * sum(hop.head_widths), layers=3, seconds=0.32),
             patch(2),
         ],
     }
@@ -85,6 +90,7 @@ def spread_unit_vectors(count: int, width: int) -> Tensor:
 
 @torch.no_grad()
 def new_network(config: ModelConfig) -> Network:
+    """Random layers, evenly spread codebooks, and a head that already knows each pitch's comb."""
     network = Network(config)
     # Fixed, even codebooks cannot collapse and need no commitment loss. The rounding is that of
     # the stored weights.
@@ -93,7 +99,9 @@ def new_network(config: ModelConfig) -> Network:
     for book in network.quantizer.books:
         book.codebook.weight.copy_(rows)
 
-    head, spectral, rate = network.head, config.spectral, config.sample_rate
+    head = network.head
+    spectral = config.spectral
+    rate = config.sample_rate
     assert isinstance(head, HarmonicHead)
     assert spectral is not None
     bands = triangles(mel_centres(spectral.voicing_bands, spectral.bins, rate), spectral.bins)
