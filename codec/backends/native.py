@@ -48,6 +48,10 @@ class NativeBackend(Backend[Handle]):
         samples = self._decode(states, codes, trust, to_samples=True)
         return samples.reshape(len(states), -1, self._config.channels)
 
+    def tail(self, state: State[Handle]) -> Floats:
+        engine = self._engines["decoder"]
+        return engine.tail(state.memory) if engine.info.synthesizes else super().tail(state)
+
     def decode_steps(self, states: States, codes: Codes, trust: Floats) -> Floats:
         steps = self._decode(states, codes, trust, to_samples=False)
         return steps.reshape(len(states), -1, self._config.synthesis_width)

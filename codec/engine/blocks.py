@@ -23,6 +23,7 @@ class Kind(IntEnum):
     LOOKUP = 4
     FEATURES = 5
     HARMONIC_HEAD = 6
+    VOCODER = 7
 
 
 class EngineBlock(Protocol):

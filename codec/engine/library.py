@@ -40,6 +40,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "tw_encode": (c_int, *_STEP),
     "tw_decode": (c_int, *_STEP),
     "tw_decode_steps": (c_int, *_STEP),
+    "tw_tail": (c_int, c_void_p, c_void_p),
     "tw_invite": (None, c_void_p, c_int),
     "tw_help": (None, c_void_p, c_int),
     "tw_prior_new": (c_void_p, *_LOAD),

@@ -80,6 +80,12 @@ class EngineModel:
         self._call(function, streams, frames, arguments)
         return out
 
+    def tail(self, stream: Handle) -> Floats:
+        """[delay_samples, channels]: what a decoding stream still holds back."""
+        audio = np.empty((self.info.delay_samples, self.info.channels), np.float32)
+        library.check(self._library.tw_tail(stream.address, audio.ctypes.data))
+        return audio
+
     def _call(
         self,
         function: Callable[..., int],

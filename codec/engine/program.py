@@ -16,6 +16,7 @@ from ..spec.description import ModelConfig, TowerConfig
 from .blocks import Convolution, EngineBlock, Residual, Transformer, after_patch
 from .quantizer import Search, codes_to_latent
 from .spectral import HarmonicHead, samples_to_features
+from .vocoder import Vocoder
 from .writer import ProgramWriter, Storage
 
 PRECISIONS = {
@@ -64,7 +65,7 @@ def build_program(
     out.words(config.sample_rate, config.channels, config.frame_samples, config.delay_samples)
     out.words(quantizer.codebooks, quantizer.codebook_size, quantizer.in_width)
     decodes = "decoder" in towers
-    vocoder: list[EngineBlock] = []
+    vocoder = [Vocoder(checkpoint.phase)] if decodes and checkpoint.phase else []
     for blocks in (
         _encoder(checkpoint, storage) if "encoder" in towers else [],
         _decoder(checkpoint, storage) if decodes else [],

@@ -13,7 +13,8 @@ from helpers import backend_decode, intelligibility
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER
 from tonewire.codec.dsp.griffin_lim import Synthesis
-from tonewire.codec.dsp.learned_phase import LearnedPhase, PhaseSystem
+from tonewire.codec.dsp.learned_phase import LearnedPhase, PhaseSystem, VocoderState
+from tonewire.codec.engine import library
 from tonewire.codec.nn import phase as torch_phase
 from tonewire.codec.spec import phase
 from tonewire.codec.training.phase_losses import step_error
@@ -73,6 +74,30 @@ def test_torch_and_numpy_agree(mini, vocoder, magnitudes):
     with torch.no_grad():
         ours = torch_phase.Vocoder(mini.checkpoint.phase)(torch.tensor(excerpts)).numpy()
     assert relative_error(ours, expected) < 2e-3
+
+
+@pytest.mark.parametrize("isa", ["generic", "avx2", "avx512", "neon"])
+def test_the_engine_and_numpy_agree(mini, vocoder, speech, isa, monkeypatch):
+    if library.find() is None or not library.require().tw_isa(isa.encode()):
+        pytest.skip(f"no engine for {isa} here")
+    monkeypatch.setenv(library.ISA_VARIABLE, isa)
+    backend = codec.load("mini", backend="native", threads=2).backend
+    codes = mini.encode(speech)[8:56].reshape(-1, 2, 16)[::3]
+    trust = np.ones(codes.shape, np.float32)
+
+    def new_states():
+        states = [backend.new_state(mini.config.decoder) for _ in codes]
+        for state in states:
+            library.require().tw_stream_seek(state.memory.address, 61)  # where the noise wraps
+        return states
+
+    references = [VocoderState(noise_hop=61 * 8) for _ in codes]
+    expected = vocoder.step(references, backend.decode_steps(new_states(), codes, trust))
+    states = new_states()
+    monkeypatch.delattr(LearnedPhase, "step")
+    assert relative_error(backend.decode(states, codes, trust), expected) < 2e-3
+    tails = np.array([backend.tail(state) for state in states])
+    assert relative_error(tails, np.array([*map(vocoder.tail, references)])) < 2e-3
 
 
 def test_the_network_predicts_the_phase_steps_of_real_speech(mini, speech, magnitudes):

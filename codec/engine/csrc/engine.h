@@ -95,7 +95,10 @@ typedef struct {
 } BlockKind;
 
 extern const BlockKind tw_convolution, tw_residual, tw_transformer, tw_search, tw_lookup,
-    tw_features, tw_harmonic_head;
+    tw_features, tw_harmonic_head, tw_vocoder;
+
+// Writes the `delay_samples` that a vocoder's block still holds of a stream.
+void tw_vocoder_tail(const void *block, const tw_stream *stream, float *audio);
 
 // ---- Matrices (matrix.c)
 

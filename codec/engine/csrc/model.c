@@ -10,7 +10,7 @@ enum { MAX_CODEBOOKS = 64, MAX_CALL_FRAMES = 1 << 16, MAX_THREADS = 1024, MAX_TA
 // By their numbers in a program.
 static const BlockKind *const KINDS[] = {
     &tw_convolution, &tw_residual, &tw_transformer,   &tw_search,
-    &tw_lookup,      &tw_features, &tw_harmonic_head,
+    &tw_lookup,      &tw_features, &tw_harmonic_head, &tw_vocoder,
 };
 
 typedef struct {
@@ -275,4 +275,13 @@ tw_status tw_decode(tw_scratch *scratch, tw_stream *const *streams, int count, i
 tw_status tw_decode_steps(tw_scratch *scratch, tw_stream *const *streams, int count, int frames,
                           const int32_t *codes, int codebooks, const float *trust, float *steps) {
   return decode(scratch, streams, count, frames, codes, codebooks, trust, steps, false);
+}
+
+tw_status tw_tail(const tw_stream *stream, float *audio) {
+  const tw_model *model = stream->model;
+  if (stream->direction != TW_DECODE || !model->info.synthesizes) return TW_BAD_ARGUMENT;
+  const Block *last = model->vocoder.count ? &model->vocoder.blocks[model->vocoder.count - 1] : NULL;
+  if (last && last->kind == &tw_vocoder) tw_vocoder_tail(last->block, stream, audio);
+  else memset(audio, 0, sizeof(float) * model->info.delay_samples * model->info.channels);
+  return TW_OK;
 }

@@ -79,6 +79,9 @@ TW_API tw_status tw_decode_steps(tw_scratch *scratch, tw_stream *const *streams,
                                   int frames, const int32_t *codes, int codebooks,
                                   const float *trust, float *steps);
 
+// At a decoding stream's end, writes the [delay_samples][channels] that it still holds back.
+TW_API tw_status tw_tail(const tw_stream *stream, float *audio);
+
 // To spread long calls over cores: tw_invite(scratch, 1), and have your own threads, numbered from
 // 1, call tw_help. They take shares of the calls on that scratch until tw_invite(scratch, 0).
 TW_API void tw_invite(tw_scratch *scratch, int open);
