@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..nn.codec import Codec
 from ..nn.convolution import History
-from ..nn.network import Network, Past, Updates
+from ..nn.network import Past, Updates
 from ..nn.prior import PriorNetwork
 from ..nn.transformer import Context
 from ..spec.checkpoint import Checkpoint, Weights
@@ -21,7 +22,7 @@ _Run = tuple[list[Tensor], Updates]
 
 
 class _Encoder(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Codec) -> None:
         super().__init__()
         self.tower = network.encoder
         self.quantizer = network.quantizer
@@ -32,7 +33,7 @@ class _Encoder(nn.Module):
 
 
 class _Decoder(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Codec) -> None:
         super().__init__()
         self.quantizer = network.quantizer
         self.tower = network.decoder
@@ -161,7 +162,7 @@ def trace(
         step = _Vocoder(source.phase)
     else:
         kind = _Encoder if signature.part == "encoder" else _Decoder
-        step = _Step(kind(Network.from_checkpoint(source)), signature)
+        step = _Step(kind(Codec.from_checkpoint(source)), signature)
     batch = 2 if any_batch else 1  # an example of 1 would be taken for a constant
     example = {
         port.name: torch.zeros(batch, *port.shape[1:], dtype=getattr(torch, port.dtype))

@@ -5,7 +5,7 @@ Parameter names are those of the description's `tensor_shapes`.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -117,7 +117,7 @@ class Network(nn.Module):
         self.head = HarmonicHead(config.spectral) if config.spectral else nn.Identity()
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint) -> "Network":
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         with torch.device("meta"):  # draws no random weights, so the caller's seed is undisturbed
             network = cls(checkpoint.config)
         weights = {name: torch.tensor(values) for name, values in checkpoint.weights.items()}

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from ..arrays import CODEBOOK_SIZE
 from ..dsp.features import harmonic_combs, mel_centres, pitch_basis, triangles
-from ..nn.network import HarmonicHead, Network
+from ..nn.codec import Codec
+from ..nn.network import HarmonicHead
 from ..nn.quantizers import CosineQuantizer
 from ..spec.description import Json, ModelConfig, SpectralConfig
 from ..spec.readers.spectral import MODEL_TYPE
@@ -89,9 +90,9 @@ def spread_unit_vectors(count: int, width: int) -> Tensor:
 
 
 @torch.no_grad()
-def new_network(config: ModelConfig) -> Network:
+def new_network(config: ModelConfig) -> Codec:
     """Random layers, evenly spread codebooks, and a head that already knows each pitch's comb."""
-    network = Network(config)
+    network = Codec(config)
     # Fixed, even codebooks cannot collapse and need no commitment loss. The rounding is that of
     # the stored weights.
     rows = spread_unit_vectors(CODEBOOK_SIZE, config.quantizer.code_width).half()

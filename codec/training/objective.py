@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ..dsp.features import shared_analysis
-from ..nn.network import Network
+from ..nn.codec import Codec
 from ..nn.quantizers import CosineQuantizer
 from ..spec.description import ModelConfig
 from .augment import draw_crop
@@ -45,28 +44,10 @@ def draw_batch(
     return Batch(*(torch.from_numpy(x).to(device) for x in (analysis.features(power), power, kept)))
 
 
-def _straight_through(
-    quantizer: CosineQuantizer, latent: Tensor, kept: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The decoded latent and the chosen rows, with gradients that skip the rounding."""
-    residual = quantizer.input_proj(latent)
-    total = torch.zeros_like(residual)
-    chosen = []
-    for book, keep in zip(quantizer.books, kept.T[..., None, None], strict=True):
-        direction = F.normalize(book.in_proj(residual), dim=-1)
-        with torch.no_grad():
-            error = book.codebook(book.nearest(direction)) - direction
-        chosen.append(direction + error)
-        part = book.out_proj(chosen[-1])
-        residual = residual - part
-        total = total + keep * part
-    return quantizer.output_proj(total), torch.stack(chosen)
-
-
 class Reconstruction(nn.Module):
     """Encodes, quantizes and decodes a batch, and scores the result."""
 
-    def __init__(self, network: Network, config: ModelConfig, device: torch.device) -> None:
+    def __init__(self, network: Codec, config: ModelConfig, device: torch.device) -> None:
         super().__init__()
         assert config.spectral is not None
         self.network = network
@@ -77,9 +58,9 @@ class Reconstruction(nn.Module):
         network = self.network
         assert isinstance(network.quantizer, CosineQuantizer)
         latent, _ = network.encoder(batch.features)
-        decoded, chosen = _straight_through(network.quantizer, latent, batch.kept)
-        hops, _ = network.decoder(decoded)
+        quantized = network.quantize(latent, batch.kept.sum(1))
+        hops, _ = network.decoder(quantized.latent)
         with torch.autocast(hops.device.type, enabled=False):
             rows = torch.stack([book.codebook.weight for book in network.quantizer.books])
-            penalty: Tensor = self.rate(chosen.float(), rows, batch.power)
+            penalty: Tensor = self.rate(quantized.rows.float(), rows, batch.power)
             return self._spectral_loss(network.head(hops.float()), batch.power) + penalty

@@ -9,7 +9,7 @@ import torch
 
 from ..backends.torch import find_device
 from ..errors import FileError, InputError, ModelError
-from ..nn.network import Network
+from ..nn.codec import Codec
 from ..nn.quantizers import CosineQuantizer
 from ..spec.checkpoint import CONFIG_FILE, Checkpoint, write_checkpoint, write_weights
 from ..spec.phase import PHASE_FILE
@@ -69,7 +69,7 @@ class Run(BudgetedRun[Corpus]):
         self.config = parse_config(self._raw_config)
 
         torch.manual_seed(settings.seed)
-        network = Network.from_checkpoint(start) if start else new_network(self.config)
+        network = Codec.from_checkpoint(start) if start else new_network(self.config)
         network.to(self._device)
         assert isinstance(network.quantizer, CosineQuantizer)
         for book in network.quantizer.books:
