@@ -2,14 +2,17 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..errors import DownloadError
 
 _PROBE_SECONDS = 3
+_RETRY_SECONDS = (1, 4)
 _BUSY = (429, 500, 502, 503, 504)
 
 
@@ -79,7 +82,15 @@ def _download(pin: Pin, name: str) -> Path:
 
     try:
         _probe(hub.hf_hub_url(pin.repo, name, revision=pin.revision))
-        return Path(hub.hf_hub_download(pin.repo, name, revision=pin.revision))
+        download = partial(hub.hf_hub_download, pin.repo, name, revision=pin.revision)
+        for seconds in _RETRY_SECONDS:  # the client retries all but a 5xx from the file's own host
+            try:
+                return Path(download())
+            except hub.errors.HfHubHTTPError as error:
+                if _status(error) not in _BUSY:
+                    raise
+                time.sleep(seconds)
+        return Path(download())
     except Exception as error:  # the hub client lets its HTTP library's own errors through
         status = _status(error)
         cause = f"the hub answered {status}" if status else str(error).partition("\n")[0]
