@@ -1,4 +1,4 @@
-"""`export coreml`, `export onnx` and `export pt2`."""
+"""`export coreml`, `export onnx`, `export pt2` and `export engine`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +9,7 @@ from ...codec.spec.registry import default_model
 from . import options
 from .console import Bar, say
 
-app = Typer(help="Write a model's graphs for another runtime.", rich_markup_mode=None)
+app = Typer(help="Write a model for another runtime.", rich_markup_mode=None)
 
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to make.")]
 
@@ -54,6 +54,20 @@ def pt2(
     from ...codec.export import export_pt2
 
     export_pt2(model or default_model(), output, prior=prior, force=force)
+    _report(output)
+
+
+@app.command()
+def engine(
+    output: Folder,
+    precision: Annotated[str, Option(help="fp32, fp16, bf16 or int8.")] = "fp32",
+    force: options.Force = False,
+    model: options.ModelName = None,
+) -> None:
+    """The C engine's sources, with the model's program and an example."""
+    from ...codec.export import export_engine
+
+    export_engine(model or default_model(), output, precision=precision, force=force)
     _report(output)
 
 

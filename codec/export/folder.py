@@ -96,13 +96,18 @@ def export_onnx(model: ModelSpec, folder: PathLike, *, force: bool = False) -> N
     export.write(signatures, ".onnx", save, {"runtime": "onnx", "dynamic": ["streams", "frames"]})
 
 
+def check_export_folder(folder: Path, force: bool) -> None:
+    """Refuse, before any work, to write over anything but an export."""
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        if not (folder / MANIFEST_FILE).is_file():
+            raise FileError(f"{folder}: exists and is not an export; choose another folder")
+        if not force:
+            raise FileError(f"{folder}: already holds an export; use --force to replace it")
+
+
 class _Export:
     def __init__(self, model: ModelSpec, prior: PathLike | None, folder: Path, force: bool) -> None:
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            if not (folder / MANIFEST_FILE).is_file():
-                raise FileError(f"{folder}: exists and is not an export; choose another folder")
-            if not force:
-                raise FileError(f"{folder}: already holds an export; use --force to replace it")
+        check_export_folder(folder, force)
         self._folder, (self._name, source) = folder, locate(model)
         self.checkpoint, find_prior = read_model(self._name, source, prior)
         self._prior = found.checkpoint if (found := find_prior()) else None

@@ -1,0 +1,68 @@
+// PCM to codes and back, a frame at a time, as a live app would.
+//
+//   cc -O3 -std=c11 example.c engine/*.c -Iengine -lm -o example
+//   ./example model.twe < input.f32 > output.f32
+//
+// Both files are raw float32 samples, at the model's rate and with its channels interleaved.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tonewire.h"
+
+static tw_model *load(const char *path) {
+  FILE *file = fopen(path, "rb");
+  if (!file) return NULL;
+  fseek(file, 0, SEEK_END);
+  const size_t bytes = ftell(file);
+  rewind(file);
+  void *program = malloc(bytes);
+  tw_model *model = NULL;
+  if (program && fread(program, 1, bytes, file) == bytes) model = tw_model_new(program, bytes, NULL, NULL);
+  free(program);
+  fclose(file);
+  return model;
+}
+
+int main(int argc, char **argv) {
+  tw_model *model = argc == 2 ? load(argv[1]) : NULL;
+  if (!model) {
+    fputs("usage: example model.twe < input.f32 > output.f32\n", stderr);
+    return 2;
+  }
+  const tw_info *info = tw_model_info(model);
+  const int codebooks = info->codebooks < 16 ? info->codebooks : 16;
+  const size_t values = (size_t)info->frame_samples * info->channels;
+  tw_stream *encoder = tw_stream_new(model, TW_ENCODE);
+  tw_stream *decoder = tw_stream_new(model, TW_DECODE);
+  tw_scratch *scratch = tw_scratch_new(model, 1, 1);
+  float *frame = malloc(values * sizeof(float));
+  int failed = !encoder || !decoder || !scratch || !frame;
+
+  // Decoded audio lags, so its start is dropped, and zeros after the input bring out its end.
+  size_t to_drop = (size_t)info->delay_samples * info->channels;
+  size_t owed = 0;
+  while (!failed) {
+    memset(frame, 0, values * sizeof(float));
+    owed += fread(frame, sizeof(float), values, stdin);
+    if (owed == 0) break;
+
+    int32_t codes[16];  // these are what you would store or send
+    failed = tw_encode(scratch, &encoder, 1, 1, frame, codebooks, codes, NULL) ||
+             tw_decode(scratch, &decoder, 1, 1, codes, codebooks, NULL, frame);
+
+    const size_t dropped = to_drop < values ? to_drop : values;
+    const size_t ready = owed < values - dropped ? owed : values - dropped;
+    failed = failed || fwrite(frame + dropped, sizeof(float), ready, stdout) != ready;
+    to_drop -= dropped;
+    owed -= ready;
+  }
+
+  free(frame);
+  tw_scratch_free(scratch);
+  tw_stream_free(decoder);
+  tw_stream_free(encoder);
+  tw_model_free(model);
+  return failed;
+}

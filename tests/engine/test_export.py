@@ -1,0 +1,36 @@
+"""`export engine`, used as its README says."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from helpers import RELEASED, failure, intelligibility, need, run
+
+
+def test_the_example_compiles_and_takes_speech_from_pcm_to_pcm(tmp_path, speech):
+    need("cc")
+    run("export", "engine", "--model", "mini", "-o", tmp_path)
+    assert load_file(tmp_path / "vectors.safetensors")["codes"].shape == (12, 16)
+    (commands,) = re.findall(r"```sh\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)
+    speech.tofile(tmp_path / "input.f32")
+    subprocess.run(["sh", "-ec", commands], cwd=tmp_path, check=True)
+    heard = np.fromfile(tmp_path / "output.f32", np.float32)
+    assert len(heard) == len(speech)
+    assert intelligibility(speech, heard) > 0.91
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["-m", "mini", "--precision", "int4"], "one of fp32, fp16"),
+        (["-m", "old"], "no learned phase"),
+    ],
+)
+def test_what_it_cannot_export(tmp_path, options, cause):
+    shutil.copytree(RELEASED / "training" / "start", tmp_path / "old")
+    assert cause in failure("export", "engine", "-o", "out", *options, cwd=tmp_path)
+    assert not (tmp_path / "out").exists()
