@@ -1,0 +1,206 @@
+"""Every build of the engine against the vectors: this CPU's instruction sets, NEON under qemu,
+WebAssembly under Node, and one with ASan and UBSan. The Makefile builds them around run.c."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+import make_weights
+import mimi_oracle
+from helpers import (
+    CONFORMANCE,
+    GOLDEN,
+    RELEASED,
+    ROOT,
+    assert_codes_equal_but_for_ties,
+    intelligibility,
+    level_db,
+    need,
+)
+from tonewire import codec
+from tonewire.codec.arrays import with_omitted
+from tonewire.codec.backends import create_backend
+from tonewire.codec.engine import library
+from tonewire.codec.engine.prior import prior_program
+from tonewire.codec.engine.program import PRECISIONS, model_program
+from tonewire.codec.spec.readers import parse_config
+
+pytestmark = [
+    pytest.mark.xdist_group("engine-builds"),
+    pytest.mark.skipif(library.find() is None, reason="the engine was not built"),
+    pytest.mark.timeout(900),
+]
+
+HOST_ISAS = ["generic", "avx2", "avx512f", "avx512vnni", "avx512bf16"]
+SLOW_ISAS = {"generic": 4, "neon": 2, "avx512f": 4, "avx512vnni": 4}
+"""With the frames of Nano that each runs. In floats, the AVX-512 builds are the same code."""
+
+
+@cache
+def built(name, *tools):
+    for tool in tools:
+        need(tool)
+    make = ["make", "-s", f"build/engine/{name}", f"LIBRARY={library.find()._name}"]
+    subprocess.run(make, cwd=ROOT, check=True)
+    return ROOT / "build" / "engine" / name
+
+
+@dataclass(frozen=True)
+class Build:
+    command: list
+    isa: str
+
+    def run(self, program, mode, number, data=b""):
+        env = os.environ | {"ASAN_OPTIONS": "allocator_may_return_null=1"}
+        with tempfile.NamedTemporaryFile() as stored, tempfile.TemporaryFile() as given:
+            stored.write(program), stored.flush(), given.write(data), given.seek(0)
+            with tempfile.TemporaryFile() as out:  # Node's WASI cannot wait for a full pipe
+                command = [*self.command, stored.name, self.isa, mode, str(number)]
+                subprocess.run(command, stdin=given, stdout=out, env=env, check=True)
+                out.seek(0)
+                return out.read()
+
+    def encode(self, checkpoint, audio, precision="fp32"):
+        """The latent and the codes."""
+        quantizer, program = checkpoint.config.quantizer, model_program(checkpoint, precision)
+        out = self.run(program, "encode", 3, audio.astype("<f4").tobytes())
+        rows = np.frombuffer(out, "<i4").reshape(-1, quantizer.codebooks + quantizer.in_width)
+        return rows[:, quantizer.codebooks :].view("<f4"), rows[:, : quantizer.codebooks]
+
+    def decode(self, checkpoint, codes, precision="fp32", mode="steps"):
+        rows = with_omitted(codes, checkpoint.config.quantizer.codebooks).astype("<i4")
+        out = self.run(model_program(checkpoint, precision), mode, 3, rows.tobytes())
+        return np.frombuffer(out, "<f4")
+
+
+@pytest.fixture(scope="module", params=[*HOST_ISAS, "neon", "wasm"])
+def build(request):
+    isa = request.param
+    if isa == "neon":
+        return Build([need("qemu-aarch64"), built("run-neon", "aarch64-linux-gnu-gcc")], isa)
+    if isa == "wasm":
+        node = [need("node"), "--no-warnings", ROOT / "tests" / "engine" / "wasi.mjs"]
+        return Build([*node, built("run.wasm", "clang", "wasm-ld")], isa)
+    if not library.find().tw_isa(isa.encode()):
+        pytest.skip(f"this CPU lacks {isa}")
+    return Build([built("run", "cc")], isa)
+
+
+@pytest.fixture(scope="module", params=["generic", "avx2", "avx512", "neon"])
+def sanitized(request):
+    if not library.find().tw_isa(request.param.encode()):
+        pytest.skip(f"this CPU lacks {request.param}")
+    return Build([built("run-sanitized", "clang")], request.param)
+
+
+def assert_close(ours, expected, tolerance):
+    np.testing.assert_allclose(ours, expected, rtol=0, atol=tolerance)
+
+
+def test_nanos_conformance_vectors(build, nano):
+    vectors, frames = np.load(CONFORMANCE / "nano-vectors.npz"), SLOW_ISAS.get(build.isa, 1000)
+    expected, margin = vectors["codes"].T[:frames], vectors["margin"].T[:frames]
+    latent, codes = build.encode(nano.checkpoint, make_weights.nano_signal().T[: frames * 3840])
+    assert_close(latent.T[::7], vectors["latent"][:, :frames], 2e-4)
+    assert_codes_equal_but_for_ties(codes, expected, margin)
+    audio = build.decode(nano.checkpoint, expected, mode="decode").reshape(-1, 2).T[:, ::37]
+    assert_close(audio, vectors["audio_16"][:, : audio.shape[1]], 1.5e-5)
+
+
+def test_minis_released_values_and_its_voice(build, mini, speech):
+    released = np.load(RELEASED / "mini.npz")
+    latent, codes = build.encode(mini.checkpoint, speech[: 22 * 1280])
+    assert_close(latent[:, ::5], released["latent"][:22], 2e-3)
+    assert_codes_equal_but_for_ties(codes, released["codes"][:22], released["margin"][:22])
+    magnitudes = build.decode(mini.checkpoint, released["codes"][:22]).reshape(-1, 257)[::11]
+    assert_close(magnitudes, released["log_magnitudes_16"][:16], 2e-3)
+    heard = build.decode(mini.checkpoint, codes, mode="decode")[352:]
+    assert intelligibility(speech[: len(heard)], heard) > 0.9
+
+
+def test_mimis_layout_against_the_oracle(build, small_mimi):
+    checkpoint, expected = codec.load(small_mimi).checkpoint, mimi_oracle.expected(small_mimi, 24)
+    codes = build.encode(checkpoint, expected.signal)[1]
+    assert_codes_equal_but_for_ties(codes, expected.codes, expected.margin)
+    assert_close(build.decode(checkpoint, expected.codes), expected.audio[:, 0], 1e-4)
+
+
+@pytest.mark.parametrize(("precision", "error_db"), [("fp16", -55), ("bf16", -35), ("int8", -25)])
+def test_every_precision_runs_everywhere(build, small_mimi, precision, error_db):
+    model, signal = codec.load(small_mimi), mimi_oracle.speech_frames(7)
+    exact, rounded = model.latent(signal), build.encode(model.checkpoint, signal, precision)[0]
+    assert error_db - 30 < level_db(rounded - exact) - level_db(exact) < error_db
+
+
+def test_the_prior_to_the_bit(build, mini, speech):
+    tiny = codec.load_prior(GOLDEN / "v1-prior.safetensors")
+    past_the_wrap = np.arange(530)[:, None] // [3, 7, 20] * 337 % 1024
+    for prior, codes in (tiny, past_the_wrap), (mini.prior, mini.encode(speech[:9000])):
+        program, data = prior_program(prior.checkpoint), codes.astype("<i4").tobytes()
+        out = build.run(program, "intervals", codes.shape[1], data)
+        assert out == prior.intervals(prior.new_state(), codes).astype("<i8").tobytes()
+
+
+def with_random_weights(checkpoint, raw):
+    config, rng = parse_config(raw), np.random.default_rng(0)
+    weights = {
+        name: rng.normal(0, np.prod(shape[1:]) ** -0.5, shape).astype(np.float32)
+        for name, shape in config.tensor_shapes().items()
+    }
+    return replace(checkpoint, raw_config=raw, config=config, weights=weights)
+
+
+@pytest.fixture(scope="module", params=["spectral", "convolutional"])
+def odd_model(request, mini, small_mimi):
+    """Small, with as few round sizes as the engine allows."""
+    if request.param == "convolutional":
+        raw = json.loads((small_mimi / "config.json").read_text())
+        raw.update(upsampling_ratios=[7, 5, 3], num_filters=3, compress=3, kernel_size=5)
+        raw.update(intermediate_size=37, sliding_window=3, num_hidden_layers=1, codebook_size=1024)
+        raw.update(num_quantizers=3, codebook_dim=5, vector_quantization_hidden_dimension=5)
+        return with_random_weights(codec.load(small_mimi).checkpoint, raw)
+    raw = json.loads(json.dumps(mini.checkpoint.raw_config))
+    raw["spectral"].update(mel_bands=7, fine_bins=13, pitches=19, pitch_width=3)
+    raw["spectral"].update(voicing_bands=2, formant_bands=11)
+    stages = [m for m in raw["encoder_kwargs"] + raw["decoder_kwargs"] if "d_model" in m]
+    for stage, (inputs, outputs) in zip(stages, [(82, 3), (12, 7), (9, 20), (5, 524)], strict=True):
+        stage.update(input_dimension=inputs, output_dimension=outputs, num_layers=1)
+        stage.update(d_model=48, num_heads=1, dim_feedforward=70, context_duration=0.24)
+    raw["quantizer_kwargs"].update(input_dim=7, output_dim=9, rvq_dim=6)
+    raw["quantizer_kwargs"].update(num_quantizers=3, codebook_dim=3)
+    return with_random_weights(mini.checkpoint, raw)
+
+
+def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
+    config, reference = odd_model.config, create_backend(odd_model, "torch", 1, "cpu", "fp32", None)
+    audio = speech[8000:][: 20 * config.frame_samples]
+    padded = np.pad(audio, ((config.delay_samples, 0), (0, 0)))[None]
+    latent, codes = reference.encode([reference.new_state(config.encoder)], padded, 3)
+    trust = np.ones(codes.shape, np.float32)
+    steps = reference.decode_steps([reference.new_state(config.decoder)], codes, trust).ravel()
+    for precision, error_db in zip(PRECISIONS, (-80, -40, -25, -15), strict=True):
+        ours = sanitized.encode(odd_model, audio, precision)[0]
+        assert level_db(ours - latent[0]) - level_db(latent) < error_db
+        ours = sanitized.decode(odd_model, codes[0], precision)
+        assert level_db(ours - steps) - level_db(steps) < error_db
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_damaged_programs_are_refused_or_harmless(sanitized, odd_model, precision):
+    assert 1 < int(sanitized.run(model_program(odd_model, precision), "damage", 120)) < 100
+
+
+def test_damaged_priors_are_refused_or_harmless(sanitized):
+    program = prior_program(codec.load_prior(GOLDEN / "v1-prior.safetensors").checkpoint)
+    assert 1 < int(sanitized.run(program, "damage", 200)) < 180
+
+
+def test_the_committed_webassembly_is_built_from_these_sources():
+    fresh = built("engine.wasm", "clang-14", "wasm-ld").read_bytes()
+    assert fresh == (ROOT / "clients" / "web" / "engine.wasm").read_bytes(), "run: make wasm"

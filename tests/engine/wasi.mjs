@@ -1,0 +1,8 @@
+// Runs a WASI command: node wasi.mjs MODULE ARGUMENTS...
+import { readFileSync } from "node:fs";
+import { WASI } from "node:wasi";
+
+const args = process.argv.slice(2);
+const wasi = new WASI({ version: "preview1", args, preopens: { "/": "/" } });
+const { instance } = await WebAssembly.instantiate(readFileSync(args[0]), wasi.getImportObject());
+process.exitCode = wasi.start(instance);
