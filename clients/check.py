@@ -37,7 +37,8 @@ class Agreement:
 
 def compare(model: Model, reference: Model) -> Agreement:
     audio = speech(SECONDS, model.sample_rate, model.channels)
-    (codes, ms), (expected, reference_ms) = _stream(model, audio), _stream(reference, audio)
+    (codes, ms) = _stream(model, audio)
+    (expected, reference_ms) = _stream(reference, audio)
     eos = [p.observe(p.new_state(), expected) for m in (model, reference) if (p := m.predictor)]
     return Agreement(
         codes_equal=float((codes == expected).mean()),
@@ -52,7 +53,10 @@ def compare(model: Model, reference: Model) -> Agreement:
 
 def _stream(model: Model, audio: Floats) -> tuple[Codes, float]:
     """The codes, and the median time to encode and decode a frame."""
-    encoder, decoder, codes, times = model.encoder(), model.decoder(), [], []
+    encoder = model.encoder()
+    decoder = model.decoder()
+    codes = []
+    times = []
     for at in range(0, len(audio), model.frame_samples):
         began = time.perf_counter()
         codes.append(encoder.push(audio[at : at + model.frame_samples]))
@@ -62,7 +66,7 @@ def _stream(model: Model, audio: Floats) -> tuple[Codes, float]:
 
 
 def _steps(model: Model, codes: Codes) -> Floats:
-    """The decoder's output before any phase search, which is chaotic."""
+    """The decoder's output before any vocoder, whose phase amplifies rounding."""
     state = model.backend.new_state(model.config.decoder)
     trust = np.ones((1, 1, model.codebooks), np.float32)
     codes = with_omitted(codes, model.codebooks)

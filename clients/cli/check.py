@@ -18,7 +18,9 @@ def check(
         Path | None, Option(help="With coreml: run this folder from `export coreml`.")
     ] = None,
     as_json: options.Json = False,
-    model: Annotated[str, Option("--model", "-m", help="nano, mini or a folder.")] = "mini",
+    model: Annotated[
+        str, Option("--model", "-m", help="nano, kyutai/mimi, mini or a folder.")
+    ] = "mini",
     threads: options.Threads = 1,
     device: options.Device = "cpu",
     precision: options.Precision = "fp32",
@@ -36,7 +38,8 @@ def check(
     reference = load(model, "onnx" if chosen.backend.name == "native" else None, threads)
     if reference.backend.name == chosen.backend.name:  # onnx is the default here
         reference = load(model, "torch", threads)
-    found, ran = compare(chosen, reference), chosen.backend
+    found = compare(chosen, reference)
+    ran = chosen.backend
     passes = found.passes(ran.precision)
     if as_json:
         about = {"model": chosen.name, "backend": ran.name, "precision": ran.precision}

@@ -133,15 +133,20 @@ class _Graph(GraphBuilder):
         return x
 
     def _layer(self, x: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
-        op, linear, weights = self.op, self.layer_linear, fold_layer(self.weights, stage, index)
+        op = self.op
+        linear = self.layer_linear
+        weights = fold_layer(self.weights, stage, index)
         qkv = linear(op("LayerNormalization", x, *weights.norm1, epsilon=1e-5), weights.in_proj)
         x = op("Add", x, linear(self._attend(qkv, stage, index, ring_and_chunk), weights.out_proj))
         hidden = linear(op("LayerNormalization", x, *weights.norm2, epsilon=1e-5), weights.up)
         return op("Add", x, linear(op("Gelu", hidden), weights.down))
 
     def _attend(self, qkv: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
-        op, tokens = self.op, port_name(stage, "tokens")
-        heads, width, slots = stage.heads, stage.head_width, ring_slots(stage)
+        op = self.op
+        tokens = port_name(stage, "tokens")
+        heads = stage.heads
+        width = stage.head_width
+        slots = ring_slots(stage)
         keys = self.input(port_name(stage, index, "keys"), [heads, slots, width])
         values = self.input(port_name(stage, index, "values"), [heads, width, slots])
 
@@ -154,7 +159,8 @@ class _Graph(GraphBuilder):
             "RotaryEmbedding", qk, port_name(stage, "cos"), port_name(stage, "sin"), interleaved=1
         )
         q, k = self.split(qk, 1, [heads, heads])
-        q, v = turned(q), turned(v)
+        q = turned(q)
+        v = turned(v)
         self.output(k, port_name(stage, index, "new_keys"), [heads, tokens, width])
         self.output(v, port_name(stage, index, "new_values"), [heads, width, tokens])
 
@@ -167,7 +173,8 @@ class _Graph(GraphBuilder):
         return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, stage.width])
 
     def quantize_by_angle(self, latent: str, search: Search) -> str:
-        views, codes = self.op("Add", self.linear(latent, search.weight), search.bias), []
+        views = self.op("Add", self.linear(latent, search.weight), search.bias)
+        codes = []
         for directions, images in zip(search.directions, search.images, strict=True):
             sizes = [len(directions), later := images.shape[1]]
             view, views = self.split(views, 2, sizes) if later else (views, "")
@@ -219,7 +226,8 @@ class _Graph(GraphBuilder):
         return op("Add", self.linear(joined, lookup.weight), lookup.bias)
 
     def harmonic_head(self, x: str, widths: Sequence[int]) -> str:
-        op, weights = self.op, self.weights
+        op = self.op
+        weights = self.weights
         envelope, pitch, voicing = self.split(x, 2, list(widths), parts=3)
         belief = op("Softmax", op("MatMul", pitch, weights["head.pitch"]), axis=2)
         depth = op("MatMul", op("Sigmoid", voicing), weights["head.voicing"])

@@ -1,1 +1,1 @@
-"""Codes and samples as bytes: on the wire (`packets`) and in files (`twr`)."""
+"""Codes and samples as bytes: packed, range-coded, and in files (`twr`)."""

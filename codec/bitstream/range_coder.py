@@ -10,14 +10,19 @@ _LOW_WATER = _FULL >> 8
 
 class RangeEncoder:
     def __init__(self) -> None:
-        self._low, self._range, self._size = 0, _FULL, _WINDOW_BYTES
+        self._low = 0
+        self._range = _FULL
+        self._size = _WINDOW_BYTES
 
     def put(self, start: int, count: int, total: int) -> None:
         """A symbol that owns `count` of `total`, after the `start` that lower symbols own."""
         unit = self._range // total
-        self._low, self._range = self._low + unit * start, unit * count
+        self._low = self._low + unit * start
+        self._range = unit * count
         while self._range < _LOW_WATER:
-            self._low, self._range, self._size = self._low << 8, self._range << 8, self._size + 1
+            self._low = self._low << 8
+            self._range = self._range << 8
+            self._size = self._size + 1
 
     def finish(self) -> bytes:
         """The fewest bytes that, followed by zeros, lie in the final interval."""
@@ -46,5 +51,6 @@ class RangeDecoder:
         self._offset -= unit * int(ends[symbol] - counts[symbol])
         self._range = unit * int(counts[symbol])
         while self._range < _LOW_WATER:
-            self._offset, self._range = self._offset << 8 | next(self._rest, 0), self._range << 8
+            self._offset = self._offset << 8 | next(self._rest, 0)
+            self._range = self._range << 8
         return symbol

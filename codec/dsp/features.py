@@ -13,7 +13,8 @@ from ..arrays import Floats
 from ..spec.description import SpectralConfig
 
 POWER_FLOOR = 1e-8  # about the noise of 16-bit audio in one bin
-_LOWEST_PITCH_HZ, _HIGHEST_PITCH_HZ = 55.0, 520.0
+_LOWEST_PITCH_HZ = 55.0
+_HIGHEST_PITCH_HZ = 520.0
 _LOCAL_BINS = 13
 
 

@@ -84,7 +84,8 @@ class _Filter:
         out = np.empty((len(signal), count), np.float32)
         for first in range(0, count, 256):  # bounds the memory of the gathered spans
             some = slice(first, first + 256)
-            below, above = self._taps[row[some]], self._taps[row[some] + 1]
+            below = self._taps[row[some]]
+            above = self._taps[row[some] + 1]
             taps = below + blend[some] * (above - below)
             out[:, some] = np.einsum("cnt,nt->cn", spans[:, whole[some]], taps)
         return out

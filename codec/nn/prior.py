@@ -105,7 +105,8 @@ class PriorNetwork(_Named):
 
     def guess(self, hidden: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, width] and [batch, codebooks] -> `Predictor.guess` for each."""
-        sums, matches = self._linear(hidden, "depth_context")[None], []
+        sums = self._linear(hidden, "depth_context")[None]
+        matches = []
         candidates = torch.arange(CODEBOOK_SIZE, device=hidden.device)
         for k in range(self.config.codebooks):
             logits, repeat = self._logits(sums, slice(k, k + 1))

@@ -40,10 +40,12 @@ class Concealer:
             self._lost = 0
 
     def stand_in(self) -> StandIn:
+        """What to decode in place of the next frame."""
         trust = np.ones(self._recent.shape[1], np.float32)
         if not len(self._recent):
             return StandIn(np.full(len(trust), OMITTED), trust, 0)
-        predictor, codes = self._predictor(), self._recent[-1]
+        predictor = self._predictor()
+        codes = self._recent[-1]
         levels = _GUESSED_LEVELS if predictor else _REPEATED_LEVELS
         self._lost += 1
         if predictor and self._lost <= len(levels) + 1:
@@ -58,7 +60,8 @@ class Concealer:
 
     def _guess(self, predictor: Predictor) -> tuple[Codes, Floats]:
         if self._state is None or self._unobserved > len(self._recent):
-            self._state, self._unobserved = predictor.new_state(), len(self._recent)
+            self._state = predictor.new_state()
+            self._unobserved = len(self._recent)
         predictor.observe(self._state, self._recent[-self._unobserved :])
         self._unobserved = 0
         return predictor.guess(self._state)

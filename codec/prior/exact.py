@@ -79,7 +79,8 @@ class Prior:
         return np.broadcast_to(features, (len(vectors), *features.shape[1:]))
 
     def new_state(self) -> ExactState:
-        stage, nothing = self._stage, np.full(self.config.codebooks, OMITTED)
+        stage = self._stage
+        nothing = np.full(self.config.codebooks, OMITTED)
         shape = (stage.layers, 2, stage.heads, kv_cache.ring_slots(stage), stage.head_width)
         state = ExactState(np.zeros(shape), 0, np.empty(0, np.int64), nothing)
         self._step([state], self._values["bos_emb"][None, None])
@@ -123,7 +124,8 @@ class Prior:
         return codes
 
     def guess(self, state: ExactState) -> tuple[Codes, Floats]:
-        sums, matches = linear(state.hidden[None, None], self._matrices["depth_context"]), []
+        sums = linear(state.hidden[None, None], self._matrices["depth_context"])
+        matches = []
         for k, vectors in enumerate(self._values["vectors"]):
             counts = self._counts(sums, slice(k, k + 1), state.last[:, None])[0, 0]
             mean = counts @ vectors // counts.sum()
@@ -163,7 +165,8 @@ class Prior:
         return fixed.exponentials(logits, self._values["table_exp"]) + 1  # none is impossible
 
     def _step(self, states: Sequence[ExactState], inputs: Ints) -> Ints:
-        stage, frames = self._stage, inputs.shape[1]
+        stage = self._stage
+        frames = inputs.shape[1]
         steps = np.array([state.steps for state in states])[:, None, None] + np.arange(frames)
         cos, sin = fixed.rotation(steps, self._values["table_rope"], self._values["table_cos"])
         unseen = [self._unseen(state.steps, frames) for state in states]
@@ -179,7 +182,8 @@ class Prior:
             x = x + self._feed_forward(self._norm(x, f"norm{i}_2"), f"linear{i}")
         hidden = self._norm(x, "out_norm")
         for state, rows in zip(states, hidden, strict=True):
-            state.steps, state.hidden = state.steps + frames, rows[-1]
+            state.steps = state.steps + frames
+            state.hidden = rows[-1]
         return hidden
 
     def _unseen(self, start: int, frames: int) -> Ints:
@@ -190,7 +194,8 @@ class Prior:
 
     def _attend(self, layer: int, state: ExactState, qkv: Operand, unseen: Ints) -> Ints:
         """[3, heads, frames, head_width] -> [frames, width]. It stores the keys and values."""
-        (q, k, v), (frames, span) = qkv, unseen.shape
+        (q, k, v) = qkv
+        (frames, span) = unseen.shape
         filled = span - frames
         keys, values = state.cache[layer, :, :, :filled]
         scores = rescaled(np.concatenate([product(q, keys.mT), product(q, k.mT)], axis=2))

@@ -69,8 +69,11 @@ def rotation(positions: Ints, speeds: Ints, cosines: Ints) -> tuple[Ints, Ints]:
 
 
 def rotate(x: Ints, cos: Ints, sin: Ints) -> Ints:
-    a, b, turned = x[..., 0::2], x[..., 1::2], np.empty_like(x)
-    turned[..., 0::2], turned[..., 1::2] = a * cos - b * sin, a * sin + b * cos
+    a = x[..., 0::2]
+    b = x[..., 1::2]
+    turned = np.empty_like(x)
+    turned[..., 0::2] = a * cos - b * sin
+    turned[..., 1::2] = a * sin + b * cos
     return rescaled(turned)
 
 

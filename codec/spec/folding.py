@@ -81,9 +81,11 @@ def fold_search(checkpoint: Checkpoint) -> Search:
     books = range(quantizer.codebooks)
     inward = np.concatenate([_affine(weights, f"quantizers.{k}.in_proj") for k in books])
     start = inward[:, :-1] @ _affine(weights, "input_proj")
-    directions, images = [], []
+    directions = []
+    images = []
     for k in books:
-        later, rows = inward[(k + 1) * quantizer.code_width :, :-1], _rows(weights, k)
+        later = inward[(k + 1) * quantizer.code_width :, :-1]
+        rows = _rows(weights, k)
         lengths = np.linalg.norm(rows[:, :-1], axis=1, keepdims=True).clip(1e-12)
         directions.append(_single((rows[:, :-1] / lengths).T))
         images.append(_single(rows @ (later @ _affine(weights, f"quantizers.{k}.out_proj")).T))
@@ -91,7 +93,8 @@ def fold_search(checkpoint: Checkpoint) -> Search:
 
 
 def fold_lookup(checkpoint: Checkpoint) -> Lookup:
-    weights, books = checkpoint.weights, range(checkpoint.config.quantizer.codebooks)
+    weights = checkpoint.weights
+    books = range(checkpoint.config.quantizer.codebooks)
     table, offsets = stack_codebooks([_single(_rows(weights, k)) for k in books])
     outward = np.concatenate([_affine(weights, f"quantizers.{k}.out_proj") for k in books], axis=1)
     end = _affine(weights, "output_proj")

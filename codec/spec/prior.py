@@ -33,7 +33,8 @@ _LIMITS = {
     "depth_layers": 64,
     "window_frames": 1024,
 }
-_MAX_WIDTH, _MAX_HEAD_WIDTH = 8192, 256
+_MAX_WIDTH = 8192
+_MAX_HEAD_WIDTH = 256
 
 
 def backbone_config(
@@ -91,7 +92,8 @@ class PriorConfig:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, limit = getattr(self, field.name), _LIMITS.get(field.name, _MAX_WIDTH)
+            value = getattr(self, field.name)
+            limit = _LIMITS.get(field.name, _MAX_WIDTH)
             if type(value) is not int or not 1 <= value <= limit:
                 raise ModelError(f"{field.name} must be an integer from 1 to {limit}")
         if self.width % (2 * self.heads) or self.width > _MAX_HEAD_WIDTH * self.heads:
@@ -110,7 +112,8 @@ class PriorConfig:
         return self.code_width * (self.code_width + 3) // 2
 
     def depth_shapes(self) -> Iterator[tuple[str, Shape]]:
-        books, width = self.codebooks, self.depth_width
+        books = self.codebooks
+        width = self.depth_width
         yield "depth_context_weight", (width, self.width)
         yield "depth_code_weight", (books, width, self.code_width)
         yield "depth_place_bias", (books, width)
