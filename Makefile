@@ -35,7 +35,7 @@ mini: .venv/.dev
 	$(BIN)/tonewire train corpus build/corpus
 	$(BIN)/tonewire train codec build/corpus/train -o build/mini --minutes 300 --batch 48 --threads 1 --compile
 	$(BIN)/tonewire train prior build/corpus/train -o build/mini --model build/mini --minutes 30 --threads 1
-	cp build/mini/config.json build/mini/model.safetensors build/mini/prior.safetensors assets/mini
+	cp build/mini/config.json build/mini/model.safetensors build/mini/phase.safetensors build/mini/prior.safetensors assets/mini
 
 clean:
 	rm -rf .venv build *.egg-info tonewire-demo.wav codec/engine/*.so
@@ -53,6 +53,7 @@ $(BIN)/python:
 
 .venv/.dev: pyproject.toml constraints.txt $(ENGINE) | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps distillmos xls-r-sqa resemblyzer  # they would pull in torchaudio
 	touch $@ .venv/.base
 
 # Other builds of the engine. .ci/run lists the Debian packages that they need.
@@ -80,8 +81,8 @@ build/engine/run-neon: tests/engine/run.c $(ENGINE) | build/engine
 	aarch64-linux-gnu-gcc -O2 -static $(C_FLAGS) $< $(C_SOURCES) -lm -o $@
 
 build/engine/run-sanitized: tests/engine/run.c $(ENGINE) | build/engine
-	clang -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all \
-	  -DLARGEST_CHUNK=0 $(C_FLAGS) $< $(C_SOURCES) -lm -o $@
+	clang -O0 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all \
+	  -DLARGEST_CHUNK=0 -DUNROLLED= $(C_FLAGS) $< $(C_SOURCES) -lm -o $@
 
 build/engine:
 	mkdir -p $@

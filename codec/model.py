@@ -18,6 +18,7 @@ from .prior.exact import Prior
 from .prior.speech_end import SpeechEndDetector
 from .spec.checkpoint import Checkpoint
 from .spec.predictor import Predictor
+from .spec.prior import can_have_prior
 
 
 class Model:
@@ -99,10 +100,13 @@ class Model:
     def require_prior(self, feature: str) -> Prior:
         """The prior, or a `ModelError` that says how to get one for `feature`."""
         if self.prior is None:
-            raise ModelError(
-                f"{feature} needs a prior, and {self.name!r} has none: make one with "
-                "`tonewire train prior AUDIO_DIR --model MODEL` and pass it with --prior"
+            remedy = (
+                "make one with `tonewire train prior AUDIO_DIR --model MODEL` "
+                "and pass it with --prior"
+                if can_have_prior(self.config.quantizer)
+                else "priors cannot yet model codebooks of its shape"
             )
+            raise ModelError(f"{feature} needs a prior, and {self.name!r} has none: {remedy}")
         return self.prior
 
     def bitrate(self, codebooks: int | None = None) -> float:

@@ -7,6 +7,7 @@ from functools import cached_property
 from ..arrays import CODEBOOK_SIZE
 from ..errors import ModelError
 from .blocks import Shape, StageConfig
+from .quantizers import QuantizerConfig
 
 MAX_CODEBOOKS = 16
 
@@ -35,6 +36,15 @@ _LIMITS = {
 }
 _MAX_WIDTH = 8192
 _MAX_HEAD_WIDTH = 256
+
+
+def can_have_prior(quantizer: QuantizerConfig) -> bool:
+    """A prior's logits are quadratic in a code's vector, which must therefore be narrow."""
+    return (
+        quantizer.codebook_size == CODEBOOK_SIZE
+        and quantizer.codebooks <= MAX_CODEBOOKS
+        and quantizer.code_width <= _LIMITS["code_width"]
+    )
 
 
 def backbone_config(

@@ -45,6 +45,8 @@ def test_what_it_says_of_itself(small_mimi):
     assert model.encode(np.zeros(FRAME + 1)).shape == (2, 16)
     with pytest.raises(codec.InputError, match=r"0\.\.2047, found 2048"):
         model.decode([[2047, 2048]])
+    with pytest.raises(codec.ModelError, match="cannot yet model codebooks of its shape"):
+        model.entropy_coder()
 
 
 @pytest.mark.parametrize("size", [24 * FRAME, FRAME, "random"])

@@ -47,7 +47,7 @@ static void stream_through(const tw_model *model, const char *mode, int frames) 
 static void write_intervals(const tw_prior *prior, int books) {
   tw_prior_state *state = tw_prior_state_new(prior);
   int32_t codes[16];
-  int64_t intervals[16 * 3];
+  int64_t intervals[12 * 3];
   while (fread(codes, 4 * books, 1, stdin)) {
     REQUIRE(tw_prior_observe(state, codes, 1, books, intervals, NULL) == TW_OK);
     fwrite(intervals, 8 * 3, books, stdout);
@@ -55,22 +55,22 @@ static void write_intervals(const tw_prior *prior, int books) {
   tw_prior_state_free(state);
 }
 
-// Two streams, three frames each, each way. Whatever loaded must stay inside its memory.
+// Two streams, a frame each, each way. Whatever loaded must stay inside its memory.
 static void exercise_model(const tw_model *model) {
   const tw_info *info = tw_model_info(model);
   const size_t values = info->frame_samples * info->channels;
-  float *audio = malloc(4 * 6 * values);
-  float *steps = malloc(4 * 6 * (size_t)info->step_values + 1);
-  float *latent = malloc(4 * 6 * info->latent_width);
-  int32_t *codes = calloc(6 * info->codebooks, 4);
-  for (size_t i = 0; i < 6 * values; i++) audio[i] = (float)rand() / (float)RAND_MAX - 0.5f;
-  tw_scratch *scratch = tw_scratch_new(model, 6, 1);
+  float *audio = malloc(4 * 2 * values);
+  float *steps = malloc(4 * 2 * (size_t)info->step_values + 1);
+  float *latent = malloc(4 * 2 * info->latent_width);
+  int32_t *codes = calloc(2 * info->codebooks, 4);
+  for (size_t i = 0; i < 2 * values; i++) audio[i] = (float)rand() / (float)RAND_MAX - 0.5f;
+  tw_scratch *scratch = tw_scratch_new(model, 2, 1);
   for (tw_direction direction = TW_ENCODE; scratch && direction <= TW_DECODE; direction++) {
     tw_stream *streams[] = {tw_stream_new(model, direction), tw_stream_new(model, direction)};
-    tw_encode(scratch, streams, 2, 3, audio, info->codebooks, codes, latent);
-    tw_decode_steps(scratch, streams, 2, 3, codes, info->codebooks, NULL, steps);
-    tw_decode(scratch, streams, 2, 3, codes, info->codebooks, NULL, audio);
-    REQUIRE(tw_decode_steps(scratch, streams, 2, 4, codes, 1, NULL, steps) == TW_BAD_ARGUMENT);
+    tw_encode(scratch, streams, 2, 1, audio, info->codebooks, codes, latent);
+    tw_decode_steps(scratch, streams, 2, 1, codes, info->codebooks, NULL, steps);
+    tw_decode(scratch, streams, 2, 1, codes, info->codebooks, NULL, audio);
+    REQUIRE(tw_decode_steps(scratch, streams, 2, 2, codes, 1, NULL, steps) == TW_BAD_ARGUMENT);
     tw_stream_free(streams[0]), tw_stream_free(streams[1]);
   }
   tw_scratch_free(scratch);

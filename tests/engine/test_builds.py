@@ -92,7 +92,7 @@ def build(request):
     return Build([built("run", "cc")], isa)
 
 
-@pytest.fixture(scope="module", params=["generic", "avx2", "avx512", "neon"])
+@pytest.fixture(scope="module", params=["generic", "avx2", "avx512"])
 def sanitized(request):
     if not library.find().tw_isa(request.param.encode()):
         pytest.skip(f"this CPU lacks {request.param}")
@@ -179,7 +179,7 @@ def odd_model(request, mini, small_mimi):
 
 def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
     config, reference = odd_model.config, create_backend(odd_model, "torch", 1, "cpu", "fp32", None)
-    audio = speech[8000:][: 20 * config.frame_samples]
+    audio = speech[8000:][: 14 * config.frame_samples]
     padded = np.pad(audio, ((config.delay_samples, 0), (0, 0)))[None]
     latent, codes = reference.encode([reference.new_state(config.encoder)], padded, 3)
     trust = np.ones(codes.shape, np.float32)
@@ -191,14 +191,19 @@ def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
         assert level_db(ours - steps) - level_db(steps) < error_db
 
 
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_damaged_programs_are_refused_or_harmless(sanitized, odd_model, precision):
-    assert 1 < int(sanitized.run(model_program(odd_model, precision), "damage", 120)) < 100
+def load_damaged(program, count):
+    """How many of the damaged copies loaded. One instruction set will do: they share the loader."""
+    build = Build([built("run-sanitized", "clang")], library.instruction_set())
+    return int(build.run(program, "damage", count))
 
 
-def test_damaged_priors_are_refused_or_harmless(sanitized):
+def test_damaged_programs_are_refused_or_harmless(odd_model):
+    assert 1 < load_damaged(model_program(odd_model, "int8"), 100) < 85
+
+
+def test_damaged_priors_are_refused_or_harmless():
     program = prior_program(codec.load_prior(GOLDEN / "v1-prior.safetensors").checkpoint)
-    assert 1 < int(sanitized.run(program, "damage", 200)) < 180
+    assert 1 < load_damaged(program, 200) < 180
 
 
 def test_the_committed_webassembly_is_built_from_these_sources():

@@ -12,7 +12,9 @@
 #include "kernels.h"
 #include "vector_math.h"
 
+#ifndef UNROLLED  // a build with sanitizers turns it off, or it would take minutes
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 #ifndef HAS_HALVES
 #define HAS_HALVES 0
