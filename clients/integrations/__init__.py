@@ -1,0 +1,1 @@
+"""Tonewire inside other frameworks. Each module needs the extra of its name."""

@@ -1,0 +1,249 @@
+// An adaptive jitter buffer: audio arrives a frame at a time, unevenly, and must leave evenly.
+//
+// It follows the same rules as clients/jitter.py. The least that was left at any arrival in the
+// last 1.5 s is delay that was not needed. What of it exceeds the cushion is won back, by
+// shortening pauses and by leaving out single pitch periods, which keeps the words and the pitch.
+// Too little is made up in the same way, so a clock that drifts either way is absorbed.
+
+import { meanPower, SampleQueue } from "./queue.js";
+
+const WINDOW_SECONDS = 1.5;
+const TOLERANCE_SECONDS = 0.015;
+const CATCH_UP_SECONDS = 2.5; // the time in which an excess should be gone
+const LEAST_SPEED_UP = 0.1; // audio that is left out of speech, for each second played
+const MOST_SPEED_UP = 1;
+const SKIP_SECONDS = 2; // live speech that is later than this is dropped
+const FILE_LEAD_SECONDS = 0.42; // a room sends a file 0.32 s ahead, a frame at a time
+const SHORTEST_PERIOD_SECONDS = 0.005;
+const LONGEST_PERIOD_SECONDS = 0.015;
+const OVERLAP_SECONDS = 0.005;
+const PAUSE_POWER = 1e-3; // against the recent peak
+const CONCEAL_SECONDS = 0.12;
+
+/**
+ * `live` keeps its delay least. `room` may be a file that is sent ahead, so it wins back only what
+ * stalls cost it, and never skips. `file` is played exactly as it is.
+ * @typedef {"live" | "room" | "file"} Source
+ */
+
+export class JitterBuffer {
+  /** How often audio that was expected did not come in time. */
+  underruns = 0;
+
+  #rate;
+  #cushion;
+  #source;
+  #shortest;
+  #longest;
+  #audio = new SampleQueue();
+  #concealment = new SampleQueue();
+  #history; // the last samples played
+  #peakPower = 1e-6;
+  #clock = 0; // samples played
+  /** @type {{at: number, left: number}[]} */
+  #arrivals = [];
+  /** @type {number | null} */
+  #startsAt = null; // set from an arrival until the audio runs out
+  #isExpected = false; // whether running out is a stall, and not the end of the talk
+  #isStalled = false;
+  #stalledSamples = 0; // not yet won back
+  #toRemove = 0; // negative: to add
+  #speedUp = 0;
+  #allowance = 0; // samples that may be removed or added outside a pause
+
+  /**
+   * @param {number} sampleRate
+   * @param {number} cushionSeconds How much should be left when more arrives.
+   * @param {Source} source
+   */
+  constructor(sampleRate, cushionSeconds, source) {
+    this.#rate = sampleRate;
+    this.#cushion = this.#samples(cushionSeconds);
+    this.#source = source;
+    this.#shortest = this.#samples(SHORTEST_PERIOD_SECONDS);
+    this.#longest = this.#samples(LONGEST_PERIOD_SECONDS);
+    this.#history = new Float32Array(2 * this.#longest);
+  }
+
+  /** Samples that wait to be played. */
+  get length() {
+    return this.#audio.length;
+  }
+
+  /** @param {Float32Array} samples */
+  put(samples) {
+    if (!samples.length) return;
+    if (this.#startsAt === null) {
+      this.#startsAt = this.#clock + this.#cushion;
+      this.#arrivals = [];
+      this.#toRemove = 0;
+    } else if (this.#clock < this.#startsAt) {
+      this.#startsAt = this.#clock; // a burst is cushion enough
+    } else if (this.#source !== "file") {
+      this.#plan();
+    }
+    this.#audio.push(samples);
+    if (this.#isStalled) crossFade(null, this.#audio.samples, this.#samples(OVERLAP_SECONDS));
+    this.#isExpected = true;
+    this.#isStalled = false;
+  }
+
+  /** The talker has stopped: play what is here, and then expect nothing. */
+  pause() {
+    this.#isExpected = false;
+    this.#isStalled = false;
+    this.#stalledSamples = 0;
+  }
+
+  /** Drops what is not yet played, fading out within 5 ms. */
+  clear() {
+    const last = this.#audio.take(this.length).slice(0, this.#samples(OVERLAP_SECONDS));
+    this.#audio.push(last.map((sample, i) => sample * (1 - i / last.length)));
+    this.#concealment.take(Infinity);
+    this.pause();
+  }
+
+  /**
+   * Fills `out`: with concealment and then silence, if nothing has come.
+   * @param {Float32Array} out
+   */
+  fill(out) {
+    let played = 0;
+    if (this.#startsAt !== null && this.#clock >= this.#startsAt) {
+      this.#adjust(out.length);
+      played = this.#play(out);
+    }
+    out.fill(0, played);
+    out.set(this.#concealment.take(out.length - played), played);
+    if (this.#isStalled) this.#stalledSamples += out.length - played;
+    this.#clock += out.length;
+  }
+
+  /** @param {number} seconds */
+  #samples(seconds) {
+    return Math.round(seconds * this.#rate);
+  }
+
+  /** @param {Float32Array} out */
+  #play(out) {
+    const ready = this.#audio.take(out.length);
+    out.set(ready);
+    const newest = ready.subarray(-this.#history.length);
+    this.#history.copyWithin(0, newest.length).set(newest, this.#history.length - newest.length);
+    const decay = 0.5 ** (ready.length / this.#rate);
+    this.#peakPower = Math.max(this.#peakPower * decay, meanPower(ready), 1e-6);
+    this.#concealment.take(Infinity);
+    if (ready.length < out.length) {
+      this.#startsAt = null;
+      if (this.#isExpected) this.#stall();
+    }
+    return ready.length;
+  }
+
+  // Plays the last pitch period again and again, fading out.
+  #stall() {
+    this.underruns++;
+    if (this.#source === "file") return;
+    this.#isStalled = true;
+    this.#stalledSamples += this.#cushion; // which playback will wait for again
+    const last = this.#history.subarray(-this.#period(this.#history.slice().reverse()));
+    const count = this.#samples(CONCEAL_SECONDS);
+    const repeated = new Float32Array(count);
+    for (let i = 0; i < count; i++) repeated[i] = last[i % last.length] * (1 - i / count) ** 2;
+    this.#concealment.push(repeated);
+  }
+
+  // Decides, as more arrives, how much delay to shed or to add.
+  #plan() {
+    this.#arrivals.push({ at: this.#clock, left: this.length });
+    const windowStart = this.#clock - this.#samples(WINDOW_SECONDS);
+    if (this.#toRemove || this.#arrivals[0].at > windowStart) return;
+    this.#arrivals = this.#arrivals.filter(({ at }) => at > windowStart);
+    let excess = Math.min(...this.#arrivals.map(({ left }) => left)) - this.#cushion;
+    if (excess > 0 && this.#source === "room") {
+      const beyondAFilesLead = excess - this.#samples(FILE_LEAD_SECONDS);
+      excess = Math.max(Math.min(excess, this.#stalledSamples), beyondAFilesLead);
+    }
+    if (this.#source === "live" && excess > this.#samples(SKIP_SECONDS)) {
+      this.#splice(excess);
+    } else if (Math.abs(excess) > this.#samples(TOLERANCE_SECONDS)) {
+      const wanted = excess / this.#samples(CATCH_UP_SECONDS);
+      this.#toRemove = excess;
+      this.#speedUp = Math.min(Math.max(wanted, LEAST_SPEED_UP), MOST_SPEED_UP);
+    }
+  }
+
+  /**
+   * Removes or repeats a few pitch periods at the front.
+   * @param {number} playing The samples that are about to be played.
+   */
+  #adjust(playing) {
+    if (!this.#toRemove) return;
+    const longest = this.#longest;
+    const sign = Math.sign(this.#toRemove);
+    this.#allowance = Math.min(this.#allowance + this.#speedUp * playing, playing + longest);
+    for (let splices = sign > 0 ? 2 : 1; splices && this.#toRemove; splices--) {
+      if (this.length < 2 * longest + (sign > 0 ? playing : 0)) return;
+      const front = this.#audio.samples.subarray(0, 2 * longest);
+      const isPause = meanPower(front) < this.#peakPower * PAUSE_POWER;
+      if (!isPause && this.#allowance < longest) return;
+      const period = this.#period(front);
+      if (!isPause) this.#allowance -= period;
+      const left = Math.abs(this.#toRemove) - period;
+      this.#splice(sign * period);
+      this.#toRemove = left >= this.#shortest ? sign * left : 0;
+    }
+  }
+
+  /**
+   * The lag at which the start of `audio` is most like itself.
+   * @param {Float32Array} audio Two of the longest periods.
+   */
+  #period(audio) {
+    let best = { lag: this.#longest, likeness: -Infinity };
+    for (let lag = this.#shortest; lag <= this.#longest; lag++) {
+      let match = 0;
+      let energy = 1e-9;
+      for (let i = 0; i < this.#longest; i++) {
+        match += audio[i] * audio[i + lag];
+        energy += audio[i + lag] * audio[i + lag];
+      }
+      const likeness = match / Math.sqrt(energy);
+      if (likeness >= best.likeness) best = { lag, likeness };
+    }
+    return best.lag;
+  }
+
+  /**
+   * Cross-fades from the front to `count` samples further on.
+   * @param {number} count If negative, that many are played twice.
+   */
+  #splice(count) {
+    const overlap = this.#samples(OVERLAP_SECONDS);
+    if (count > 0) {
+      const fading = this.#audio.samples.slice(0, overlap);
+      this.#audio.take(count);
+      crossFade(fading, this.#audio.samples, overlap);
+    } else {
+      const all = this.#audio.take(this.length).slice();
+      this.#audio.push(all.subarray(0, -count));
+      crossFade(all.slice(-count, overlap - count), all, overlap);
+      this.#audio.push(all);
+    }
+    for (const arrival of this.#arrivals) arrival.left -= count;
+    this.#stalledSamples = Math.max(this.#stalledSamples - Math.max(count, 0), 0);
+  }
+}
+
+/**
+ * Makes the first `count` samples of `rising` take over from `fading`, in place.
+ * @param {Float32Array | null} fading Null is silence.
+ * @param {Float32Array} rising
+ * @param {number} count
+ */
+export function crossFade(fading, rising, count) {
+  for (let i = 0; i < Math.min(count, rising.length); i++) {
+    const from = fading?.[i] ?? 0;
+    rising[i] = from + ((rising[i] - from) * i) / count;
+  }
+}

@@ -1,0 +1,39 @@
+// What a server says of its model, in `ready` and in model.json.
+
+/**
+ * @typedef {object} Model
+ * @property {string} name
+ * @property {string} fingerprint Codes mean something only to a model with the same one.
+ * @property {number} sampleRate
+ * @property {number} frameSamples
+ * @property {number} delaySamples How far decoded audio lags its frames.
+ * @property {number} codebooks The most codes that a frame may have.
+ * @property {number} codebookSize
+ * @property {number} codeBits A code's width on the wire.
+ */
+
+/**
+ * @param {Record<string, any>} said A `ready` message, or model.json.
+ * @returns {Model}
+ */
+export function readModel(said) {
+  return {
+    name: said.model,
+    fingerprint: said.fingerprint,
+    sampleRate: said.model_sample_rate ?? said.sample_rate,
+    frameSamples: said.frame_samples,
+    delaySamples: said.delay_samples,
+    codebooks: said.max_codebooks ?? said.codebooks,
+    codebookSize: said.codebook_size ?? 1024,
+    codeBits: said.code_bits ?? 10,
+  };
+}
+
+/**
+ * The codes' own rate in bit/s, without the headers that carry them.
+ * @param {Model} model
+ * @param {number} codebooks
+ */
+export function codeBitrate(model, codebooks) {
+  return (codebooks * model.codeBits * model.sampleRate) / model.frameSamples;
+}

@@ -1,0 +1,107 @@
+// The binary messages of the wire protocol. docs/protocol.md specifies them.
+
+import { TonewireError } from "../errors.js";
+
+export const PCM_TAG = 1;
+export const MEMBER_TAG = 4;
+export const FRAME_NUMBERS = 1 << 16;
+/** The longest gap that a decoder conceals, and the most frames in a call's message. */
+export const MAX_GAP_FRAMES = 125;
+
+const HEADER_BYTES = 4;
+const MAX_CODEBOOKS = 32;
+const TAG_BY_BITS = new Map([
+  [10, 2],
+  [11, 3],
+]);
+const BITS_BY_TAG = new Map([...TAG_BY_BITS].map(([bits, tag]) => [tag, bits]));
+
+/**
+ * @typedef {object} Packet
+ * @property {number} frame The first frame's number, which wraps at 65,536.
+ * @property {number} codebooks Codes in each frame.
+ * @property {Uint16Array} codes Frame after frame.
+ */
+
+/**
+ * @param {Packet} packet
+ * @param {number} codeBits 10 or 11.
+ */
+export function packCodes({ frame, codebooks, codes }, codeBits) {
+  const message = new Uint8Array(HEADER_BYTES + Math.ceil((codes.length * codeBits) / 8));
+  message.set([TAG_BY_BITS.get(codeBits) ?? 0, codebooks, frame & 0xff, (frame >> 8) & 0xff]);
+  let at = HEADER_BYTES;
+  let pending = 0;
+  let pendingBits = 0;
+  for (const code of codes) {
+    pending = (pending << codeBits) | code;
+    for (pendingBits += codeBits; pendingBits >= 8; pendingBits -= 8) {
+      message[at++] = pending >> (pendingBits - 8);
+    }
+  }
+  if (pendingBits) message[at] = pending << (8 - pendingBits);
+  return message;
+}
+
+/**
+ * Reads a message of plain codes of either width, or throws `bad_codes`.
+ * @param {Uint8Array} message
+ * @returns {Packet}
+ */
+export function unpackCodes(message) {
+  const [tag, codebooks, frameLow, frameHigh] = message;
+  const codeBits = BITS_BY_TAG.get(tag);
+  if (!codeBits || !(codebooks >= 1 && codebooks <= MAX_CODEBOOKS)) {
+    throw new TonewireError("bad_codes", "A message from the server is not plain codes.");
+  }
+  const payloadBytes = message.length - HEADER_BYTES;
+  const count = codebooks * Math.floor((8 * payloadBytes) / (codebooks * codeBits));
+  if (count < 1 || Math.ceil((count * codeBits) / 8) !== payloadBytes) {
+    throw new TonewireError("bad_codes", "A message of codes from the server is truncated.");
+  }
+  const codes = new Uint16Array(count);
+  let at = HEADER_BYTES;
+  let pending = 0;
+  let pendingBits = 0;
+  for (let i = 0; i < count; i++) {
+    for (; pendingBits < codeBits; pendingBits += 8) pending = (pending << 8) | message[at++];
+    pendingBits -= codeBits;
+    codes[i] = (pending >> pendingBits) & ((1 << codeBits) - 1);
+  }
+  return { frame: frameLow | (frameHigh << 8), codebooks, codes };
+}
+
+/** @param {Packet} packet */
+export function frameCount({ codes, codebooks }) {
+  return codes.length / codebooks;
+}
+
+/**
+ * How many frames are missing before `frame`, given the number that was due.
+ * @param {number} frame
+ * @param {number | null} due Null at a stream's start.
+ */
+export function gapBefore(frame, due) {
+  return due === null ? 0 : (frame - due) & (FRAME_NUMBERS - 1);
+}
+
+/**
+ * A PCM message in s16le. What is beyond full scale is clipped.
+ * @param {Float32Array} samples
+ */
+export function packPcm(samples) {
+  const view = new DataView(new ArrayBuffer(1 + 2 * samples.length));
+  view.setUint8(0, PCM_TAG);
+  samples.forEach((sample, i) => {
+    view.setInt16(1 + 2 * i, Math.max(-32768, Math.min(32767, Math.round(sample * 32768))), true);
+  });
+  return new Uint8Array(view.buffer);
+}
+
+/** @param {Uint8Array} message In s16le, with its tag. */
+export function unpackPcm(message) {
+  const view = new DataView(message.buffer, message.byteOffset + 1, message.length - 1);
+  const samples = new Float32Array(view.byteLength >> 1);
+  for (let i = 0; i < samples.length; i++) samples[i] = view.getInt16(2 * i, true) / 32768;
+  return samples;
+}

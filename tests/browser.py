@@ -1,0 +1,146 @@
+"""Headless Chromium with a recording as its microphone, and Node, for the tests of the web side."""
+
+import json
+import os
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from scipy.signal import correlate
+
+from helpers import ROOT, intelligibility, need
+from tonewire.assets import SPEECH_CLIP
+from tonewire.codec.dsp.resample import resample
+
+_FLAGS = [
+    "--use-fake-device-for-media-stream",
+    f"--use-file-for-fake-audio-capture={SPEECH_CLIP}",
+    "--host-resolver-rules=MAP remote.test 127.0.0.1",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--no-proxy-server",
+]
+# Keeps all that a page plays in `heard`, its loudest sample in `peak`, and its microphones.
+_TAPS = """{
+    Object.assign(window, { heard: [], peak: 0, tracks: [] });
+    const connect = AudioNode.prototype.connect;
+    AudioNode.prototype.connect = function (target) {
+        if (target instanceof AudioDestinationNode && this.numberOfInputs === 0) {
+            const tap = (window.tap = this.context.createScriptProcessor(8192, 1, 1));
+            window.heardRate = this.context.sampleRate;
+            tap.onaudioprocess = ({ inputBuffer }) => {
+                heard.push(inputBuffer.getChannelData(0).slice());
+                peak = Math.max(peak, ...heard.at(-1));
+            };
+            connect.call(connect.call(this, tap), target);
+        }
+        return connect.call(this, target);
+    };
+    const ask = MediaDevices.prototype.getUserMedia;
+    MediaDevices.prototype.getUserMedia = async function (constraints) {
+        const media = await ask.call(this, constraints);
+        tracks.push(...media.getTracks());
+        return media;
+    };
+}"""
+
+
+@contextmanager
+def chromium():
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=_FLAGS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a server's page. An exception that a page does not catch fails the test."""
+    errors = []
+    with browser.new_context() as context:
+
+        def open_page(server, path="", microphone=True, host="127.0.0.1", before=""):
+            context.grant_permissions(["microphone"] if microphone else [])
+            page = context.new_page()
+            page.on("pageerror", lambda error: errors.append(error))
+            page.add_init_script(f"if (isSecureContext) {_TAPS}; {before}")
+            page.goto(http_url(server).replace("127.0.0.1", host) + path)
+            return page
+
+        yield open_page
+    assert errors == []
+
+
+def http_url(server):
+    return server.url.replace("ws://", "http://").removesuffix("v1/stream")
+
+
+def heard_by(page):
+    """What the page has played so far, at 16 kHz."""
+    text, rate = page.evaluate("[heard.map((block) => block.join()).join(), heardRate]")
+    return resample(np.array(text.split(","), np.float32)[:, None], rate, 16_000)[:, 0]
+
+
+def best_stoi(said, heard, piece_samples=24_000):
+    """STOI of `said` within `heard`. Each piece is found anew, as a jitter buffer moves them."""
+    said = said.ravel()
+    heard = np.pad(heard.ravel(), piece_samples)
+    pieces = np.array_split(said, max(len(said) // piece_samples, 1))
+    starts = [where_is(piece, heard) for piece in pieces]
+    found = [heard[at : at + len(piece)] for at, piece in zip(starts, pieces, strict=True)]
+    return intelligibility(said, np.concatenate(found))
+
+
+def where_is(piece, heard):
+    """The sample at which `piece` begins, by loudness alone: a vocoder keeps no phase."""
+    wanted = _envelope(piece)
+    wanted -= wanted.mean()
+    envelope = _envelope(heard)
+    ones = np.ones(len(wanted))
+    spread = correlate(envelope**2, ones, "valid") - correlate(envelope, ones, "valid") ** 2 / len(
+        ones
+    )
+    return int(np.argmax(correlate(envelope, wanted, "valid") / np.sqrt(np.abs(spread) + 1e-2)))
+
+
+def _envelope(audio):
+    return np.abs(correlate(np.square(audio, dtype=float), np.hanning(240) / 120, "same")) ** 0.25
+
+
+def node_command(*arguments):
+    if not (ROOT / "node_modules").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("run `npm ci` first")
+    return [need("node"), *map(str, arguments)]
+
+
+def run_in_node(body, **given):
+    """The result of an async function's `body`, which sees `given` and the library's exports."""
+    program = f"""
+        import * as tonewire from "./clients/web/tonewire.js";
+        import {{ readFileSync }} from "node:fs";
+        import {{ WebSocket }} from "ws";
+        globalThis.WebSocket ??= WebSocket;
+        Object.assign(globalThis, tonewire, JSON.parse(readFileSync(0, "utf8")));
+        globalThis.next = (emitter, name) => new Promise((resolve) => emitter.on(name, resolve));
+        globalThis.sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+        const plain = (_, value) => (ArrayBuffer.isView(value) ? [...value] : value);
+        console.log(JSON.stringify(await (async () => {{ {body} }})(), plain));
+    """
+    done = subprocess.run(
+        node_command("--input-type=module", "--eval", program),
+        input=json.dumps(given, default=lambda array: array.ravel().tolist()),
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)

@@ -1,0 +1,68 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { socketUrl } from "../../clients/web/wire/address.js";
+import { packCodes, packPcm, unpackCodes, unpackPcm } from "../../clients/web/wire/packets.js";
+
+const bytes = (hex) => new Uint8Array(Buffer.from(hex.replaceAll(" ", ""), "hex"));
+
+test("the protocol's own examples", () => {
+  for (const [bits, hex] of [
+    [10, "02 03 02 01 ff c0 00 04"],
+    [11, "03 03 02 01 ff e0 00 00 80"],
+  ]) {
+    const packet = { frame: 258, codebooks: 3, codes: Uint16Array.of(2 ** bits - 1, 0, 1) };
+    assert.deepEqual(packCodes(packet, bits), bytes(hex));
+    assert.deepEqual(unpackCodes(bytes(hex)), packet);
+  }
+});
+
+test("every shape of packet comes back, and frame numbers wrap", () => {
+  for (const bits of [10, 11]) {
+    for (let codebooks = 1; codebooks <= 32; codebooks++) {
+      for (const frames of [1, 2, 3, 125]) {
+        const codes = new Uint16Array(frames * codebooks).map(
+          (_, i) => (i * 733 + 1021) % 2 ** bits,
+        );
+        const message = packCodes({ frame: 65541, codebooks, codes }, bits);
+        assert.deepEqual(unpackCodes(message), { frame: 5, codebooks, codes });
+      }
+    }
+  }
+});
+
+test("what is not whole plain codes is refused", () => {
+  for (const hex of [
+    "",
+    "02 01",
+    "02 01 00 00",
+    "02 03 00 00 ff c0 00",
+    "02 00 00 00 ff",
+    "02 81 00 00 ff c0",
+    "05 01 00 00 ff c0",
+  ]) {
+    assert.throws(() => unpackCodes(bytes(hex)), { code: "bad_codes" });
+  }
+});
+
+test("PCM clips, and does not wrap", () => {
+  const back = unpackPcm(packPcm(Float32Array.of(0.5, -2, 2)));
+  assert.deepEqual(back, Float32Array.of(0.5, -1, 32767 / 32768));
+});
+
+test("any address of a server leads to its routes", () => {
+  for (const url of [
+    "https://a.test/voice",
+    " https://a.test/voice/#call=x",
+    "wss://a.test/voice/v1/stream",
+  ]) {
+    assert.equal(
+      socketUrl({ url, call: " cafe\u0301?" }),
+      "wss://a.test/voice/v1/calls/caf%C3%A9%3F",
+    );
+  }
+  for (const url of ["", "a.test:8765", undefined])
+    assert.throws(() => socketUrl({ url }), /http:/);
+  for (const room of ["", " ", "..", "a/b", "\ud800", "x".repeat(65)]) {
+    assert.throws(() => socketUrl({ url: "ws://a.test", room }), { code: "bad_setting" });
+  }
+});
