@@ -1,182 +1,310 @@
-// Joins a source, a stream, the player and the pictures to the controls.
+// Joins the controls to the library. One thing runs at a time: a session or a call.
 
-import { Stream } from "./stream.js";
-import { CodeRows, Spectrogram, concatenate } from "./views.js";
+import * as tonewire from "./client/tonewire.js";
+import { clearDashboard, describeBitrate, showDashboard, showMembers } from "./dashboard.js";
+import { control, element, show, showMode, tell } from "./elements.js";
+import { followStatus, tellFailure, tellFallback, tellProgress } from "./status.js";
 
-const MAX_FILE_BYTES = 100e6; // the browser decodes a file whole, into memory
-const MICROPHONE_FAILURES = {
-  NotAllowedError: "The microphone was refused. Allow it in the browser's settings for this page.",
-  NotFoundError: "No microphone was found.",
-  NotReadableError: "The microphone is in use by another program.",
-};
+/** @import { Call, Coder, Model, Session, Source } from "./client/tonewire.js" */
 
-const $ = (id) => document.getElementById(id);
-const listening = () => document.querySelector("[name=listen]:checked").value;
-const choices = () => ({ codebooks: $("codebooks").valueAsNumber, loss: Number($("loss").value) });
+/**
+ * @typedef {object} Plan
+ * @property {(context: AudioContext) => Promise<Source>} [openSource]
+ * @property {string} [label] The source's, for the status line.
+ * @property {string} [call]
+ * @property {AudioContext} [context] If it was made in an earlier click.
+ */
 
-let call = null;
-let bitsPerCodebook = 125;
+const SERVER = new URL(".", location.href);
+const RAW_MICROPHONE = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
 
-function tell(text, isError = false) {
-  $("status").textContent = text;
-  $("status").classList.toggle("error", isError);
+/** @type {{stopping: AbortController, live?: Call | Session} | null} */
+let running = null;
+/** @type {Model | null} */
+let model = null;
+/** @type {Coder | null} The browser's own, kept from one start to the next. */
+let keptCoder = null;
+/** @type {{context: AudioContext, player: HTMLAudioElement} | null} Made in the click that opens the file picker. */
+let forChosenFile = null;
+let isSliderMoved = false;
+let starts = 0;
+let repeatLast = playSample; // what Enter in the token's field does
+
+/** @param {Plan} plan */
+async function start({ openSource, label, call, context = tonewire.startAudio() }) {
+  const turn = ++starts;
+  const stopping = new AbortController();
+  const { signal } = stopping;
+  signal.addEventListener("abort", () => context.close());
+  try {
+    // All that can be refused here is tried before what is running is stopped.
+    const typed = call ?? control("room").value;
+    const name = typed.trim() ? tonewire.checkName(typed) : undefined;
+    const source = await openSource?.(context);
+    signal.addEventListener("abort", () => source?.close());
+    if (turn !== starts) return stopping.abort();
+
+    stop("Connecting…");
+    clearDashboard();
+    running = { stopping };
+    showMode(call ? "call" : !name ? "roundtrip" : source ? "publish" : "listen");
+    const token = control("token").value.trim() || undefined;
+    const coder = await chooseCoder(token, signal);
+    const codebooks = isSliderMoved ? control("codebooks").valueAsNumber : undefined;
+    const options = { url: SERVER, token, coder, context, signal, codebooks };
+    if (call) await runCall({ ...options, name: name ?? call });
+    else await runSession({ ...options, source, room: name }, label);
+  } catch (error) {
+    if (!signal.aborted) fail(/** @type {Error} */ (error), stopping);
+  }
 }
 
-function showBitrate() {
-  const count = $("codebooks").valueAsNumber;
-  $("bitrate").textContent = `${count * bitsPerCodebook} bit/s (${count} codebook${count > 1 ? "s" : ""})`;
+/**
+ * @param {string | undefined} token
+ * @param {AbortSignal} signal
+ */
+async function chooseCoder(token, signal) {
+  const coding = control("coding").value === "server" ? "server" : "auto";
+  const kept = coding === "auto" ? keptCoder : null;
+  const coder =
+    kept ?? (await tonewire.loadCoder(SERVER, { token, coding, signal, onProgress: tellProgress }));
+  if (signal.aborted && !kept) coder.close();
+  signal.throwIfAborted();
+  if (coder.location === "browser") keptCoder = coder;
+  tellFallback(coder);
+  return coder;
 }
 
-// A source is a function from an AudioContext to {node, release?}.
-async function microphone(context) {
-  const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
-  const media = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
-    throw new Error(MICROPHONE_FAILURES[error.name] ?? `The microphone failed: ${error.message}`);
+/**
+ * @param {import("./client/tonewire.js").SessionOptions} options
+ * @param {string} [label]
+ */
+async function runSession(options, label) {
+  const session = new tonewire.Session(options);
+  const { room = "" } = options;
+  const doing = {
+    roundtrip: `Streaming ${label}.`,
+    publish: `Publishing ${label} to ${room}.`,
+    listen: `Listening to ${room}.`,
+  };
+  session.loss = Number(control("loss").value);
+  followStatus(session, doing[session.mode], room);
+  session.on("finished", () => stop("Finished."));
+  session.on("error", fail);
+  await begin(session);
+}
+
+/** @param {import("./client/tonewire.js").CallOptions} options */
+async function runCall(options) {
+  const displayName = control("name").value.trim();
+  const call = new tonewire.Call({
+    ...options,
+    displayName,
+    echoCancellation: control("echo").checked,
   });
-  const release = () => media.getTracks().forEach((track) => track.stop());
-  return { node: context.createMediaStreamSource(media), release };
+  const fragment = `#${new URLSearchParams({ call: options.name })}`;
+  control("link").value = new URL(fragment, SERVER).href;
+  history.replaceState(null, "", fragment);
+  show("copy", "Copy");
+  followStatus(call, `In the call ${options.name}.`, "");
+  call.on("finished", () => stop("The other end hung up."));
+  call.on("error", fail);
+  await begin(call);
 }
 
-async function recording(context, blob, name) {
-  if (blob.size > MAX_FILE_BYTES) {
-    throw new Error(`${name} is over ${MAX_FILE_BYTES / 1e6} MB. Use "tonewire stream" for it.`);
+/** @param {Call | Session} live */
+async function begin(live) {
+  if (running) running.live = live;
+  await live.start();
+  if (!live.model) return;
+  fitSlider(live.model, live.codebooks);
+  applySettings();
+  showDashboard(live, live.model);
+}
+
+/** @param {string} text */
+function stop(text) {
+  running?.stopping.abort();
+  running = null;
+  element("progress").hidden = true;
+  showMode("idle");
+  tell(text);
+}
+
+/**
+ * @param {Error & {code?: string}} error
+ * @param {AbortController} [attempt] The one that failed. What runs beside it goes on.
+ */
+function fail(error, attempt = running?.stopping) {
+  if (attempt === running?.stopping) stop("");
+  attempt?.abort();
+  if (error.code === "wrong_model") {
+    keptCoder?.close();
+    keptCoder = null;
+    isSliderMoved = false;
   }
-  const buffer = await context.decodeAudioData(await blob.arrayBuffer()).catch(() => {
-    throw new Error(`This browser cannot read ${name} as audio.`);
+  tellFailure(error);
+  if (running) element("status").append(" What was running goes on.");
+}
+
+/**
+ * @param {Model} served
+ * @param {number} usualCodebooks
+ */
+function fitSlider(served, usualCodebooks) {
+  model = served;
+  control("codebooks").max = String(served.codebooks);
+  if (!isSliderMoved) control("codebooks").value = String(usualCodebooks);
+}
+
+function applySettings() {
+  const codebooks = control("codebooks").valueAsNumber;
+  show("bitrate", model ? describeBitrate(model, codebooks) : `${codebooks} codebooks`);
+  control("listen").disabled = !isSecureContext || !control("room").value.trim();
+  const live = running?.live;
+  if (!live?.model) return;
+  live.codebooks = codebooks;
+  if (live instanceof tonewire.Session) {
+    live.loss = Number(control("loss").value);
+    live.playsOriginal = control("plays-original").checked;
+  }
+}
+
+/** An audio element that Safari will let play later, as it was loaded within a click. */
+function unlockedPlayer() {
+  const player = new Audio();
+  player.load();
+  return player;
+}
+
+function playSample() {
+  repeatLast = playSample;
+  const player = unlockedPlayer();
+  start({
+    label: "the sample",
+    async openSource(context) {
+      const clip = await fetch("speech.wav").then(
+        (response) => (response.ok ? response.blob() : null),
+        () => null,
+      );
+      if (!clip) throw new Error("Cannot connect to the server.");
+      return tonewire.openFile(
+        context,
+        new File([clip], "the sample", { type: clip.type }),
+        player,
+      );
+    },
   });
-  return { node: new AudioBufferSourceNode(context, { buffer }) };
 }
 
-async function sample(context) {
-  const response = await fetch("speech.wav").catch(() => {
-    throw new Error("Cannot connect to the server.");
+function useMicrophone() {
+  repeatLast = useMicrophone;
+  start({
+    label: "the microphone",
+    openSource: (context) => tonewire.openMicrophone(context, RAW_MICROPHONE),
   });
-  return recording(context, await response.blob(), "the sample");
 }
 
-class Call {
-  context = new AudioContext({ latencyHint: "interactive" });
-  unanswered = new Float32Array(0); // sent, and waiting for its decoded twin
-  frames = 0;
-  underruns = 0;
+/** @param {File} file */
+function playFile(file) {
+  repeatLast = () => playFile(file);
+  const { context, player = unlockedPlayer() } = forChosenFile ?? {};
+  forChosenFile = null;
+  start({
+    label: file.name,
+    context,
+    openSource: (audio) => tonewire.openFile(audio, file, player),
+  });
+}
 
-  // With no source, it listens to the room.
-  async start(openSource, label) {
-    await this.context.audioWorklet.addModule("worklets.js");
-    this.source = await openSource?.(this.context);
-    if (call !== this) return this.source?.release?.(); // stopped while the browser was asking
-    const room = (this.room = $("room").value);
-    const mode = (this.mode = room ? (this.source ? "publish" : "listen") : "roundtrip");
-    const token = $("token").value || undefined;
-    const settings = { mode, room, token, sample_rate: this.context.sampleRate };
-    this.stream = new Stream(settings, {
-      ready: (ready) => this.begin(ready, label),
-      codes: (codes) => this.showCodes(codes),
-      audio: (samples, milliseconds) => this.play(samples, milliseconds),
-      publisher: (present) => tell(present ? `Listening to ${room}.` : `Nobody is publishing to ${room}.`),
-      done: () => this.player.port.postMessage({ end: true }),
-      error: (text) => this.stop(text, true),
-    });
-  }
+function listen() {
+  repeatLast = listen;
+  if (control("room").value.trim()) start({});
+}
 
-  begin(ready, label) {
-    const { context, source } = this;
-    const frameSeconds = ready.frame_samples / ready.model_sample_rate;
-    const framing = frameSeconds + ready.delay_samples / ready.model_sample_rate;
-    bitsPerCodebook = 10 / frameSeconds;
-    $("codebooks").max = ready.max_codebooks;
-    $("model").textContent = ready.model;
-    $("framing").textContent = `${Math.round(1000 * framing)} ms`;
-    $("underruns").textContent = 0;
-    showBitrate();
-    tell(this.room ? `Publishing ${label} to ${this.room}.` : `Streaming ${label} at ${context.sampleRate} Hz.`);
-    this.stream.set(choices());
+function join() {
+  repeatLast = join;
+  // Anyone who knows a call's name can join it, so a new one's must be hard to guess.
+  if (!control("call").value.trim()) control("call").value = crypto.randomUUID().slice(-12);
+  start({ call: control("call").value });
+}
 
-    this.codeRows = new CodeRows($("codes"));
-    this.before = new Spectrogram($("original"), context.sampleRate);
-    this.after = new Spectrogram($("decoded"), context.sampleRate);
-
-    this.player = new AudioWorkletNode(context, "player", { numberOfInputs: 0, outputChannelCount: [1] });
-    this.player.port.postMessage({ listen: listening() });
-    this.player.port.onmessage = ({ data }) => {
-      if (data === "drained") this.stop("Finished.");
-      else $("underruns").textContent = ++this.underruns;
-    };
-    this.player.connect(context.destination);
-    if (!source) return;
-
-    const capture = new AudioWorkletNode(context, "capture", { channelCount: 1, channelCountMode: "explicit" });
-    capture.port.onmessage = ({ data }) => (data ? this.send(data) : this.stream.end());
-    source.node.connect(capture).connect(context.destination); // silent, but it keeps the node pulled
-    source.node.onended = () => capture.port.postMessage("end");
-    source.node.start?.();
-  }
-
-  send(samples) {
-    if (this.mode === "publish") this.before.add(samples);
-    else this.unanswered = concatenate(this.unanswered, samples);
-    this.stream.send(samples);
-  }
-
-  showCodes(codes) {
-    this.codeRows.add(codes);
-    $("frames").textContent = ++this.frames;
-  }
-
-  play(decoded, milliseconds) {
-    const hasOriginal = this.mode === "roundtrip";
-    const original = hasOriginal ? this.unanswered.slice(0, decoded.length) : decoded;
-    this.unanswered = this.unanswered.subarray(decoded.length);
-    this.player.port.postMessage({ original, decoded });
-    if (hasOriginal) this.before.add(original);
-    else $("frames").textContent = ++this.frames;
-    this.after.add(decoded);
-    if (milliseconds !== null) {
-      this.latency = 0.8 * (this.latency ?? milliseconds) + 0.2 * milliseconds;
-      $("latency").textContent = `${this.latency.toFixed(0)} ms`;
-    }
-  }
-
-  stop(text, isError = false) {
-    if (call !== this) return;
-    call = null;
-    this.stream?.close();
-    this.source?.release?.();
-    this.context.close();
-    $("stop").disabled = true;
-    tell(text, isError);
+/** A link is `#call=NAME`, and may add `&token=TICKET`. No server sees that part of an address. */
+function readLink() {
+  const link = new URLSearchParams(location.hash.slice(1));
+  for (const field of ["call", "token"])
+    control(field).value = link.get(field) ?? control(field).value;
+  if (link.get("call") && !running) {
+    repeatLast = join;
+    tell(`Press Join to enter the call ${link.get("call")}.`);
+    control("name").focus();
   }
 }
 
-function start(openSource, label) {
-  call?.stop("");
-  const mine = (call = new Call());
-  $("stop").disabled = false;
-  tell("Connecting…");
-  mine.start(openSource, label).catch((error) => mine.stop(error.message, true));
+/**
+ * @param {string} form
+ * @param {() => void} action
+ */
+function onSubmit(form, action) {
+  element(form).onsubmit = (event) => {
+    event.preventDefault();
+    if (isSecureContext) action();
+  };
 }
 
-$("clip").onclick = () => start(sample, "the sample");
-$("microphone").onclick = () => start(microphone, "the microphone");
-$("choose").onclick = () => $("file").click();
-$("file").onchange = ({ target }) => {
-  const [file] = target.files;
-  target.value = ""; // or choosing the same file again would do nothing
-  if (file) start((context) => recording(context, file, file.name), file.name);
+onSubmit("token-form", () => repeatLast());
+onSubmit("room-form", listen);
+onSubmit("call-form", join);
+element("clip").onclick = playSample;
+element("microphone").onclick = useMicrophone;
+element("choose").onclick = () => {
+  forChosenFile?.context.close();
+  forChosenFile = { context: tonewire.startAudio(), player: unlockedPlayer() };
+  element("file").click();
 };
-$("stop").onclick = () => call?.stop("Stopped.");
-$("listen").onclick = () => start(null, "");
-$("room").oninput = () => ($("listen").disabled = $("clip").disabled || !$("room").value);
-$("codebooks").oninput = $("loss").oninput = () => {
-  showBitrate();
-  call?.stream?.set(choices());
+element("file").onchange = () => {
+  const [file] = control("file").files ?? [];
+  control("file").value = ""; // or choosing the same file again would do nothing
+  if (file) playFile(file);
 };
-for (const radio of document.getElementsByName("listen")) {
-  radio.onchange = () => call?.player?.port.postMessage({ listen: listening() });
-}
+element("stop").onclick = () =>
+  stop(running?.live instanceof tonewire.Call ? "You left the call." : "Stopped.");
+element("mute").onclick = () => {
+  if (!(running?.live instanceof tonewire.Call)) return;
+  running.live.muted = !running.live.muted;
+  showMembers(running.live);
+};
+element("copy").onclick = () => {
+  control("link").select();
+  navigator.clipboard.writeText(control("link").value).then(
+    () => show("copy", "Copied"),
+    () => show("copy", "Copy it by hand"),
+  );
+};
+element("codebooks").oninput = () => {
+  isSliderMoved = true;
+};
+element("settings").oninput = applySettings;
+element("room").oninput = applySettings;
+addEventListener("hashchange", readLink);
+addEventListener("pagehide", () => running && stop("Stopped."));
+// After Back, the browser puts the old values into the controls once this has run.
+addEventListener("pageshow", () => setTimeout(applySettings));
 
-showBitrate();
-if (!window.isSecureContext || !window.AudioWorkletNode) {
-  for (const id of ["clip", "microphone", "choose"]) $(id).disabled = true;
-  tell("Browsers allow live audio only over HTTPS or on localhost. Start the server with --tls-cert, or open it through a tunnel to localhost.", true);
+readLink();
+applySettings();
+if (isSecureContext) {
+  tonewire.describeModel(SERVER).then(
+    (served) => {
+      if (!model) fitSlider(served.model, served.defaultCodebooks);
+      applySettings();
+    },
+    () => {}, // it needs a token or is down, which the first start will say
+  );
+} else {
+  for (const id of ["clip", "microphone", "choose", "join"]) control(id).disabled = true;
+  tell(
+    "Browsers allow live audio only over HTTPS or on localhost. Start the server with --tls-cert, or open it through a tunnel to localhost.",
+    "error",
+  );
 }

@@ -1,24 +1,21 @@
 """The web page in headless Chromium, with a recording as its microphone."""
 
-import json
 import re
 import shutil
+import subprocess
 
+import numpy as np
 import pytest
 import soundfile
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from helpers import need, server_process, wait_until
-from tonewire.assets import SPEECH_CLIP
+from browser import browser, heard_by, visit
+from helpers import need, serving, wait_until
+from proxy import Proxy
+from tonewire import codec
 
-FLAGS = [
-    "--use-fake-device-for-media-stream",
-    f"--use-file-for-fake-audio-capture={SPEECH_CLIP}",
-    "--host-resolver-rules=MAP remote.test 127.0.0.1",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--no-proxy-server",
-]
+pytestmark = pytest.mark.xdist_group("chromium")
+
 # The share of a canvas, or of one row of its right-hand edge, that is brightly drawn on.
 LIT = """([id, row]) => {
     const canvas = document.getElementById(id), { width, height } = canvas;
@@ -26,55 +23,46 @@ LIT = """([id, row]) => {
     const { data } = canvas.getContext("2d").getImageData(...area);
     return data.filter((value, i) => i % 4 === 0 && value > 60).length / (data.length / 4);
 }"""
-# Taps whatever the page connects to the loudspeaker, and keeps its loudest sample.
-LISTEN = """{
-    window.peak = 0;
-    const connect = AudioNode.prototype.connect;
-    AudioNode.prototype.connect = function (target) {
-        if (target instanceof AudioDestinationNode) {
-            const tap = connect.call(this, new AnalyserNode(this.context));
-            const data = new Float32Array(2048);
-            setInterval(() => {
-                tap.getFloatTimeDomainData(data);
-                peak = Math.max(peak, ...data);
-            }, 30);
-        }
-        return connect.call(this, target);
-    };
-}"""
+WIDEST = (
+    "Math.max(...[...document.querySelectorAll('*')].map((e) => e.getBoundingClientRect().right))"
+)
+NO_WEBASSEMBLY = "delete window.WebAssembly"
+# Notes whether each AudioContext was made while a click was being handled.
+CONTEXTS = """window.madeInClick = [];
+    window.AudioContext = class extends AudioContext {
+        constructor(options) { super(options); madeInClick.push(window.event?.type === "click"); }
+    };"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=FLAGS)
+def says(page, text):
+    expect(page.locator("#status")).to_contain_text(text)
 
 
-@pytest.fixture
-def visit(browser):
-    errors = []
-    with browser.new_context() as context:
-
-        def open_page(server, microphone=True, host="127.0.0.1"):
-            context.grant_permissions(["microphone"] if microphone else [])
-            page = context.new_page()
-            page.on("pageerror", lambda error: errors.append(error))
-            page.add_init_script(LISTEN)
-            page.goto(
-                server.url.replace("ws://127.0.0.1", f"http://{host}").removesuffix("v1/stream")
-            )
-            return page
-
-        yield open_page
-    assert errors == []
+def kilobits(page, figure):
+    expect(page.locator(figure)).to_contain_text("kbit/s")
+    return float(page.inner_text(figure).split()[0])
 
 
-def test_the_microphone_comes_back_as_sound_and_pictures(visit, server):
-    page = visit(server)
+def frames_pass(page, count):
+    page.wait_for_function("(n) => document.getElementById('frames').textContent >= n", arg=count)
+
+
+@pytest.mark.parametrize(
+    ("before", "coded", "most_kilobits"),
+    [("", "in this browser", 5), (NO_WEBASSEMBLY, "on the server", 330)],
+    ids=["browser", "fallback"],
+)
+def test_the_microphone_comes_back_as_sound_and_pictures(
+    visit, server, before, coded, most_kilobits
+):
+    page = visit(server, before=before)
     page.click("#microphone")
-    expect(page.locator("#frames")).to_have_text(re.compile(r"^([4-9]\d|\d{3})$"))
+    frames_pass(page, 40)
+    expect(page.locator("#coded")).to_have_text(coded)
     expect(page.locator("#latency")).to_contain_text("ms")
+    assert ("has no WebAssembly" in page.inner_text("main")) == bool(before)
+    assert kilobits(page, "#code-rate") == 2
+    assert most_kilobits / 5 < kilobits(page, "#sent") < most_kilobits
     assert page.evaluate("peak") > 0.02
     for canvas in ("original", "decoded"):
         assert 0.05 < page.evaluate(LIT, [canvas, None]) < 0.9
@@ -88,67 +76,150 @@ def test_the_microphone_comes_back_as_sound_and_pictures(visit, server):
     page.check("[value=original]")
     page.evaluate("peak = 0")
     wait_until(lambda: page.evaluate("peak") > 0.02)
-    page.click("#stop")
-    expect(page.locator("#status")).to_have_text("Stopped.")
+    page.evaluate("tracks[0].dispatchEvent(new Event('ended'))")
+    says(page, "The microphone was unplugged")
+    assert page.evaluate("tracks[0].readyState") == "ended"
 
 
-def test_a_chosen_file_plays_to_its_end_and_its_name_stays_text(visit, server, speech, tmp_path):
-    page = visit(server)
-    soundfile.write(good := tmp_path / "a.wav", speech[:16000], 16000)
-    page.set_input_files("#file", good)
-    expect(page.locator("#status")).to_have_text("Finished.")
-    assert int(page.inner_text("#frames")) >= 13
+def steady_tone(path, seconds):
+    soundfile.write(path, 0.3 * np.sin(np.arange(seconds * 16000) * 2 * np.pi / 80), 16000)
+    return path
+
+
+def seconds_of_sound(audio):
+    blocks = audio[: len(audio) // 160 * 160].reshape(-1, 160)
+    return np.sum(blocks.std(axis=1) > 0.1) / 100
+
+
+@pytest.mark.parametrize("coding", ["auto", "server"])
+def test_a_stall_drops_nothing_of_a_file(visit, server, tmp_path, coding):
+    with Proxy(server) as proxy:
+        page = visit(proxy)
+        page.select_option("#coding", coding)
+        page.check("[value=original]")
+        page.set_input_files("#file", steady_tone(tmp_path / "a.wav", 3))
+        frames_pass(page, 4)
+        proxy.stall(2)
+        says(page, "Finished.")
+    assert int(page.inner_text("#underruns")) >= 1
+    assert seconds_of_sound(heard_by(page)) == pytest.approx(3, abs=0.3)
+
+
+def test_a_two_hour_file_starts_and_a_bad_one_leaves_it_running(visit, server, speech, tmp_path):
+    soundfile.write(tmp_path / "short.mp3", speech, 16000)
+    repeat = "-v error -stream_loop 1020 -i short.mp3 -c copy long.mp3"
+    subprocess.run([need("ffmpeg"), *repeat.split()], cwd=tmp_path, check=True)
+    page = visit(server, before=CONTEXTS)
+    page.select_option("#coding", "server")
+    page.fill("#room", "long")
+    with page.expect_file_chooser() as chooser:
+        page.click("#choose")
+    chooser.value.set_files(tmp_path / "long.mp3")
+    says(page, "Publishing long.mp3 to long.")
+    assert page.evaluate("madeInClick") == [True]  # as Safari needs
+    frames_pass(page, 1)
+
     page.set_input_files("#file", shutil.copy(__file__, tmp_path / "<img src=x>.wav"))
-    expect(page.locator("#status")).to_have_text(
-        "This browser cannot read <img src=x>.wav as audio."
-    )
+    says(page, "This browser cannot read <img src=x>.wav as audio. What was running goes on.")
+    frames_pass(page, int(page.inner_text("#frames")) + 10)
+
+    page.press("#room", "Enter")  # a new start, as a listener to a room that is now empty
+    says(page, "Nobody is publishing to long.")
+    assert page.inner_text("#frames") == page.inner_text("#code-rate") == "\N{EN DASH}"
+    assert page.evaluate(LIT, ["codes", None]) == 0
 
 
-def test_a_refused_microphone(visit, server):
+def test_a_refused_microphone_and_plain_http_from_elsewhere(visit, server):
     page = visit(server, microphone=False)
     page.click("#microphone")
-    expect(page.locator("#status")).to_contain_text("The microphone was refused")
-
-
-def test_plain_http_from_elsewhere(visit, server):
+    says(page, "The microphone was refused")
     page = visit(server, host="remote.test")
-    expect(page.locator("#status")).to_contain_text("only over HTTPS or on localhost")
+    says(page, "only over HTTPS or on localhost")
     expect(page.locator("#microphone")).to_be_disabled()
 
 
-def test_a_bad_token_a_good_one_and_a_lost_connection(visit):
-    with server_process("--token", "sesame") as server:
-        page = visit(server)
-        page.click("#clip")
-        expect(page.locator("#status")).to_contain_text("refused the token")
-        page.fill("#token", "sesame")
-        page.click("#clip")
-        expect(page.locator("#model")).to_have_text("mini")
-        server.kill()
-        expect(page.locator("#status")).to_have_text("The connection to the server was lost.")
+def test_tokens_a_hung_server_and_one_that_is_down(visit, mini):
+    with serving(mini, token="sesame") as server, Proxy(server) as proxy:
+        page = visit(proxy)
+        page.select_option("#coding", "server")
+        page.click("#microphone")
+        says(page, "This server needs a token.")
+        for token, answer in [("barley", "refused the token"), (" sesame ", "Streaming")]:
+            page.fill("#token", token)
+            page.press("#token", "Enter")
+            says(page, answer)
+        proxy.stall(4.5)
+        says(page, "The server is not answering")
+        says(page, "Streaming the microphone.")
+    says(page, "Reconnecting")
+    for button in ("#microphone", "#clip", "#join"):
+        page.evaluate("document.getElementById('status').textContent = ''")
+        page.click(button)
+        says(page, "Cannot connect to the server.")
 
 
-def test_one_page_publishes_to_a_room_and_another_listens(visit, server):
-    speaker, listener, rival = pages = [visit(server) for _ in range(3)]
-    for page in pages:
+@pytest.mark.parametrize(("talker", "hearer"), [("auto", "server"), ("server", "auto")])
+def test_a_listener_sees_the_rooms_bitrate_and_only_what_applies(visit, server, talker, hearer):
+    speaker, listener = visit(server), visit(server)
+    for page, coding in [(speaker, talker), (listener, hearer)]:
         page.fill("#room", "<b>é")
+        page.select_option("#coding", coding)
     listener.click("#listen")
-    expect(listener.locator("#status")).to_have_text("Nobody is publishing to <b>é.")
+    says(listener, "Nobody is publishing to <b>é.")
+    speaker.fill("#codebooks", "4")
     speaker.click("#microphone")
-    expect(listener.locator("#status")).to_have_text("Listening to <b>é.")
+    says(listener, "Listening to <b>é.")
     wait_until(lambda: listener.evaluate("peak") > 0.02)
     assert speaker.evaluate("peak") == 0
-    rival.click("#clip")
-    expect(rival.locator("#status")).to_contain_text("Someone else is publishing")
-    speaker.click("#stop")
-    expect(listener.locator("#status")).to_contain_text("Nobody is publishing")
+    assert kilobits(listener, "#code-rate") == 0.5
+    for useless in ("#codebooks", "#loss", "[value=original]", "#original", "#latency"):
+        expect(listener.locator(useless)).to_be_hidden()
+    for canvas in ("codes", "decoded"):
+        wait_until(lambda canvas=canvas: listener.evaluate(LIT, [canvas, None]) > 0.02)
+    listener.click("#clip")
+    says(listener, "Someone else is publishing")
 
 
-def test_the_page_can_simulate_loss(visit, server, speech, tmp_path):
-    page, received = visit(server), []
+@pytest.mark.parametrize("coding", ["auto", "server"])
+def test_the_page_can_simulate_loss(visit, server, speech, tmp_path, coding):
+    # In the browser every frame is then lost. The server's losses are seeded.
+    page = visit(server, before="Math.random = () => 0")
+    received = []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda m: received.append(m)))
+    page.select_option("#coding", coding)
     page.select_option("#loss", "0.2")
-    soundfile.write(clip := tmp_path / "a.wav", speech[:64000], 16000)
+    soundfile.write(clip := tmp_path / "a.wav", speech[:48000], 16000)
     page.set_input_files("#file", clip)
-    expect(page.locator("#status")).to_have_text("Finished.")
-    assert json.loads(received[-1])["concealed_frames"] > 0
+    says(page, "Finished.")
+    assert ('"concealed_frames":0' in received[-1]) == (coding == "auto")
+    assert (page.evaluate("peak") == 0) == (coding == "auto")
+
+
+def test_the_slider_and_the_picture_follow_the_model(visit, small_mimi):
+    with serving(codec.load(small_mimi, threads=1)) as server:
+        page = visit(server)
+        expect(page.locator("#bitrate")).to_have_text("2200 bit/s (16 codebooks)")
+        page.fill("#codebooks", "32")
+        page.click("#clip")
+        expect(page.locator("#code-rate")).to_have_text("4.4 kbit/s")
+        assert page.evaluate(LIT, ["codes", 31]) == 1
+
+
+def test_after_back_the_slider_and_its_readout_agree(visit, server):
+    page = visit(server)
+    page.fill("#codebooks", "4")
+    page.goto(page.url + "healthz")
+    page.go_back()
+    count = page.input_value("#codebooks")
+    expect(page.locator("#bitrate")).to_contain_text(re.compile(rf"bit/s \({count} codebooks"))
+
+
+def test_nothing_runs_off_a_phones_screen(visit, server):
+    page = visit(server, path="#call=" + "W" * 64)
+    page.select_option("#coding", "server")
+    for step in ("idle", "in a call"):
+        for width in (320, 360, 412):
+            page.set_viewport_size({"width": width, "height": 640})
+            assert page.evaluate(WIDEST) <= width, step
+        page.click("#join")
+        says(page, "In the call")
