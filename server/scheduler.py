@@ -12,6 +12,7 @@ from .session import Session, advance
 
 _EARLY_BATCH_SECONDS = 0.008  # the longest that work ahead of the clock should hold a worker
 _DUE_SOON_SECONDS = 0.04
+_GATHER_SECONDS = 0.012
 
 
 class Step(NamedTuple):
@@ -30,7 +31,8 @@ class _Job(NamedTuple):
 
 
 class Scheduler:
-    """Nothing waits for a batch to fill: it is whatever became due while the workers were busy.
+    """An idle server starts on a frame at once. A batch reads the weights once for all its
+    frames, so while one is running, the next is given up to 12 ms to fill.
 
     Frames that are not yet due never join those that are, whose replies they would delay. They
     run when nothing is due, in batches so short that a live frame soon gets its turn.
@@ -43,6 +45,8 @@ class Scheduler:
         self._jobs: list[_Job] = []
         self._arrivals = itertools.count()
         self._changed = threading.Condition(threading.Lock())
+        self._running = 0  # batches
+        self._is_gathering = False
         self._is_closed = False
         self._threads = [
             threading.Thread(target=self._work, name=f"tonewire-{n}", daemon=True)
@@ -57,7 +61,10 @@ class Scheduler:
         job = _Job(deadline, next(self._arrivals), session, time.monotonic(), result)
         with self._changed:
             heapq.heappush(self._jobs, job)
-            self._changed.notify()
+            if not self._is_gathering:
+                self._changed.notify()
+            elif len(self._jobs) >= self._batch_streams:
+                self._changed.notify_all()
         return result
 
     def close(self) -> None:
@@ -70,13 +77,23 @@ class Scheduler:
     def _work(self) -> None:
         while jobs := self._next_batch():
             self._run(jobs)
+            with self._changed:
+                self._running -= 1
             jobs.clear()  # or an idle worker would keep their sessions' caches alive
 
     def _next_batch(self) -> list[_Job]:
         """Empty once the scheduler is closed."""
         with self._changed:
-            while not (self._jobs or self._is_closed):
-                self._changed.wait()
+            while not self._is_closed:
+                seconds = self._seconds_to_gather() if self._jobs else None
+                if seconds is not None and seconds <= 0:
+                    break
+                if seconds is None or self._is_gathering:
+                    self._changed.wait()
+                else:
+                    self._is_gathering = True
+                    self._changed.wait(seconds)
+                    self._is_gathering = False
             if self._is_closed:
                 return []
             latest = time.monotonic() + _DUE_SOON_SECONDS
@@ -87,7 +104,18 @@ class Scheduler:
             jobs: list[_Job] = []
             while self._jobs and len(jobs) < most and self._jobs[0].deadline <= latest:
                 jobs.append(heapq.heappop(self._jobs))
+            self._running += 1
+            if self._jobs:
+                self._changed.notify()
             return jobs
+
+    def _seconds_to_gather(self) -> float:
+        first = self._jobs[0]
+        now = time.monotonic()
+        is_early = first.deadline > now + _DUE_SOON_SECONDS
+        if is_early or not self._running or len(self._jobs) >= self._batch_streams:
+            return 0
+        return first.queued_at + _GATHER_SECONDS - now
 
     def _run(self, jobs: list[_Job]) -> None:
         began = time.monotonic()
