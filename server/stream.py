@@ -21,6 +21,7 @@ from .session import Session
 log = logging.getLogger("tonewire.server")
 
 _NOTICE_INTERVAL_SECONDS = 1
+_JUDGING_INTERVAL_SECONDS = 0.25  # it walks the inbox, just when there is no time to spare
 
 
 class Stream:
@@ -45,6 +46,7 @@ class Stream:
         self._deadlines = Deadlines(self._frame_seconds)
         self._pace = RoomPace(self._frame_seconds)
         self._arrived_at = 0.0  # of the session's latest input
+        self._judged_at = 0.0
         self._warned_at: float | None = None
 
     async def run(self) -> None:
@@ -167,8 +169,9 @@ class Stream:
         if late_seconds < self._frame_seconds:
             self._link.send([event_message(Overload(0))])
             self._warned_at = None
-        if late_seconds <= LATE_SECONDS:
+        if late_seconds <= LATE_SECONDS or now < self._judged_at + _JUDGING_INTERVAL_SECONDS:
             return
+        self._judged_at = now
         most_if_live = late_seconds + MAX_LEAD_SECONDS
         if self._backlog_seconds(most_if_live) >= most_if_live:  # a file, which can take its time
             self._deadlines.restart(now)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
+from weakref import WeakKeyDictionary
 
 from websockets.client import ClientProtocol
 from websockets.exceptions import InvalidURI
@@ -29,12 +30,36 @@ from ...codec.wire import (
 )
 from ..address import socket_url, tls_context
 
+_TICK_SECONDS = 0.004
+
 
 def framed(message: Message) -> bytes:
     """A client's message as its bytes on the connection, which can be made ahead of time."""
     if isinstance(message, str):
         return Frame(Opcode.TEXT, message.encode()).serialize(mask=True)
     return Frame(Opcode.BINARY, message).serialize(mask=True)
+
+
+class _Ticker:
+    """Runs callbacks on a grid of 4 ms. A timer for each message would cost more than its send."""
+
+    def __init__(self) -> None:
+        self._due: dict[int, list[Callable[[], None]]] = {}
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> None:
+        tick = round(when / _TICK_SECONDS)
+        if tick not in self._due:
+            self._due[tick] = []
+            wait = tick * _TICK_SECONDS - time.perf_counter()
+            asyncio.get_running_loop().call_later(wait, self._run, tick)
+        self._due[tick].append(callback)
+
+    def _run(self, tick: int) -> None:
+        for callback in self._due.pop(tick):
+            callback()
+
+
+_tickers = WeakKeyDictionary[asyncio.AbstractEventLoop, _Ticker]()
 
 
 class Probe(asyncio.Protocol):
@@ -53,15 +78,18 @@ class Probe(asyncio.Protocol):
 
     def repeat(self, send: Callable[[int], None], count: int, start: float, every: float) -> None:
         """Call `send(n)` for each n below `count`, at `start + n * every` by `perf_counter`."""
-        loop = asyncio.get_running_loop()
+        ticker = _tickers.setdefault(asyncio.get_running_loop(), _Ticker())
+        sent = 0
 
-        def tick(n: int) -> None:
+        def tick() -> None:
+            nonlocal sent
             if not self.done.done():
-                send(n)
-                if n + 1 < count:
-                    loop.call_later(start + (n + 1) * every - time.perf_counter(), tick, n + 1)
+                send(sent)
+                sent += 1
+                if sent < count:
+                    ticker.call_at(start + sent * every, tick)
 
-        loop.call_later(start - time.perf_counter(), tick, 0)
+        ticker.call_at(start, tick)
 
     def write(self, data: bytes) -> None:
         if data and not self.transport.is_closing():
