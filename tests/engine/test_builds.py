@@ -85,7 +85,13 @@ def build(request):
     if isa == "neon":
         return Build([need("qemu-aarch64"), built("run-neon", "aarch64-linux-gnu-gcc")], isa)
     if isa == "wasm":
-        node = [need("node"), "--no-warnings", ROOT / "tests" / "engine" / "wasi.mjs"]
+        # Node 20's fast calls into WASI crash if they start a garbage collection.
+        node = [
+            need("node"),
+            "--no-warnings",
+            "--no-turbo-fast-api-calls",
+            ROOT / "tests" / "engine" / "wasi.mjs",
+        ]
         return Build([*node, built("run.wasm", "clang", "wasm-ld")], isa)
     if not library.find().tw_isa(isa.encode()):
         pytest.skip(f"this CPU lacks {isa}")
