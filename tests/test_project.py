@@ -33,6 +33,11 @@ def commands_in(page):
     return [line for line in lines if "tonewire " in line]
 
 
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 @pytest.mark.parametrize("compiler", ["cc", "false"])
 def test_the_wheel_holds_every_file_and_the_engine_if_it_can_be_built(tmp_path, compiler):
     source = tmp_path / "source"
@@ -106,5 +111,7 @@ def test_the_commands_run_or_at_least_parse(page, server, speech, tmp_path):
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "assets" / "README.md"], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_in(target), f"{file}#{anchor}"
