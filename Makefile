@@ -3,23 +3,25 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PACKAGES := assets clients codec server
 ENGINE := $(wildcard codec/engine/csrc/*)
+NODE_MODULES := node_modules/.package-lock.json
 
 .PHONY: wasm demo test lint bench bench-peer mini clean
 
 demo: .venv/.base
 	$(BIN)/tonewire demo --force
 
-test: .venv/.dev
+test: .venv/.dev $(NODE_MODULES) build/pipecat/.done
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 # import-linter and mypy need the folders as they are installed, under one `tonewire` package.
-lint: .venv/.dev
+lint: .venv/.dev $(NODE_MODULES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typecheck/tonewire && mkdir -p build/typecheck/tonewire
 	cp -R $(PACKAGES) build/typecheck/tonewire && touch build/typecheck/tonewire/__init__.py
 	cd build/typecheck && PYTHONPATH=. ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 	cd build/typecheck && ../../$(BIN)/mypy --strict --config-file ../../pyproject.toml tonewire
+	npm run --silent lint
 
 bench: .venv/.base build/nano-formula/config.json
 	$(BIN)/tonewire bench --model mini
@@ -38,7 +40,7 @@ mini: .venv/.dev
 	cp build/mini/config.json build/mini/model.safetensors build/mini/phase.safetensors build/mini/prior.safetensors assets/mini
 
 clean:
-	rm -rf .venv build *.egg-info tonewire-demo.wav codec/engine/*.so
+	rm -rf .venv build node_modules *.egg-info tonewire-demo.wav codec/engine/*.so
 
 # Nano's shape with formula weights, which cost the same to run as trained ones.
 build/nano-formula/config.json: | .venv/.base
@@ -55,6 +57,16 @@ $(BIN)/python:
 	$(INSTALL) --editable '.[dev]'
 	$(INSTALL) --no-deps distillmos xls-r-sqa resemblyzer  # they would pull in torchaudio
 	touch $@ .venv/.base
+
+$(NODE_MODULES): package-lock.json
+	npm ci --silent
+
+# Pipecat needs an older soundfile and protobuf than the rest, so it has an environment of its own.
+build/pipecat/.done: pyproject.toml constraints.txt | .venv/.dev
+	$(PYTHON) -m venv build/pipecat
+	grep -v '^soundfile' constraints.txt > build/pipecat/constraints.txt
+	build/pipecat/bin/python -m pip install --quiet --constraint build/pipecat/constraints.txt --editable '.[pipecat]'
+	touch $@
 
 # Other builds of the engine. .ci/run lists the Debian packages that they need.
 C_SOURCES := $(sort $(filter %.c,$(ENGINE)))
