@@ -82,21 +82,22 @@ class Server:
     async def _accept(self, listening: socket.socket) -> None:
         """Our own loop, so that each connection is counted before its TLS handshake."""
         loop = asyncio.get_running_loop()
-        admission = self._service.admission
         while True:
             try:
                 connection, address = await loop.sock_accept(listening)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE):
-                    admission.evict()
+                    self._service.admission.evict()
                 await asyncio.sleep(0.01)
                 continue
-            link = SocketLink(*address[:2])
-            admission.wait(link)
-            link.task = asyncio.create_task(self._handle(link, connection))
-            self._tasks.add(link.task)
-            link.task.add_done_callback(self._tasks.discard)
+            self._start(SocketLink(*address[:2]), connection)
             await asyncio.sleep(0)  # lets an evicted connection give up its file
+
+    def _start(self, link: SocketLink, connection: socket.socket) -> None:
+        self._service.admission.wait(link)
+        link.task = asyncio.create_task(self._handle(link, connection))
+        self._tasks.add(link.task)
+        link.task.add_done_callback(self._tasks.discard)
 
     async def _handle(self, link: SocketLink, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()

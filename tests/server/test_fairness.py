@@ -1,12 +1,14 @@
 """Clients that are greedy, broken or gone must cost the others nothing."""
 
 import asyncio
+import gc
 import json
 import resource
 import signal
 import socket
 import threading
 import time
+import weakref
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
@@ -248,3 +250,29 @@ def test_a_client_notices_a_link_that_died_in_silence(server, monkeypatch):
     with Proxy(server) as proxy, Client(proxy.url, reconnect_seconds=30) as client:
         proxy.kill_silently()
         assert isinstance(next(iter(client)), Reconnected)
+
+
+def test_nothing_of_a_session_outlives_it_however_it_ends(serving, mini, speech, monkeypatch):
+    alive = weakref.WeakSet()
+    greet = service.Service._greet
+
+    def noted(self, link, *rest):
+        alive.add(link)
+        greet(self, link, *rest)
+
+    class Noted(service.Session):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            alive.add(self)
+
+    monkeypatch.setattr(service.Service, "_greet", noted)
+    monkeypatch.setattr(service, "Session", Noted)
+    with serving(mini) as server:
+        for path, mode in [("stream", "roundtrip"), ("rooms/a", "publish"), ("rooms/a", "listen")]:
+            for last in (END, b"\7"):
+                talk(server, start(mode), pcm(speech[:3000]), last, path=path)
+            with streaming(server, path, mode=mode) as vanishing:
+                assert alive
+                vanishing.socket.shutdown(socket.SHUT_RDWR)
+        talk(server, start("call"), codes_message(0), END, path="calls/a")
+        wait_until(lambda: gc.collect() is not None and not alive)
