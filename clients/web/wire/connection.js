@@ -50,11 +50,12 @@ export class Connection {
     this.#socket.binaryType = "arraybuffer";
     this.#socket.onopen = () => this.send(JSON.stringify(start));
     this.#socket.onmessage = ({ data }) => this.#receive(data);
-    this.#socket.onerror = () => {}; // it says nothing that `close` does not, but Node would throw
     this.#socket.onclose = () => {
       if (this.#isReady) this.#fail("connection_lost", "The connection to the server was lost.");
       else this.#fail("unreachable", "Cannot connect to the server.");
     };
+    // A socket that the page's security policy forbids gets this event, and no `close`.
+    this.#socket.onerror = /** @type {() => void} */ (this.#socket.onclose);
     this.#timer = setInterval(() => this.#tick(), TICK_MS);
   }
 
@@ -77,6 +78,7 @@ export class Connection {
     this.#socket.onopen = null;
     this.#socket.onmessage = null;
     this.#socket.onclose = null;
+    this.#socket.onerror = () => {}; // Node would throw the one that an early close causes
     this.#socket.close(1000);
   }
 
