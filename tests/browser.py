@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from scipy.signal import correlate
 
-from helpers import ROOT, intelligibility, need
+from helpers import ROOT, intelligibility, need, serving
 from tonewire.assets import SPEECH_CLIP
 from tonewire.codec.dsp.resample import resample
 
@@ -62,10 +63,15 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def context_options():
+    return {}
+
+
+@pytest.fixture
+def visit(browser, context_options):
     """Opens a server's page. An exception that a page does not catch fails the test."""
     errors = []
-    with browser.new_context() as context:
+    with browser.new_context(**context_options) as context:
 
         def open_page(server, path="", microphone=True, host="127.0.0.1", before=""):
             context.grant_permissions(["microphone"] if microphone else [])
@@ -77,6 +83,17 @@ def visit(browser):
 
         yield open_page
     assert errors == []
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def serving_through_proxies(model):
+    """A server whose page may dial it by another port, which makes that page a foreign one."""
+    port = free_port()
+    return serving(model, port=port, origins=(f"http://127.0.0.1:{port}",))
 
 
 def http_url(server):

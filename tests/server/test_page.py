@@ -9,10 +9,11 @@ import pytest
 import soundfile
 from playwright.sync_api import expect
 
-from browser import browser, heard_by, visit
+from browser import browser, context_options, heard_by, visit
 from helpers import need, serving, wait_until
 from proxy import Proxy
 from tonewire import codec
+from tonewire.assets import MINI_FOLDER
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
@@ -203,6 +204,17 @@ def test_the_slider_and_the_picture_follow_the_model(visit, small_mimi):
         page.click("#clip")
         expect(page.locator("#code-rate")).to_have_text("4.4 kbit/s")
         assert page.evaluate(LIT, ["codes", 31]) == 1
+
+
+def test_a_model_that_the_browser_cannot_decode_is_coded_on_the_server(visit, tmp_path):
+    without_vocoder = shutil.ignore_patterns("phase.safetensors")
+    folder = shutil.copytree(MINI_FOLDER, tmp_path / "plain", ignore=without_vocoder)
+    with serving(codec.load(folder, threads=1), token="sesame") as server:
+        page = visit(server)
+        page.fill("#token", "sesame")  # which this model's program needs too
+        page.click("#clip")
+        expect(page.locator("#coded")).to_have_text("on the server")
+        expect(page.locator("#fallback")).to_contain_text("has no vocoder for the browser.")
 
 
 def test_after_back_the_slider_and_its_readout_agree(visit, server):
