@@ -94,9 +94,12 @@ def test_6_bits_are_under_55_percent_of_fp16_and_leave_the_search_alone(compact,
         read_checkpoint(MINI_FOLDER).weights,
     ]
     fp16_bytes = sum(2 * tensor.size for tensors in sources for tensor in tensors.values())
-    assert (
-        sum(path.stat().st_size for path in compact.rglob("*.mlpackage/**/*")) < 0.55 * fp16_bytes
-    )
+    sizes = {
+        package.stem: sum(path.stat().st_size for path in package.rglob("*"))
+        for package in compact.glob("*.mlpackage")
+    }
+    assert sizes.pop("vocoder") < 5e6  # it stays in fp32, and is mostly tables
+    assert sum(sizes.values()) < 0.55 * fp16_bytes
 
     encoder = mil.Package(compact / "encoder.mlpackage").main
     searches = [op.x.op for op in encoder.operations if op.op_type == "reduce_argmax"]
