@@ -113,11 +113,16 @@ def prior(
 
 
 @app.command()
-def corpus(folder: Annotated[Path, Argument(help="Gets train/, test/ and languages/.")]) -> None:
-    """Download mini's training corpus and test clips from Debian's packages."""
+def corpus(
+    folder: Annotated[Path, Argument(help="Gets train/, test/ and languages/.")],
+    rate: Annotated[
+        int, Option(min=8000, max=48000, help="Of the training speech: the model's own, in Hz.")
+    ] = 16000,
+) -> None:
+    """Download the training corpus and test clips from Debian's packages."""
     from ...codec.training.debian import build_corpus
 
-    build_corpus(folder, lambda package: say(f"fetching {package}"))
+    build_corpus(folder, lambda package: say(f"fetching {package}"), rate)
 
 
 def _set_up_torch(threads: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Builds `mini`'s corpus and test clips from Debian packages, without installing them."""
+"""Builds the training corpus and the test clips from Debian packages, without installing them."""
 
 import shutil
 import subprocess
@@ -43,10 +43,13 @@ LANGUAGES = {
     },
 }
 _LANGUAGE_CLIP_SECONDS = 10
+_G722_RATE = 16_000
 
 
-def build_corpus(folder: Path, report: Callable[[str], None]) -> None:
+def build_corpus(folder: Path, report: Callable[[str], None], rate: int = RATE) -> None:
     """Write `train/PACKAGE/speech.flac`, `test/*.wav` and `languages/*.flac`. A rerun resumes.
+
+    `rate` is that of the training speech. The test clips are always at `RATE`.
 
     Raises:
         FileError: A tool is missing, or a download fails.
@@ -66,8 +69,8 @@ def build_corpus(folder: Path, report: Callable[[str], None]) -> None:
                 for file in files:
                     shutil.copyfile(file, folder / "test" / file.name)
                 continue
-            speech = np.concatenate([level_and_trim(clip, RATE) for clip in _clips(files)])
-        _write_flac(target, speech)
+            speech = np.concatenate([level_and_trim(clip, rate) for clip in _clips(files, rate)])
+        _write_flac(target, speech, rate)
     _build_language_clips(folder / "languages", report)
 
 
@@ -81,16 +84,16 @@ def _build_language_clips(folder: Path, report: Callable[[str], None]) -> None:
             root = _unpack(package, Path(scratch))
             for name, pattern in patterns.items():
                 speech = np.empty(0, np.float32)
-                for clip in _clips(sorted(root.rglob(pattern)), min_rate=0):
+                for clip in _clips(sorted(root.rglob(pattern)), RATE, min_rate=0):
                     speech = np.concatenate([speech, level_and_trim(clip, RATE)])
                     if len(speech) >= samples:
                         break
-                _write_flac(folder / f"{name}.flac", speech[:samples])
+                _write_flac(folder / f"{name}.flac", speech[:samples], RATE)
 
 
-def _write_flac(path: Path, speech: Floats) -> None:
+def _write_flac(path: Path, speech: Floats, rate: int) -> None:
     with atomic_write(path) as file:
-        soundfile.write(file.fileno(), np.clip(speech, -1, 1), RATE, format="FLAC", closefd=False)
+        soundfile.write(file.fileno(), np.clip(speech, -1, 1), rate, format="FLAC", closefd=False)
 
 
 def _run(command: list[str], folder: Path | None = None, stdin: bytes = b"") -> bytes:
@@ -107,19 +110,20 @@ def _unpack(package: str, scratch: Path) -> Path:
     return scratch / "files"
 
 
-def _clips(files: list[Path], min_rate: int = RATE) -> Iterator[Floats]:
-    """Each file as mono at `RATE`, leaving out those that were sampled below `min_rate`."""
+def _clips(files: list[Path], rate: int, min_rate: int = RATE) -> Iterator[Floats]:
+    """Each file as mono at `rate`, leaving out those that were sampled below `min_rate`."""
     if files[0].suffix == ".g722":
         # G.722 has no header, so one ffmpeg can decode thousands of prompts end to end.
         prompts = [file.read_bytes() for file in files if file.parent.name != "silence"]
         command = ["ffmpeg", "-v", "error", "-f", "g722", "-i", "-", "-f", "f32le", "-"]
         audio = np.frombuffer(_run(command, stdin=b"".join(prompts)), "<f4")
-        yield from np.split(audio, np.cumsum([2 * len(prompt) for prompt in prompts])[:-1])
+        for clip in np.split(audio, np.cumsum([2 * len(prompt) for prompt in prompts])[:-1]):
+            yield resample(clip[:, None], _G722_RATE, rate)[:, 0]
         return
     for file in files:
         try:
-            audio, rate = soundfile.read(file, dtype="float32", always_2d=True)
+            audio, own_rate = soundfile.read(file, dtype="float32", always_2d=True)
         except soundfile.LibsndfileError:
             continue  # a few files in these packages are empty or not audio
-        if rate >= min_rate:
-            yield resample(remix(audio, 1), rate, RATE)[:, 0]
+        if own_rate >= min_rate:
+            yield resample(remix(audio, 1), own_rate, rate)[:, 0]
