@@ -39,6 +39,7 @@ from ...codec.wire import (
     parse_text,
     text_message,
 )
+from ...codec.wire.errors import CLOSE_CODES
 from ...codec.wire.packets import count_frames, forwarded
 from ...server.handshake import Destination, make_ready, read_start, ready_message
 from ...server.inputs import read_codes
@@ -240,8 +241,8 @@ async def _first_message(websocket: WebSocket) -> Message:
 
 
 async def _refuse(websocket: WebSocket, error: ProtocolError) -> None:
-    await _send(websocket, text_message("error", code=error.code, message=str(error)))
-    await _close(websocket, error.close_code, error.code)
+    await _send(websocket, error.to_text())
+    await _close(websocket, CLOSE_CODES[error.code], error.code)
 
 
 # Starlette raises one of these once either side has closed. The transport reports the hang-up.

@@ -11,6 +11,7 @@ import pytest
 
 from browser import best_stoi, free_port, http_url, run_in_node
 from helpers import ROOT, get, wait_until
+from raw import start, talk
 
 pytestmark = pytest.mark.xdist_group("agents")
 
@@ -104,6 +105,11 @@ def test_a_pipecat_agent_says_why_it_refuses(pipecat_agent):
         """,
         url=pipecat_agent.url,
     ) == ["unexpected_message", "wrong_model", "bad_setting"]
+
+
+def test_a_pipecat_agent_closes_with_its_errors_own_code(pipecat_agent):
+    replies = talk(pipecat_agent, start("encode"), path="calls/agent")
+    assert (replies.last["code"], replies.close_code) == ("bad_setting", 1007)
 
 
 def test_the_echo_agent_answers_and_is_interrupted(server, speech):
