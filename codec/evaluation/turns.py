@@ -1,6 +1,7 @@
 """Scores the end-of-speech detector beside plain silence timers.
 
-Each clip is taken as one turn, and is followed by two seconds of its own background.
+Each clip is taken as one turn, and is followed by two seconds of its own background. It is scored
+as it was read, and again with hesitations: more of that background, put in between its words.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,9 +16,12 @@ from ..model import Model
 from .conditions import CONDITIONS
 from .scores import RATE
 
-TIMER_FRAMES = (3, 5, 8)
+TIMER_FRAMES = (5, 8, 10)
 
 _AFTER_SECONDS = 2
+_DRAWS = 3  # of hesitations, for each clip
+_HESITATIONS_A_SECOND = 0.4
+_HESITATION_SECONDS = (0.2, 0.8)
 _TIMER_DB = -20  # against the loudest frame so far
 
 
@@ -72,13 +76,27 @@ def evaluate_turns(model: Model, clips: Iterable[Floats]) -> Iterator[TurnResult
 
 def _turns(clip: Floats) -> Iterator[tuple[Floats, int]]:
     """The audio, and the sample at which its speech ends."""
-    background = room_tone(_quietest(clip), _AFTER_SECONDS * RATE, np.random.default_rng(0))
-    audio = np.concatenate([clip, background])
-    pauses = find_pauses(audio, RATE, _AFTER_SECONDS / 2)
-    end = min(pauses[-1][0], len(clip)) if pauses else len(clip)
-    yield audio, end
-    for degrade in CONDITIONS.values():
-        yield degrade(audio), end
+    rng = np.random.default_rng(len(clip))
+    for draw in range(1 + _DRAWS):
+        turn = _with_hesitations(clip, rng) if draw else clip
+        audio = np.concatenate([turn, room_tone(_quietest(clip), _AFTER_SECONDS * RATE, rng)])
+        pauses = find_pauses(audio, RATE, _AFTER_SECONDS / 2)
+        end = min(pauses[-1][0], len(turn)) if pauses else len(turn)
+        yield audio, end
+        for degrade in CONDITIONS.values():
+            yield degrade(audio), end
+
+
+def _with_hesitations(clip: Floats, rng: np.random.Generator) -> Floats:
+    """Some of the gaps inside `clip` are drawn out, each to a length in `_HESITATION_SECONDS`."""
+    gaps = find_pauses(clip, RATE, 0.02)
+    inner = [(start, end) for start, end in gaps if RATE / 2 < start < end < len(clip) - RATE / 2]
+    count = min(round(_HESITATIONS_A_SECOND * len(clip) / RATE), len(inner))
+    for index in sorted(rng.permutation(len(inner))[:count], reverse=True):
+        start, end = inner[index]
+        missing = max(round(rng.uniform(*_HESITATION_SECONDS) * RATE) - (end - start), 0)
+        clip = np.insert(clip, (start + end) // 2, room_tone(_quietest(clip), missing, rng))
+    return clip
 
 
 def _quietest(clip: Floats) -> Floats:

@@ -17,6 +17,7 @@ from tonewire.codec import files
 from tonewire.codec.bitstream import twr
 from tonewire.codec.dsp.acoustics import room_tone
 from tonewire.codec.evaluation.concealment import METHODS, decode_with_loss
+from tonewire.codec.evaluation.conditions import noisy
 from tonewire.codec.evaluation.scores import pesq_and_stoi
 from tonewire.codec.evaluation.turns import silence_timer
 from tonewire.codec.files.blocks import read_blocks, write_blocks
@@ -166,6 +167,16 @@ def test_each_stop_is_reported_once_and_only_after_speech(mini, speech, backgrou
     first, second = (end for piece in chunks(codes, 5) for end in detector.push(piece))
     assert -5 < first - (25 + 88) < 12
     assert -5 < second - 2 * (25 + 88) < 12
+
+
+def test_a_short_hesitation_is_no_stop_and_one_in_noise_is_still_found(mini, speech):
+    rng = np.random.default_rng(0)
+    talk = speech[: 84 * 1280, 0]
+    hesitation, pause = (room_tone(speech[:2048, 0], frames * 1280, rng) for frames in (4, 25))
+    turn = np.concatenate([talk[: 50 * 1280], hesitation, talk[50 * 1280 :], pause])
+    for audio in turn, noisy(turn):
+        (end,) = mini.speech_end_detector().push(mini.encode(audio))
+        assert 88 <= end < 88 + 12
 
 
 def test_the_silence_timer():
