@@ -39,7 +39,8 @@ def compare(model: Model, reference: Model) -> Agreement:
     audio = speech(SECONDS, model.sample_rate, model.channels)
     (codes, ms) = _stream(model, audio)
     (expected, reference_ms) = _stream(reference, audio)
-    eos = [p.observe(p.new_state(), expected) for m in (model, reference) if (p := m.predictor)]
+    predictors = filter(None, (model.predictor, reference.predictor))
+    eos = [p.observe(p.new_state(), expected[:, : p.codebooks]) for p in predictors]
     return Agreement(
         codes_equal=float((codes == expected).mean()),
         first_codes_equal=float((codes == expected)[:, 0].mean()),

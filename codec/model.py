@@ -18,7 +18,6 @@ from .prior.exact import Prior
 from .prior.speech_end import SpeechEndDetector
 from .spec.checkpoint import Checkpoint
 from .spec.predictor import Predictor
-from .spec.prior import can_have_prior
 
 
 class Model:
@@ -100,13 +99,10 @@ class Model:
     def require_prior(self, feature: str) -> Prior:
         """The prior, or a `ModelError` that says how to get one for `feature`."""
         if self.prior is None:
-            remedy = (
-                "make one with `tonewire train prior AUDIO_DIR --model MODEL` "
-                "and pass it with --prior"
-                if can_have_prior(self.config.quantizer)
-                else "priors cannot yet model codebooks of its shape"
+            raise ModelError(
+                f"{feature} needs a prior, and {self.name!r} has none: make one with "
+                "`tonewire train prior AUDIO_DIR --model MODEL` and pass it with --prior"
             )
-            raise ModelError(f"{feature} needs a prior, and {self.name!r} has none: {remedy}")
         return self.prior
 
     def bitrate(self, codebooks: int | None = None) -> float:
@@ -138,7 +134,7 @@ class Model:
     def speech_end_detector(self) -> SpeechEndDetector:
         """Watch a stream for its talker to stop. With no prior, this raises `ModelError`."""
         prior = self.require_prior("finding the end of speech")
-        return SpeechEndDetector(self.predictor or prior, self.codebooks)
+        return SpeechEndDetector(self.predictor or prior, self.codebooks, self.codebook_size)
 
     def encode(
         self,

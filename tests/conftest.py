@@ -133,9 +133,9 @@ def load_on_backend(request):
     if backend == "coreml":
         request.getfixturevalue("coreml_runtime")
 
-    def load(model):
+    def load(model, **options):
         try:
-            return codec.load(model, backend, threads=1, device=device or "cpu")
+            return codec.load(model, backend, threads=1, device=device or "cpu", **options)
         except codec.BackendError as error:
             if not device and (backend != "native" or os.environ.get("CI")):
                 raise

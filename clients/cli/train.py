@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from ...assets import MINI_FOLDER
 from ...codec.errors import InputError, require_extra
 from . import options
 from .console import Bar, say
@@ -91,22 +90,27 @@ def prior(
         Path | None,
         Option("--output", "-o", help="Its folder. Default: MODEL-prior. A rerun resumes."),
     ] = None,
-    start: Annotated[str | None, Option("--from", help="Fine-tune this: mini or a path.")] = None,
+    start: Annotated[
+        str | None, Option("--from", help="Fine-tune this: mini, kyutai/mimi or a path.")
+    ] = None,
     minutes: Minutes = 20,
     seed: Seed = 0,
     model: options.ModelName = None,
     backend: options.Backend = None,
     threads: options.Threads = None,
     device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
 ) -> None:
     """Fit a prior to a model's codes, for --entropy, concealment and the end of speech."""
     _set_up_torch(threads)
+    from ...codec.spec import registry
     from ...codec.spec.prior_file import read_prior
     from ...codec.training.prior_run import PriorRun
 
-    chosen = options.ModelOptions(model, backend, threads, device).load(or_mini=False)
+    chosen = options.ModelOptions(model, backend, threads, device, precision).load(or_mini=False)
     folder = output or Path(f"{chosen.name}-prior")
-    first = read_prior(MINI_FOLDER if start == "mini" else Path(start)) if start else None
+    known = registry.by_name(start)
+    first = read_prior(known.prior if known and known.prior else Path(start)) if start else None
     run = PriorRun(folder, chosen, minutes, device, seed, first)
     _train(run, _read_corpus(audio_dir, chosen.sample_rate))
     say(f"done after {run.progress.steps} steps; use it with --prior {folder}")

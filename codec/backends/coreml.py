@@ -210,13 +210,13 @@ class PriorState:
 class CoreMLPredictor:
     def __init__(self, graph: _Graph, codebooks: int) -> None:
         self._graph = graph
-        self._codebooks = codebooks
+        self.codebooks = codebooks
 
     def new_state(self) -> PriorState:
         state = PriorState(
             State(self._graph.new_memory()), (np.empty(0, np.int64), np.empty(0, np.float32))
         )
-        self.observe(state, np.full((1, self._codebooks), OMITTED))
+        self.observe(state, np.full((1, self.codebooks), OMITTED))
         return state
 
     def observe(self, state: PriorState, codes: Codes) -> Floats:

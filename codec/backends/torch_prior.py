@@ -26,6 +26,7 @@ class TorchState:
 class TorchPredictor:
     def __init__(self, checkpoint: PriorCheckpoint, device: torch.device) -> None:
         self._config = checkpoint.config
+        self.codebooks = checkpoint.config.codebooks
         self._device = device
         with running_on(device):
             self._network = PriorNetwork(checkpoint.config, checkpoint.float_weights()).to(device)
@@ -35,7 +36,7 @@ class TorchPredictor:
         with running_on(self._device):
             cache = State({stage.name: new_cache(stage, self._device)})
         state = TorchState(cache, torch.empty(0), torch.empty(0))
-        self.observe(state, np.full((1, self._config.codebooks), OMITTED))
+        self.observe(state, np.full((1, self.codebooks), OMITTED))
         return state
 
     def observe(self, state: TorchState, codes: Codes) -> Floats:

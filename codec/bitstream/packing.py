@@ -29,11 +29,17 @@ def pack_codes(codes: Codes, code_bits: int = CODE_BITS) -> bytes:
 def unpack_codes(data: bytes, codebooks: int, code_bits: int = CODE_BITS) -> Codes:
     """The padding is shorter than a code, so the length gives the number of frames."""
     frames = len(data) * 8 // (codebooks * code_bits)
-    bits = np.unpackbits(np.frombuffer(data, np.uint8))
-    used = frames * codebooks * code_bits
-    if len(data) != packed_size(frames, codebooks, code_bits) or bits[used:].any():
+    spare_bits = 8 * len(data) - frames * codebooks * code_bits
+    if spare_bits >= 8 or int.from_bytes(data[-1:]) % (1 << spare_bits):
         raise FormatError(
             f"truncated codes: {len(data)} bytes are not whole frames of {codebooks} codes"
         )
-    codes = bits[:used].reshape(frames, codebooks, code_bits) @ _place_values(code_bits)
+    return read_codes(data, frames, codebooks, code_bits)
+
+
+def read_codes(data: bytes, frames: int, codebooks: int, code_bits: int) -> Codes:
+    """[frames, codebooks] from any bytes. Where they end too soon, zeros follow."""
+    padded = bytes(data).ljust(packed_size(frames, codebooks, code_bits), b"\0")
+    bits = np.unpackbits(np.frombuffer(padded, np.uint8), count=frames * codebooks * code_bits)
+    codes = bits.reshape(frames, codebooks, code_bits) @ _place_values(code_bits)
     return np.asarray(codes, np.int64)

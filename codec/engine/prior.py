@@ -28,7 +28,8 @@ def prior_program(checkpoint: PriorCheckpoint) -> NDArray[np.uint8]:
         out.words(inner_width)
         tensors(f"{norm}_weight", f"{norm}_bias", f"{linear}_1_weight", f"{linear}_2_weight")
 
-    out.words(config.codebooks, config.code_width, head_width, config.heads, config.window_frames)
+    out.words(config.codebooks, config.codebook_size, config.code_width, config.feature_width)
+    out.words(head_width, config.heads, config.window_frames)
     out.words(config.depth_width, isqrt(ONE * ONE // head_width))
     tensors("table_exp", "table_gelu", "table_cos", "table_rope", "bos_emb", "input_linear_weight")
     out.words(config.layers)
@@ -47,7 +48,7 @@ def prior_program(checkpoint: PriorCheckpoint) -> NDArray[np.uint8]:
         tensors(
             "depth_place_bias", "depth_code_weight", "depth_out_weight", "depth_out_bias", book=k
         )
-        repeats = k > 0 and np.array_equal(vectors[k], vectors[k - 1])
+        repeats = k > 0 and not config.traits and np.array_equal(vectors[k], vectors[k - 1])
         out.words(repeats)
         if not repeats:
             tensors("vectors", book=k)
@@ -58,7 +59,7 @@ def prior_program(checkpoint: PriorCheckpoint) -> NDArray[np.uint8]:
 class EnginePrior:
     def __init__(self, checkpoint: PriorCheckpoint) -> None:
         self._library = library.require()
-        self._codebooks = checkpoint.config.codebooks
+        self.codebooks = checkpoint.config.codebooks
         self._prior = library.load("prior", prior_program(checkpoint), library.instruction_set())
 
     def new_state(self) -> Handle:
@@ -82,8 +83,8 @@ class EnginePrior:
         return codes.astype(np.int64)
 
     def guess(self, state: Handle) -> tuple[Codes, Floats]:
-        codes = np.empty(self._codebooks, np.int32)
-        trust = np.empty(self._codebooks, np.float32)
+        codes = np.empty(self.codebooks, np.int32)
+        trust = np.empty(self.codebooks, np.float32)
         self._library.tw_prior_guess(state.address, codes.ctypes.data, trust.ctypes.data)
         return codes.astype(np.int64), trust
 

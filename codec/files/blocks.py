@@ -89,7 +89,7 @@ def _entropy_decoded(
             yield item
             continue
         if item.restarts or coder is None:
-            if codebooks > (prior := find_prior()).config.codebooks:
+            if codebooks > (prior := find_prior()).config.most_codebooks:
                 raise FormatError("damaged: the header has more codebooks than its prior")
             coder = EntropyCoder(prior)
         yield coder.decode(item.payload, item.frames, codebooks)

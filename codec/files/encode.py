@@ -58,8 +58,8 @@ def entropy_prior(model: Model, format: str, codebooks: int | None) -> Prior:
     if format != "twr":
         raise InputError(f"entropy coding is for .twr files; .{format} holds bare codes")
     prior = model.require_prior("entropy coding")
-    if (count := codebooks or model.default_codebooks) > prior.config.codebooks:
-        raise InputError(f"the prior codes up to {prior.config.codebooks} codebooks, not {count}")
+    if (count := codebooks or model.default_codebooks) > (most := prior.config.most_codebooks):
+        raise InputError(f"the prior codes up to {most} codebooks, not {count}")
     return prior
 
 

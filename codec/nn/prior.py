@@ -1,14 +1,14 @@
 """The prior as PyTorch modules: what training optimises, and the float form of `exact`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..arrays import CODEBOOK_SIZE, Floats
+from ..arrays import Floats
 from ..spec.blocks import Shape, StageConfig
-from ..spec.prior import REPEAT_GAIN, PriorConfig, backbone_shapes
+from ..spec.prior import ONE, REPEAT_GAIN, PriorConfig, backbone_shapes
 from .transformer import Context, KeysAndValues, LayerWeights, feed_forward, layer_norm, run_layers
 
 Prediction = tuple[Tensor, Tensor, list[KeysAndValues]]
@@ -69,7 +69,7 @@ class PriorNetwork(_Named):
     """
 
     vectors: Tensor
-    features: Tensor
+    traits: Tensor
     depth_code_weight: Tensor
     depth_place_bias: Tensor
     depth_out_weight: Tensor
@@ -79,15 +79,17 @@ class PriorNetwork(_Named):
         super().__init__(config.depth_shapes(), weights)
         self.config = config
         self.backbone = StepTransformer(config.backbone, weights)
-        vectors = torch.tensor(weights["vectors"])
-        i, j = torch.triu_indices(config.code_width, config.code_width)
-        features = torch.cat([vectors, vectors[..., i] * vectors[..., j]], 2).mT.contiguous()
-        self.register_buffer("vectors", vectors)
-        self.register_buffer("features", features, persistent=False)
+        self.register_buffer("vectors", torch.tensor(weights["vectors"]))
+        if not config.traits:  # version 1 has fixed ones
+            i, j = torch.triu_indices(config.code_width, config.code_width)
+            products = self.vectors[..., i] * self.vectors[..., j]
+            self.register_buffer("traits", products, persistent=False)
 
     def weights(self) -> dict[str, Floats]:
-        state = self.state_dict()
-        return {name.removeprefix("backbone."): x.cpu().numpy() for name, x in state.items()}
+        return {
+            name: getattr(self if hasattr(self, name) else self.backbone, name).numpy(force=True)
+            for name in self.config.weight_shapes()
+        }
 
     def forward(self, codes: Tensor, context: Context | None = None) -> Prediction:
         """What follows from each frame of `codes`."""
@@ -95,40 +97,51 @@ class PriorNetwork(_Named):
         begins = (codes[..., :1] < 0).to(inputs.dtype)
         return self.backbone.run(inputs + begins * self.backbone.bos_emb, context)
 
-    def logits(self, hidden: Tensor, last: Tensor, codes: Tensor) -> Tensor:
-        """[codebooks, batch * frames, CODEBOOK_SIZE] for known frames, as `Prior.counts`."""
+    def logits(
+        self, hidden: Tensor, last: Tensor, codes: Tensor, books: Iterable[int]
+    ) -> Iterator[Tensor]:
+        """For known frames, each of these codebooks' [batch * frames, codebook_size]."""
         said = self._look_up(codes).flatten(0, 1).transpose(0, 1) @ self.depth_code_weight.mT
-        sums = self._linear(hidden.flatten(0, 1), "depth_context") + said.cumsum(0) - said
-        logits, repeat = self._logits(sums, slice(None))
-        last = last.flatten(0, 1).T[..., None]
-        return logits.scatter_add_(2, last.clamp(min=0), repeat * (last >= 0))
+        sums = self._linear(hidden.flatten(0, 1), "depth_context")
+        wanted = set(books)
+        for k, step in enumerate(said):
+            if k in wanted:
+                logits, repeat = self._logits(sums, k)
+                same = last[..., k].reshape(-1, 1)
+                yield logits.scatter_add_(1, same.clamp(min=0), repeat * (same >= 0))
+            sums = sums + step
 
     def guess(self, hidden: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, width] and [batch, codebooks] -> `Predictor.guess` for each."""
-        sums = self._linear(hidden, "depth_context")[None]
-        matches = []
-        candidates = torch.arange(CODEBOOK_SIZE, device=hidden.device)
-        for k in range(self.config.codebooks):
-            logits, repeat = self._logits(sums, slice(k, k + 1))
+        sums = self._linear(hidden, "depth_context")
+        codes = []
+        trust = []
+        candidates = torch.arange(self.config.codebook_size, device=hidden.device)
+        for k, vectors in enumerate(self.vectors):
+            logits, repeat = self._logits(sums, k)
             same = (candidates == last[:, k : k + 1]).to(logits.dtype)
-            mean = (logits + repeat * same)[0].softmax(-1) @ self.vectors[k]
-            matches.append(mean @ self.vectors[k].T)
+            mean = (logits + repeat * same).softmax(-1) @ vectors
+            lengths = vectors.norm(dim=1).clamp(min=1 / ONE)
+            along, code = (mean @ vectors.T / lengths).max(-1)
+            codes.append(code)
+            trust.append(along / lengths[code])
             sums = sums + mean @ self.depth_code_weight[k].T
-        match = torch.stack(matches, 1)
-        return match.argmax(-1), match.amax(-1) / self.config.code_width
+        return torch.stack(codes, 1), torch.stack(trust, 1)
 
     def _look_up(self, codes: Tensor) -> Tensor:
-        firsts = torch.arange(self.config.codebooks, device=codes.device) * CODEBOOK_SIZE
+        firsts = torch.arange(self.config.codebooks, device=codes.device)
+        firsts = firsts * self.config.codebook_size
         # Not clamp(): Core ML does that in floats, and fp16 cannot count past 2,048.
         kept = (codes >= 0).to(codes.dtype)
         rows = F.embedding(codes * kept + firsts, self.vectors.flatten(0, 1))
         return rows * kept.to(rows.dtype)[..., None]
 
-    def _logits(self, sums: Tensor, books: slice) -> tuple[Tensor, Tensor]:
+    def _logits(self, sums: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Each code's logit, and what to add for the one that the last frame had."""
-        x = sums + self.depth_place_bias[books, None]
+        x = sums + self.depth_place_bias[k]
         for i in range(self.config.depth_layers):
             normal = layer_norm(x, *self._norm_weights(f"depth_norm{i}"))
             x = x + feed_forward(normal, *self._feed_forward_weights(f"depth_linear{i}"))
-        out = x @ self.depth_out_weight[books].mT + self.depth_out_bias[books, None]
-        return out[..., :-1] @ self.features[books], REPEAT_GAIN * out[..., -1:]
+        out = F.linear(x, self.depth_out_weight[k], self.depth_out_bias[k])
+        features = torch.cat([self.vectors[k], self.traits[k]], 1)
+        return F.linear(out[:, :-1], features), REPEAT_GAIN * out[:, -1:]

@@ -49,7 +49,8 @@ class Concealer:
         levels = _GUESSED_LEVELS if predictor else _REPEATED_LEVELS
         self._lost += 1
         if predictor and self._lost <= len(levels) + 1:
-            guess, trust = self._guess(predictor)
+            guess = np.full(len(codes), OMITTED)
+            guess[: predictor.codebooks], trust[: predictor.codebooks] = self._guess(predictor)
             codes = np.where(codes == OMITTED, OMITTED, guess)
             self._remember(codes[None])
         return StandIn(codes, trust, levels[self._lost - 1] if self._lost <= len(levels) else 0)
@@ -62,6 +63,6 @@ class Concealer:
         if self._state is None or self._unobserved > len(self._recent):
             self._state = predictor.new_state()
             self._unobserved = len(self._recent)
-        predictor.observe(self._state, self._recent[-self._unobserved :])
+        predictor.observe(self._state, self._recent[-self._unobserved :, : predictor.codebooks])
         self._unobserved = 0
         return predictor.guess(self._state)

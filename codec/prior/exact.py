@@ -40,6 +40,7 @@ class Prior:
     def __init__(self, checkpoint: PriorCheckpoint) -> None:
         self.checkpoint = checkpoint
         self.config = checkpoint.config
+        self.codebooks = checkpoint.config.codebooks
         self.fingerprint = checkpoint.fingerprint
         self.model_fingerprint = checkpoint.model_fingerprint
         self._stage = checkpoint.config.backbone
@@ -74,7 +75,8 @@ class Prior:
     def _features(self) -> Operand:
         """Where the codebooks are all alike, as in mini, one copy stays in the CPU's cache."""
         vectors = self._values["vectors"]
-        distinct = 1 if (vectors == vectors[0]).all() else len(vectors)
+        are_alike = not self.config.traits and (vectors == vectors[0]).all()
+        distinct = 1 if are_alike else len(vectors)
         features = operand(np.array([*map(self.checkpoint.code_features, range(distinct))])).mT
         return np.broadcast_to(features, (len(vectors), *features.shape[1:]))
 
@@ -125,17 +127,20 @@ class Prior:
 
     def guess(self, state: ExactState) -> tuple[Codes, Floats]:
         sums = linear(state.hidden[None, None], self._matrices["depth_context"])
-        matches = []
+        codes = np.empty(self.config.codebooks, np.int64)
+        trust = np.empty(self.config.codebooks, np.float32)
         for k, vectors in enumerate(self._values["vectors"]):
             counts = self._counts(sums, slice(k, k + 1), state.last[:, None])[0, 0]
             mean = counts @ vectors // counts.sum()
-            matches.append(vectors @ mean)
+            lengths = np.sqrt(np.square(vectors).sum(1).clip(1))
+            along = vectors @ mean / lengths
+            codes[k] = along.argmax()
+            trust[k] = along[codes[k]] / lengths[codes[k]]
             sums = sums + linear(mean, self._matrices["depth_code"][k])
-        trust = np.max(matches, axis=1) / (self.config.code_width * ONE**2)
-        return np.argmax(matches, axis=1), trust.astype(np.float32)
+        return codes, trust
 
     def counts(self, hidden: Ints, last: Codes, codes: Codes) -> Ints:
-        """[codebooks, frames, CODEBOOK_SIZE] for known frames, from what came before each."""
+        """[codebooks, frames, codebook_size] for known frames, from what came before each."""
         books = np.arange(codes.shape[1])
         said = linear(
             self._vectors[books, codes].swapaxes(0, 1), self._matrices["depth_code"][books]

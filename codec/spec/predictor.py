@@ -6,7 +6,10 @@ from ..arrays import Codes, Floats
 
 
 class Predictor(Protocol):
-    """Immutable, like a backend. Codes have a column for every codebook, with `OMITTED` ones."""
+    """Immutable, like a backend. Codes have a column for each of its codebooks, or `OMITTED`."""
+
+    codebooks: int
+    """That it knows: the first of the model's."""
 
     def new_state(self) -> Any:
         """Before a stream's first frame."""
@@ -15,7 +18,7 @@ class Predictor(Protocol):
         """Take [frames, codebooks]; return for each the logit that the talker has stopped."""
 
     def guess(self, state: Any) -> tuple[Codes, Floats]:
-        """The next frame's expected vectors: the nearest codes, and how far to trust each.
+        """The next frame's expected vectors: the codes that point their way, and their scales.
 
         Both are [codebooks]. The likeliest codes, at full length, would be confidently wrong.
         """

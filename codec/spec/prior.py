@@ -1,13 +1,14 @@
 """A prior's shape."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property
 
-from ..arrays import CODEBOOK_SIZE
+from ..arrays import CODEBOOK_SIZE, MAX_CODE_BITS
+from ..arrays import MAX_CODEBOOKS as MAX_CODEBOOKS_OF_A_MODEL
 from ..errors import ModelError
 from .blocks import Shape, StageConfig
-from .quantizers import QuantizerConfig
+from .quantizers import CosineQuantizerConfig, QuantizerConfig
 
 MAX_CODEBOOKS = 16
 
@@ -33,18 +34,13 @@ _LIMITS = {
     "layers": 64,
     "depth_layers": 64,
     "window_frames": 1024,
+    "codebook_size": 1 << MAX_CODE_BITS,
+    "traits": 64,
 }
 _MAX_WIDTH = 8192
 _MAX_HEAD_WIDTH = 256
-
-
-def can_have_prior(quantizer: QuantizerConfig) -> bool:
-    """A prior's logits are quadratic in a code's vector, which must therefore be narrow."""
-    return (
-        quantizer.codebook_size == CODEBOOK_SIZE
-        and quantizer.codebooks <= MAX_CODEBOOKS
-        and quantizer.code_width <= _LIMITS["code_width"]
-    )
+_VERSION_1 = {"codebook_size": CODEBOOK_SIZE, "traits": 0}
+_TRAITS = 24
 
 
 def backbone_config(
@@ -89,6 +85,12 @@ def _norm_shapes(name: str, width: int) -> Iterator[tuple[str, Shape]]:
 
 @dataclass(frozen=True)
 class PriorConfig:
+    """A code's logit is linear in its features: its vector, and then more numbers.
+
+    In version 1 those are the products of the vector's coordinates, so it must be narrow. Version 2
+    has a few learned `traits` for each code instead, and its vectors are projections of the rows.
+    """
+
     codebooks: int
     code_width: int
     width: int = 192
@@ -99,17 +101,46 @@ class PriorConfig:
     depth_width: int = 256
     depth_ffn_width: int = 256
     depth_layers: int = 1
+    codebook_size: int = CODEBOOK_SIZE
+    traits: int = 0
+
+    @classmethod
+    def for_quantizer(cls, quantizer: QuantizerConfig) -> "PriorConfig":
+        """The usual sizes, in version 1 if that can model these codebooks."""
+        codebooks = min(quantizer.codebooks, MAX_CODEBOOKS)
+        code_width = min(quantizer.code_width, _LIMITS["code_width"])
+        is_narrow = isinstance(quantizer, CosineQuantizerConfig) and (
+            (codebooks, code_width) == (quantizer.codebooks, quantizer.code_width)
+        )
+        traits = 0 if is_narrow else _TRAITS
+        return cls(codebooks, code_width, codebook_size=quantizer.codebook_size, traits=traits)
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            limit = _LIMITS.get(field.name, _MAX_WIDTH)
+        for name, value in self.sizes.items():
+            limit = _LIMITS.get(name, _MAX_WIDTH)
             if type(value) is not int or not 1 <= value <= limit:
-                raise ModelError(f"{field.name} must be an integer from 1 to {limit}")
+                raise ModelError(f"{name} must be an integer from 1 to {limit}")
         if self.width % (2 * self.heads) or self.width > _MAX_HEAD_WIDTH * self.heads:
             raise ModelError(f"each head needs an even width, of {_MAX_HEAD_WIDTH} at most")
         if self.window_frames < 2:
             raise ModelError("window_frames must be at least 2")
+        if self.codebook_size.bit_count() != 1:
+            raise ModelError("codebook_size must be a power of 2")
+
+    @cached_property
+    def version(self) -> int:
+        return 1 if _VERSION_1.items() <= asdict(self).items() else 2
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The fields that its file holds and its fingerprint hashes, in order."""
+        left_out = _VERSION_1 if self.version == 1 else ()
+        return {name: size for name, size in asdict(self).items() if name not in left_out}
+
+    @property
+    def most_codebooks(self) -> int:
+        """That a frame may have. The prior ignores those past its own `codebooks`."""
+        return self.codebooks if self.version == 1 else MAX_CODEBOOKS_OF_A_MODEL
 
     @cached_property
     def backbone(self) -> StageConfig:
@@ -118,8 +149,7 @@ class PriorConfig:
 
     @property
     def feature_width(self) -> int:
-        """A code's coordinates, and their products in pairs. Its logit is linear in these."""
-        return self.code_width * (self.code_width + 3) // 2
+        return self.code_width + (self.traits or self.code_width * (self.code_width + 1) // 2)
 
     def depth_shapes(self) -> Iterator[tuple[str, Shape]]:
         books = self.codebooks
@@ -133,7 +163,9 @@ class PriorConfig:
             yield f"depth_linear{i}_2_weight", (width, self.depth_ffn_width)
         yield "depth_out_weight", (books, self.feature_width + 1, width)
         yield "depth_out_bias", (books, self.feature_width + 1)
+        if self.traits:
+            yield "traits", (books, self.codebook_size, self.traits)
 
     def weight_shapes(self) -> dict[str, Shape]:
-        vectors = {"vectors": (self.codebooks, CODEBOOK_SIZE, self.code_width)}
+        vectors = {"vectors": (self.codebooks, self.codebook_size, self.code_width)}
         return dict(backbone_shapes(self.backbone)) | dict(self.depth_shapes()) | vectors

@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -24,7 +24,8 @@ from .prior import PriorConfig
 PRIOR_FILE = "prior.safetensors"
 
 _METADATA_KEY = "tonewire-prior"
-_VERSION = 1
+_NEWEST_VERSION = 2
+_STEP_SUFFIX = "_step"
 
 Tensors = Mapping[str, NDArray[np.integer]]
 
@@ -39,14 +40,16 @@ class PriorCheckpoint:
     @cached_property
     def fingerprint(self) -> str:
         """16 hex digits for all that decides a probability. Stored files hold this."""
-        digest = hashlib.sha256(np.array([*asdict(self.config).values()], "<u4").tobytes())
+        digest = hashlib.sha256(np.array([*self.config.sizes.values()], "<u4").tobytes())
         for name in sorted(self.tensors):
             digest.update(self.tensors[name].astype("<i4").tobytes())
         return digest.hexdigest()[:16]
 
     def code_features(self, codebook: int) -> NDArray[np.int64]:
-        """[CODEBOOK_SIZE, feature_width]: each code's vector, then its coordinates' products."""
+        """[codebook_size, feature_width]: what each code's logit is linear in."""
         vectors = self.tensors["vectors"][codebook].astype(np.int64)
+        if self.config.traits:
+            return np.hstack([vectors, self.tensors["traits"][codebook]])
         i, j = np.triu_indices(self.config.code_width)
         return np.hstack([vectors, (vectors[:, i] * vectors[:, j] + fixed.ONE // 2) >> fixed.BITS])
 
@@ -59,10 +62,13 @@ def from_floats(
     config: PriorConfig, model_fingerprint: str, weights: Mapping[str, Floats]
 ) -> PriorCheckpoint:
     """Round trained weights, and compute the tables. Only here does a float's last bit matter."""
-    rounded = {
-        name: np.rint(weight * fixed.ONE).clip(-32767, 32767).astype(np.int16, order="C")
-        for name, weight in weights.items()
-    }
+    rounded = {}
+    for name, weight in weights.items():
+        units = (weight * fixed.ONE).clip(-32767, 32767)
+        if config.version > 1 and weight.ndim > 1:  # to 255 levels, which the file holds in bytes
+            step = np.ceil(np.abs(units).max(1, keepdims=True) / 127).clip(1, 32767 // 127)
+            units = np.rint(units / step).clip(-127, 127) * step
+        rounded[name] = np.rint(units).astype(np.int16, order="C")
     stage = config.backbone
     inputs = (np.arange(fixed.GELU_STEPS) - fixed.GELU_STEPS / 2 + 0.5) * 2**fixed.GELU_SHIFT
     falls = np.arange(fixed.EXP_STEPS) * 2**fixed.EXP_SHIFT / fixed.ONE
@@ -78,9 +84,33 @@ def from_floats(
 
 
 def write_prior(path: Path, prior: PriorCheckpoint) -> None:
-    about = {"version": _VERSION, "model": prior.model_fingerprint, "config": asdict(prior.config)}
+    config = prior.config
+    about = {"version": config.version, "model": prior.model_fingerprint, "config": config.sizes}
+    tensors = _in_bytes(prior.tensors) if config.version > 1 else dict(prior.tensors)
     with atomic_write(path) as file:
-        file.write(save(dict(prior.tensors), {_METADATA_KEY: json.dumps(about)}))
+        file.write(save(tensors, {_METADATA_KEY: json.dumps(about)}))
+
+
+def _in_bytes(tensors: Tensors) -> dict[str, NDArray[np.integer]]:
+    """Each matrix as int8 multiples of a step along its second axis, where that loses nothing."""
+    stored = dict(tensors)
+    for name, tensor in tensors.items():
+        if tensor.ndim > 1:
+            step = np.gcd.reduce(tensor, axis=1, keepdims=True).clip(1)
+            if np.abs(multiples := tensor // step).max() <= 127:
+                stored |= {name: multiples.astype(np.int8), name + _STEP_SUFFIX: step}
+    return stored
+
+
+def _from_bytes(stored: Tensors) -> dict[str, NDArray[np.integer]]:
+    tensors = dict(stored)
+    for name in stored:
+        if name + _STEP_SUFFIX in stored:
+            step = tensors.pop(name + _STEP_SUFFIX)
+            if step.shape != (*stored[name].shape[:1], 1, *stored[name].shape[2:]):
+                raise ModelError(f"tensor {name}{_STEP_SUFFIX} does not fit {name}")
+            tensors[name] = stored[name].astype(np.int32, casting="safe") * step
+    return tensors
 
 
 def read_prior(path: Path) -> PriorCheckpoint:
@@ -90,9 +120,12 @@ def read_prior(path: Path) -> PriorCheckpoint:
         with safe_open(path, "np") as file:
             about = json.loads(file.metadata()[_METADATA_KEY])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if about["version"] != _VERSION:
+        if about["version"] > _NEWEST_VERSION:
             raise ModelError(f"version {about['version']} is newer than this Tonewire reads")
         config = PriorConfig(**about["config"])
+        if about["version"] != config.version:
+            raise ModelError(f"its config is not one of version {about['version']}")
+        tensors = _from_bytes(tensors)
         _check(config, tensors)
         return PriorCheckpoint(config, str(about["model"]), tensors)
     except ModelError as error:

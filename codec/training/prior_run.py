@@ -1,16 +1,18 @@
-"""Training a prior on any model's codes."""
+"""Training a prior on a model's codes."""
 
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils import parametrize
 
-from ..arrays import OMITTED, Floats
+from ..arrays import OMITTED
 from ..backends.torch import find_device
 from ..errors import FileError, ModelError
 from ..model import Model
@@ -20,36 +22,21 @@ from ..spec.prior_file import PRIOR_FILE, PriorCheckpoint, from_floats, write_pr
 from .budget import BudgetedRun, Progress
 from .corpus import Corpus
 from .learner import Learner
+from .muon import has_bfloat16
+from .prior_weights import new_weights, share_within_groups
 from .scenes import SCENE_FRAMES, draw_scene
 
 STATE_FILE = "prior-training.safetensors"
 
 _RATE = 3e-3
 _ENCODING_SHARE = 0.25  # of the budget; the rest then makes a few passes over those codes
+_WIDE_ENCODING_SHARE = 0.6  # their models encode slowly, and their priors have more to overfit
 _BATCH_SCENES = 8
 _LONG_SCENES = 4  # joined, they fill the window
 _LONG_SHARE = 0.25
 _FEWER_CODEBOOKS_SHARE = 0.2
 _EOS_WEIGHT = 0.2
-
-
-def new_weights(config: PriorConfig, model: Model, seed: int) -> dict[str, Floats]:
-    """The weights that a new prior for `model` starts from."""
-    rng = np.random.default_rng(seed)
-
-    def initial(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name == "vectors":  # the codebooks' directions, with coordinates of about 1
-            rows = model.codebook_rows
-            lengths = np.linalg.norm(rows, axis=2, keepdims=True).clip(1e-12)
-            return np.asarray(rows / lengths * config.code_width**0.5)
-        if name.endswith(("_bias", "_2_weight", "out_proj_weight", "out_weight", "eos_weight")):
-            return np.zeros(shape)
-        if "norm" in name:
-            return np.ones(shape)
-        inputs = config.backbone.in_width if name == "depth_code_weight" else shape[-1]
-        return rng.normal(0, 1 if name == "bos_emb" else inputs**-0.5, shape)
-
-    return {n: initial(n, s).astype(np.float32) for n, s in config.weight_shapes().items()}
+_SCORED_CODEBOOKS = 4
 
 
 class PriorRun(BudgetedRun[Tensor]):
@@ -72,7 +59,7 @@ class PriorRun(BudgetedRun[Tensor]):
         self._folder = folder
         self._model = model
         self._device = find_device(device)
-        config = PriorConfig(model.codebooks, model.config.quantizer.code_width)
+        config = PriorConfig.for_quantizer(model.config.quantizer)
         weights = new_weights(config, model, seed)
         if start:
             if start.tensors["vectors"].shape != weights["vectors"].shape:
@@ -80,6 +67,8 @@ class PriorRun(BudgetedRun[Tensor]):
             config = start.config
             weights = start.float_weights() | {"vectors": weights["vectors"]}
         self._network = PriorNetwork(config, weights).to(self._device)
+        if config.traits:
+            share_within_groups(self._network, model)
         learner = Learner(self._network, _RATE, ("backbone.attn", "backbone.linear", "depth_lin"))
         identity = {"model": model.fingerprint, "from": start and start.fingerprint}
         super().__init__(learner, folder / STATE_FILE, identity, minutes, seed)
@@ -101,10 +90,11 @@ class PriorRun(BudgetedRun[Tensor]):
         training, held_out = self._scenes.values()
         # The count keeps a resumed run from drawing the same scenes again.
         rng = np.random.default_rng([self._seed, 0, len(training) + len(held_out)])
-        while self.progress.seconds < _ENCODING_SHARE * self.budget_seconds or not training:
+        share = _WIDE_ENCODING_SHARE if self._network.config.traits else _ENCODING_SHARE
+        while self.progress.seconds < share * self.budget_seconds or not training:
             began = time.monotonic()
             part = "held_out" if len(held_out) <= len(training) // 50 else "training"
-            scene = draw_scene(sources[part], self._model, rng)
+            scene = draw_scene(sources[part], self._model, self._network.config.codebooks, rng)
             self._scenes[part].append(torch.from_numpy(scene.astype(np.int16)))
             self._spend(began)
             if self._is_save_due():
@@ -113,7 +103,7 @@ class PriorRun(BudgetedRun[Tensor]):
         self.save()
 
     def _loss(self, data: Tensor, rng: np.random.Generator) -> Tensor:
-        books = self._model.codebooks
+        books = self._network.config.codebooks
         frames = SCENE_FRAMES * (_LONG_SCENES if rng.random() < _LONG_SHARE else 1)
         scenes = data[rng.integers(len(data), size=_BATCH_SCENES)].to(self._device, torch.int64)
         codes, stopped = scenes.view(-1, frames, books + 1).split([books, 1], 2)
@@ -122,11 +112,28 @@ class PriorRun(BudgetedRun[Tensor]):
         omitted = torch.tensor(np.arange(books) >= kept[:, None, None], device=self._device)
         previous = F.pad(codes.masked_fill(omitted, OMITTED)[:, :-1], (0, 0, 1, 0), value=OMITTED)
 
-        hidden, eos, _ = self._network(previous)
-        logits = self._network.logits(hidden, previous, codes)
-        nats = F.cross_entropy(logits.flatten(0, 1), codes.flatten(0, 1).T.flatten())
-        ending = F.binary_cross_entropy_with_logits(eos[:, 1:], stopped[:, :-1, 0].float())
-        return nats / math.log(2) + _EOS_WEIGHT * ending
+        shares = self._scored_codebooks(rng)
+        is_fast = self._network.config.traits and has_bfloat16(self._device)
+        in_halves = torch.autocast(self._device.type, torch.bfloat16) if is_fast else nullcontext()
+        with parametrize.cached(), in_halves:
+            hidden, eos, _ = self._network(previous)
+            each = zip(shares, self._network.logits(hidden, previous, codes, shares), strict=True)
+            nats = sum(shares[k] * F.cross_entropy(x, codes[..., k].flatten()) for k, x in each)
+            ending = F.binary_cross_entropy_with_logits(eos[:, 1:], stopped[:, :-1, 0].float())
+        return _EOS_WEIGHT * ending + nats / math.log(2)
+
+    def _scored_codebooks(self, rng: np.random.Generator) -> dict[int, float]:
+        """In order, each with its share of the loss.
+
+        Wide logits are most of a step's work, and late codebooks have little to learn. So the first
+        few are always scored, and as many of the others stand for them all.
+        """
+        config = self._network.config
+        first = min(_SCORED_CODEBOOKS, config.codebooks) if config.traits else config.codebooks
+        others = rng.permutation(range(first, config.codebooks))
+        drawn = sorted(others[:_SCORED_CODEBOOKS].tolist())
+        weights = dict.fromkeys(range(first), 1.0) | {k: len(others) / len(drawn) for k in drawn}
+        return {k: weight / config.codebooks for k, weight in weights.items()}
 
     def _publish(self) -> None:
         prior = from_floats(self._network.config, self._model.fingerprint, self._network.weights())

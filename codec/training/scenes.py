@@ -14,23 +14,28 @@ STOP_SECONDS = 0.7
 """A pause of at least this long means that the talker has stopped."""
 
 _BREATH_SECONDS = 0.18
+_WIDEBAND_RATE = 16_000  # much speech is stored at it, whatever a model could carry
 
 
-def draw_scene(corpus: Corpus, model: Model, rng: np.random.Generator) -> Codes:
+def draw_scene(corpus: Corpus, model: Model, codebooks: int, rng: np.random.Generator) -> Codes:
     """[SCENE_FRAMES, codebooks + 1]: the codes, then 1 where the talker has stopped."""
-    rate = corpus.sample_rate
-    samples = round((SCENE_FRAMES + 1) * model.frame_seconds * rate)
-    length = draw_length(rng, samples)
-    dry = _with_longer_pauses(corpus.draw(rng, length), rate, rng)[:length]
-    audio = recorded(dry, samples, rate, rng)
+    seconds = (SCENE_FRAMES + 1) * model.frame_seconds
+    length = draw_length(rng, round(seconds * corpus.sample_rate))
+    dry = _with_longer_pauses(corpus.draw(rng, length), corpus.sample_rate, rng)[:length]
     frame_ends = np.arange(1, SCENE_FRAMES + 1) * length // (SCENE_FRAMES + 1)
-    stopped = _stopped(dry, rate)[frame_ends]
+    stopped = _stopped(dry, corpus.sample_rate)[frame_ends]
+
+    rate = corpus.sample_rate
+    if rate > _WIDEBAND_RATE and rng.random() < 0.5:
+        rate = _WIDEBAND_RATE
+    samples = round(seconds * rate)
+    audio = recorded(dry * (rate / corpus.sample_rate), samples, rate, rng)
     if rng.random() < 0.12:  # a mute button
         first = 0 if rng.random() < 0.3 else rng.integers(SCENE_FRAMES)
         last = first + rng.integers(10, 60)
         audio[first * samples // (SCENE_FRAMES + 1) : last * samples // (SCENE_FRAMES + 1)] = 0
         stopped[first:last] = True
-    codes = model.encode(audio, model.codebooks, sample_rate=rate, channels=1)[:SCENE_FRAMES]
+    codes = model.encode(audio, codebooks, sample_rate=rate, channels=1)[:SCENE_FRAMES]
     return np.column_stack([codes, stopped])
 
 

@@ -275,12 +275,18 @@ def test_ctrl_c_while_a_priors_audio_is_encoded_loses_none_of_it(
     assert not (tmp_path / "p" / "prior.safetensors").exists()
 
 
-def test_a_prior_learns(recordings, mini, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("kind", "version"), [("mini", 1), ("small_mimi", 2)])
+def test_a_prior_learns_and_its_run_resumes(
+    recordings, small_mimi, tmp_path, monkeypatch, kind, version
+):
+    name = small_mimi if kind == "small_mimi" else kind
+    model = codec.load(name)
     monkeypatch.setattr(budget, "_WARM_UP_STEPS", 2)
     monkeypatch.setattr(prior_run, "_ENCODING_SHARE", 0)
+    monkeypatch.setattr(prior_run, "_WIDE_ENCODING_SHARE", 0)
     monkeypatch.setattr(prior_run, "_BATCH_SCENES", 1)
     monkeypatch.setattr(prior_run, "_LONG_SCENES", 1)
-    fit = prior_run.PriorRun(tmp_path, mini, minutes=60)
+    fit = prior_run.PriorRun(tmp_path, model, minutes=60)
 
     def until_step_12(progress):
         if progress.steps == 12:
@@ -288,11 +294,15 @@ def test_a_prior_learns(recordings, mini, tmp_path, monkeypatch):
             raise Killed
 
     with pytest.raises(Killed):
-        fit.train(read_corpus(recordings, 16000, print), until_step_12)
-    codes = fit._kept["training"][0, :, :16]
-    assert len(codec.load("mini", prior=tmp_path).entropy_coder().encode(codes)) < 0.97 * 20 * len(
-        codes
-    )
+        fit.train(read_corpus(recordings, model.sample_rate, print), until_step_12)
+    fitted = codec.load(name, prior=tmp_path)
+    assert (fitted.prior.config.version, fitted.prior.config.codebooks) == (version, 16)
+    scene = fit._kept["training"][0]
+    plain_bytes = 2 * model.code_bits * len(scene)
+    assert len(fitted.entropy_coder().encode(scene[:, :16])) < 0.97 * plain_bytes
+
+    prior_run.PriorRun(tmp_path, model, minutes=60).save()
+    assert codec.load_prior(tmp_path).fingerprint == fitted.prior.fingerprint
 
 
 def test_eval_of_loss_and_the_end_of_speech(tmp_path, speech):
@@ -300,5 +310,5 @@ def test_eval_of_loss_and_the_end_of_speech(tmp_path, speech):
     report = json.loads(run("eval", clip, "-m", "mini", "--loss", "--speech-end", "--json").stdout)
     assert [row["method"] for row in report["loss"]] == ["conceal", "repeat", "silence"] * 4
     prior, *timers = report["speech_end"]
-    assert (prior["turns"], prior["recall"] > 0.5) == (5, True)
+    assert (prior["turns"], prior["recall"] > 0.5) == (20, True)
     assert timers[0]["delay_ms"] < timers[-1]["delay_ms"]

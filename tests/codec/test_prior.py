@@ -186,7 +186,8 @@ def test_any_bytes_decode_to_valid_symbols(data):
         (lambda t, a: t.update(vectors=t["vectors"].astype("f4")), "vectors must hold integers"),
         (lambda t, a: a["config"].update(window_frames=5000), "window_frames must be"),
         (lambda t, a: a["config"].update(colour=1), "not a Tonewire prior"),
-        (lambda t, a: a.update(version=2), "version 2 is newer"),
+        (lambda t, a: a.update(version=3), "version 3 is newer"),
+        (lambda t, a: a.update(version=2), "not one of version 2"),
     ],
 )
 def test_a_damaged_prior_is_refused_by_name(tmp_path, edit, cause):

@@ -147,7 +147,11 @@ def test_every_precision_runs_everywhere(build, small_mimi, precision, error_db)
 def test_the_prior_to_the_bit(build, mini, speech):
     tiny = codec.load_prior(GOLDEN / "v1-prior.safetensors")
     past_the_wrap = np.arange(530)[:, None] // [3, 7, 20] * 337 % 1024
-    for prior, codes in (tiny, past_the_wrap), (mini.prior, mini.encode(speech[:9000])):
+    for prior, codes in (
+        (tiny, past_the_wrap),
+        (codec.load_prior(GOLDEN / "v2-prior.safetensors"), 2 * past_the_wrap[:60] + 1),
+        (mini.prior, mini.encode(speech[:9000])),
+    ):
         program, data = prior_program(prior.checkpoint), codes.astype("<i4").tobytes()
         out = build.run(program, "intervals", codes.shape[1], data)
         assert out == prior.intervals(prior.new_state(), codes).astype("<i8").tobytes()
@@ -207,8 +211,9 @@ def test_damaged_programs_are_refused_or_harmless(odd_model):
     assert 1 < load_damaged(model_program(odd_model, "int8"), 100) < 85
 
 
-def test_damaged_priors_are_refused_or_harmless():
-    program = prior_program(codec.load_prior(GOLDEN / "v1-prior.safetensors").checkpoint)
+@pytest.mark.parametrize("version", [1, 2])
+def test_damaged_priors_are_refused_or_harmless(version):
+    program = prior_program(codec.load_prior(GOLDEN / f"v{version}-prior.safetensors").checkpoint)
     assert 1 < load_damaged(program, 200) < 180
 
 

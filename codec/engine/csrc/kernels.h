@@ -77,6 +77,8 @@ typedef struct {
   // All are integers whose sums stay under 2^53, so no order of summation can change the result.
   void (*exact_product)(const double *x, size_t count, const int32_t *w, size_t stride,
                         size_t columns, double *out);
+  // The same for panels of [pairs][EXACT_PANEL][2], several times faster. Its sums wrap around.
+  void (*short_product)(const int16_t *x, size_t pairs, const int16_t *w, size_t columns, int32_t *out);
 } Kernels;
 
 enum { EXACT_PANEL = 32 };

@@ -266,6 +266,21 @@ static TARGET void exact_product(const double *restrict x, size_t count, const i
   }
 }
 
+static TARGET void short_product(const int16_t *x, size_t pairs, const int16_t *w, size_t columns,
+                                 int32_t *out) {
+  for (size_t first = 0; first < columns; first += EXACT_PANEL) {
+    words sums[EXACT_PANEL / LANES] = {0};
+    for (size_t i = 0; i < pairs; i++, w += 2 * EXACT_PANEL) {
+      __builtin_prefetch((const void *)((uintptr_t)w + 2048));
+      __builtin_prefetch((const void *)((uintptr_t)w + 2112));
+      const words pair = splat_word(x + 2 * i);
+      UNROLLED for (int v = 0; v < EXACT_PANEL / LANES; v++)
+        sums[v] = dot_int16(sums[v], pair, as_words(load(w + 2 * v * LANES)));
+    }
+    memcpy(out + first, sums, sizeof sums);
+  }
+}
+
 const Kernels KERNELS = {
     .name = ISA_NAME,
     .lanes = LANES,
@@ -286,4 +301,5 @@ const Kernels KERNELS = {
     .rotate = rotate,
     .softmax = softmax,
     .exact_product = exact_product,
+    .short_product = short_product,
 };

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BITS = 12, ONE = 1 << BITS, LIMIT = 1 << 21, REPEAT_GAIN = 4, VECTORS = 9 };
+enum { BITS = 12, ONE = 1 << BITS, LIMIT = 1 << 21, REPEAT_GAIN = 4, VECTORS = 11 };
 
 struct tw_prior_state {
   const tw_prior *prior;
@@ -17,6 +17,8 @@ struct tw_prior_state {
   int64_t *sums;                      // that, and what this frame's codes so far add
   int64_t *x, *normal, *wide, *out, *counts;
   double *operand, *products;
+  int32_t *rest, *short_sums;
+  int16_t *digits;
   // For each layer and head: keys as [slot / EXACT_PANEL][head_width][EXACT_PANEL], then values as
   // [slot][padded head_width].
   int32_t *cache;
@@ -41,9 +43,48 @@ static void multiply_panels(tw_prior_state *s, const int32_t *panels, size_t inp
     s->prior->kernels->exact_product(s->operand, count, panels + c * inputs, EXACT_PANEL, EXACT_PANEL, s->products + c);
 }
 
+// Moves the high bits of `rest` into `digits`, and returns how many low ones stay. It takes as many
+// as 16 bits hold, and as the Cauchy-Schwarz inequality shows to keep each sum within 32.
+static int take_digits(tw_prior_state *s, const ExactMatrix *m) {
+  int32_t *restrict rest = s->rest;
+  int16_t *restrict digits = s->digits;
+  const size_t count = m->inputs;
+  int32_t largest = 0;
+  int64_t squares = 0;
+  for (size_t i = 0; i < count; i++) {
+    largest = MAX(largest, abs(rest[i]));
+    squares += (int64_t)rest[i] * rest[i];
+  }
+  const int64_t most = (int64_t)(sqrt((double)squares) * m->longest);
+  int shift = 0;
+  while (largest >> shift > INT16_MAX || most >> shift > INT32_MAX - ONE) shift++;
+  for (size_t i = 0; i < count; i++) {
+    const int32_t digit = rest[i] < 0 ? -(-rest[i] >> shift) : rest[i] >> shift;
+    digits[i] = (int16_t)digit;
+    rest[i] -= digit * (1 << shift);
+  }
+  return shift;
+}
+
+// The matrix times the bounded `x`, into `products`. Nearly always one pass takes all of its bits.
+static void multiply(tw_prior_state *s, const ExactMatrix *m, const int64_t *x) {
+  if (m->panels) {
+    set_operand(s, x, m->inputs);
+    multiply_panels(s, m->panels, m->inputs, m->inputs, m->outputs);
+    return;
+  }
+  for (size_t i = 0; i < m->inputs; i++) s->rest[i] = (int32_t)bound(x[i]);
+  memset(s->products, 0, m->outputs * sizeof(double));
+  int shift;
+  do {
+    shift = take_digits(s, m);
+    s->prior->kernels->short_product(s->digits, (m->inputs + 1) / 2, m->pairs, m->outputs, s->short_sums);
+    for (size_t c = 0; c < m->outputs; c++) s->products[c] += s->short_sums[c] * (double)(1 << shift);
+  } while (shift);
+}
+
 static void linear(tw_prior_state *s, const ExactMatrix *m, const int64_t *x, int64_t *out, bool add) {
-  set_operand(s, x, m->inputs);
-  multiply_panels(s, m->panels, m->inputs, m->inputs, m->outputs);
+  multiply(s, m, x);
   for (size_t c = 0; c < m->outputs; c++) out[c] = rescale((int64_t)s->products[c]) + (add ? out[c] : 0);
 }
 
@@ -155,7 +196,7 @@ static int64_t predict(tw_prior_state *s, size_t k) {
   linear(s, &book->out, s->x, s->out, true);
   linear(s, &book->features, s->out, s->counts, false);
   if (s->last[k] >= 0) s->counts[s->last[k]] += REPEAT_GAIN * s->out[book->features.inputs];
-  return exponentials(p, s->counts, CODEBOOK_SIZE, 1);
+  return exponentials(p, s->counts, p->codebook_size, 1);
 }
 
 static void add_code(tw_prior_state *s, size_t k, int32_t code) {
@@ -176,7 +217,10 @@ tw_prior_state *tw_prior_state_new(const tw_prior *p) {
   for (size_t i = 0; i < sizeof vectors / sizeof *vectors; i++, space += size) *vectors[i] = space;
   s->operand = (double *)space;
   s->products = s->operand + size;
-  s->cache = (int32_t *)(s->products + size);
+  s->rest = (int32_t *)(s->products + size);
+  s->short_sums = s->rest + size;
+  s->digits = (int16_t *)(s->short_sums + size);
+  s->cache = s->short_sums + 3 * size;
 
   for (size_t k = 0; k < p->codebooks; k++) s->last[k] = -1;
   for (size_t i = 0; i < p->input.inputs; i++) s->wide[i] = p->start[i];
@@ -196,7 +240,7 @@ tw_status tw_prior_observe(tw_prior_state *s, const int32_t *codes, int frames, 
                            int64_t *intervals, float *stopped) {
   if (!fits(s, frames, codebooks)) return TW_BAD_ARGUMENT;
   for (size_t i = 0; i < (size_t)frames * codebooks; i++)
-    if (codes[i] < (intervals ? 0 : -1) || codes[i] >= CODEBOOK_SIZE) return TW_BAD_ARGUMENT;
+    if (codes[i] < (intervals ? 0 : -1) || codes[i] >= (int32_t)s->prior->codebook_size) return TW_BAD_ARGUMENT;
   for (int frame = 0; frame < frames; frame++, codes += codebooks) {
     for (int k = 0; intervals && k < codebooks; k++, intervals += 3) {
       intervals[2] = predict(s, k);
@@ -248,15 +292,18 @@ void tw_prior_guess(tw_prior_state *s, int32_t *codes, float *trust) {
     int64_t *mean = s->out;
     for (size_t i = 0; i < p->code_width; i++) {
       int64_t sum = 0;
-      for (size_t code = 0; code < CODEBOOK_SIZE; code++) sum += s->counts[code] * book->vectors[code * p->code_width + i];
+      for (size_t code = 0; code < p->codebook_size; code++) sum += s->counts[code] * book->vectors[code * p->code_width + i];
       mean[i] = floor_divide(sum, total);
     }
-    set_operand(s, mean, p->code_width);
-    multiply_panels(s, book->features.panels, book->features.inputs, p->code_width, CODEBOOK_SIZE);
-    codes[k] = 0;
-    for (int32_t code = 1; code < CODEBOOK_SIZE; code++)
-      if (s->products[code] > s->products[codes[k]]) codes[k] = code;
-    trust[k] = (float)(s->products[codes[k]] / ((double)p->code_width * ONE * ONE));
+    for (size_t i = p->code_width; i < p->feature_width; i++) mean[i] = 0;
+    multiply(s, &book->features, mean);
+    size_t best = 0;
+    for (size_t code = 0; code < p->codebook_size; code++) {
+      s->products[code] /= book->lengths[code];
+      if (s->products[code] > s->products[best]) best = code;
+    }
+    codes[k] = (int32_t)best;
+    trust[k] = (float)(s->products[best] / book->lengths[best]);
     linear(s, &book->said, mean, s->sums, true);
   }
 }

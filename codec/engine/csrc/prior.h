@@ -8,12 +8,15 @@
 
 #include "loader.h"
 
-enum { CODEBOOK_SIZE = 1024, MAX_PRIOR_CODEBOOKS = 16, MAX_PRIOR_LAYERS = 64 };
+enum { MAX_PRIOR_CODEBOOKS = 16, MAX_PRIOR_LAYERS = 64 };
 enum { EXP_STEPS = 1024, GELU_STEPS = 4096, TURN_STEPS = 4096 };
 
+// It has `pairs` if every weight fits in 16 bits, and otherwise `panels`.
 typedef struct {
   size_t inputs, outputs;
+  const int16_t *pairs;   // [outputs / EXACT_PANEL][inputs / 2][EXACT_PANEL][2]
   const int32_t *panels;  // [outputs / EXACT_PANEL][inputs][EXACT_PANEL]
+  double longest;         // the greatest Euclidean length of an output's weights
 } ExactMatrix;
 
 typedef struct {
@@ -32,7 +35,8 @@ typedef struct {
 } PriorLayer;
 
 typedef struct {
-  const int32_t *vectors;  // [CODEBOOK_SIZE][code_width]
+  const int32_t *vectors;  // [codebook_size][code_width]
+  const double *lengths;   // of the vectors
   const int32_t *place_bias, *out_bias;
   ExactMatrix said, out;
   ExactMatrix features;  // of each code; its first rows are the vectors
@@ -40,7 +44,7 @@ typedef struct {
 
 struct tw_prior {
   const Kernels *kernels;
-  size_t codebooks, code_width, width, heads, head_width, window, depth_width;
+  size_t codebooks, codebook_size, code_width, feature_width, width, heads, head_width, window, depth_width;
   size_t layer_count, depth_layer_count;
   size_t widest;  // of any vector
   int64_t query_scale;

@@ -1,5 +1,6 @@
 // Loads a prior. Its limits are those under which every sum is exact.
 
+#include <math.h>
 #include <string.h>
 
 #include "prior.h"
@@ -16,18 +17,42 @@ static const int32_t *read_weights(Loader *loader, size_t count) {
   return read_values(loader, count, -MAX_WEIGHT, MAX_WEIGHT);
 }
 
+static int32_t weight_at(const uint8_t *stored, size_t index) {
+  int32_t weight;
+  memcpy(&weight, stored + 4 * index, 4);
+  return weight;
+}
+
 static ExactMatrix read_matrix(Loader *loader, tw_prior *prior, size_t inputs, size_t outputs, int32_t most) {
   const uint8_t *stored = tw_read_tensor(loader, (uint64_t)4 * outputs * inputs);
-  int32_t *panels = tw_allocate(loader, (uint64_t)4 * ROUND_UP(outputs, EXACT_PANEL) * inputs);
-  for (size_t c = 0; panels && c < outputs; c++) {
-    for (size_t i = 0; i < inputs; i++, stored += 4) {
-      int32_t *weight = &panels[(c / EXACT_PANEL * inputs + i) * EXACT_PANEL + c % EXACT_PANEL];
-      memcpy(weight, stored, 4);
-      if (*weight < -most || *weight > most) tw_require(loader, false);
+  double largest = 0;
+  double longest = 0;
+  for (size_t c = 0; stored && c < outputs; c++) {
+    double squares = 0;
+    for (size_t i = 0; i < inputs; i++) {
+      const double weight = weight_at(stored, c * inputs + i);
+      largest = MAX(largest, fabs(weight));
+      squares += weight * weight;
+    }
+    longest = MAX(longest, sqrt(squares));
+  }
+  tw_require(loader, largest <= most);
+
+  const size_t rows = ROUND_UP(inputs, 2);
+  const uint64_t count = (uint64_t)ROUND_UP(outputs, EXACT_PANEL) * rows;
+  int16_t *pairs = largest <= INT16_MAX ? tw_allocate(loader, 2 * count) : NULL;
+  int32_t *panels = pairs ? NULL : tw_allocate(loader, 4 * count);
+  for (size_t c = 0; (pairs || panels) && c < outputs; c++) {
+    const size_t panel = c / EXACT_PANEL;
+    const size_t column = c % EXACT_PANEL;
+    for (size_t i = 0; i < inputs; i++) {
+      const int32_t weight = weight_at(stored, c * inputs + i);
+      if (pairs) pairs[((panel * rows + i) / 2 * EXACT_PANEL + column) * 2 + i % 2] = (int16_t)weight;
+      else panels[(panel * inputs + i) * EXACT_PANEL + column] = weight;
     }
   }
   prior->widest = MAX(prior->widest, MAX(inputs, outputs));
-  return (ExactMatrix){inputs, outputs, panels};
+  return (ExactMatrix){inputs, outputs, pairs, panels, longest};
 }
 
 static Norm read_norm(Loader *loader, size_t width) {
@@ -59,8 +84,17 @@ static void read_backbone(Loader *loader, tw_prior *p) {
   p->stop_bias = read_weights(loader, 1);
 }
 
+static const double *vector_lengths(Loader *loader, const tw_prior *p, const int32_t *vectors) {
+  double *lengths = tw_allocate(loader, sizeof(double) * p->codebook_size);
+  for (size_t code = 0; lengths && code < p->codebook_size; code++) {
+    double squares = 0;
+    for (size_t i = 0; i < p->code_width; i++, vectors++) squares += (double)*vectors * *vectors;
+    lengths[code] = sqrt(MAX(squares, 1));
+  }
+  return lengths;
+}
+
 static void read_depth(Loader *loader, tw_prior *p) {
-  const size_t features = p->code_width * (p->code_width + 3) / 2;
   p->context = read_matrix(loader, p, p->width, p->depth_width, MAX_WEIGHT);
   p->depth_layer_count = tw_read_word(loader, 1, MAX_PRIOR_LAYERS);
   for (size_t i = 0; i < p->depth_layer_count; i++)
@@ -69,21 +103,25 @@ static void read_depth(Loader *loader, tw_prior *p) {
     PriorBook *book = &p->books[k];
     book->place_bias = read_weights(loader, p->depth_width);
     book->said = read_matrix(loader, p, p->code_width, p->depth_width, MAX_WEIGHT);
-    book->out = read_matrix(loader, p, p->depth_width, features + 1, MAX_WEIGHT);
-    book->out_bias = read_weights(loader, features + 1);
+    book->out = read_matrix(loader, p, p->depth_width, p->feature_width + 1, MAX_WEIGHT);
+    book->out_bias = read_weights(loader, p->feature_width + 1);
     if (tw_read_word(loader, 0, k > 0)) {  // the same codebook again: one copy stays in the cache
       book->vectors = book[-1].vectors;
+      book->lengths = book[-1].lengths;
       book->features = book[-1].features;
     } else {
-      book->vectors = read_weights(loader, CODEBOOK_SIZE * p->code_width);
-      book->features = read_matrix(loader, p, features, CODEBOOK_SIZE, MAX_FEATURE);
+      book->vectors = read_weights(loader, p->codebook_size * p->code_width);
+      book->lengths = vector_lengths(loader, p, book->vectors);
+      book->features = read_matrix(loader, p, p->feature_width, p->codebook_size, MAX_FEATURE);
     }
   }
 }
 
 static void read_prior(Loader *loader, tw_prior *p) {
   p->codebooks = tw_read_word(loader, 1, MAX_PRIOR_CODEBOOKS);
+  p->codebook_size = tw_read_word(loader, 1, 2048);
   p->code_width = tw_read_word(loader, 1, 64);
+  p->feature_width = tw_read_word(loader, p->code_width, MAX_WIDTH);
   p->head_width = tw_read_word(loader, 2, 256);
   p->heads = tw_read_word(loader, 1, MAX_WIDTH / p->head_width);
   p->width = p->heads * p->head_width;
