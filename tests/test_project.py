@@ -18,7 +18,7 @@ from tonewire.clients.cli.app import app
 from tonewire.codec.engine import library
 
 PACKAGES = ("assets", "clients", "codec", "server")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These need a device, a hub or a cluster, or take minutes. Other tests run their like.
 NOT_RUN = re.compile(

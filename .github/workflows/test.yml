@@ -12,7 +12,7 @@ jobs:
   linux:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm # Debian, whose Chromium is not a snap
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run

@@ -1,4 +1,4 @@
-"""What the bundled weights must do, whichever they are. docs/measurements.md has the scores."""
+"""What the bundled weights must do, whichever they are. docs/quality.md has the scores."""
 
 from itertools import pairwise
 
