@@ -178,20 +178,26 @@ def test_any_bytes_decode_to_valid_symbols(data):
 
 
 @pytest.mark.parametrize(
-    ("edit", "cause"),
+    ("version", "edit", "cause"),
     [
-        (lambda t, a: t.pop("table_exp"), "table_exp is missing"),
-        (lambda t, a: t.update(bos_emb=t["bos_emb"][1:]), "bos_emb has shape"),
-        (lambda t, a: t.update(table_cos=t["table_cos"] * 2), "table_cos must hold integers"),
-        (lambda t, a: t.update(vectors=t["vectors"].astype("f4")), "vectors must hold integers"),
-        (lambda t, a: a["config"].update(window_frames=5000), "window_frames must be"),
-        (lambda t, a: a["config"].update(colour=1), "not a Tonewire prior"),
-        (lambda t, a: a.update(version=3), "version 3 is newer"),
-        (lambda t, a: a.update(version=2), "not one of version 2"),
+        (1, lambda t, a: t.pop("table_exp"), "table_exp is missing"),
+        (1, lambda t, a: t.update(bos_emb=t["bos_emb"][1:]), "bos_emb has shape"),
+        (1, lambda t, a: t.update(table_cos=t["table_cos"] * 2), "table_cos must hold integers"),
+        (1, lambda t, a: t.update(vectors=t["vectors"].astype("f4")), "vectors must hold integers"),
+        (1, lambda t, a: a["config"].update(window_frames=5000), "window_frames must be"),
+        (1, lambda t, a: a["config"].update(colour=1), "not a Tonewire prior"),
+        (1, lambda t, a: a.update(version=3), "version 3 is newer"),
+        (1, lambda t, a: a.update(version=2), "not one of version 2"),
+        (2, lambda t, a: t.update(traits_step=t["traits_step"][:1]), "traits_step does not fit"),
+        (2, lambda t, a: t.update(traits_step=t["traits_step"] * 0 + 30000), "traits must hold"),
+        (2, lambda t, a: t.update(traits_step=t["traits_step"] / 2), "traits must hold"),
+        (2, lambda t, a: a["config"].update(codebook_size=2000), "must be a power of 2"),
+        (2, lambda t, a: a["config"].update(traits=0), "traits must be an integer from 1"),
+        (2, lambda t, a: a.update(version=1), "not one of version 1"),
     ],
 )
-def test_a_damaged_prior_is_refused_by_name(tmp_path, edit, cause):
-    with safe_open(TINY, "np") as file:
+def test_a_damaged_prior_is_refused_by_name(tmp_path, version, edit, cause):
+    with safe_open(GOLDEN / f"v{version}-prior.safetensors", "np") as file:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         about = json.loads(file.metadata()["tonewire-prior"])
     edit(tensors, about)

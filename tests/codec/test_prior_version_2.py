@@ -1,13 +1,11 @@
 """Priors for wide codebooks: their file, their arithmetic, and codebooks that they do not know."""
 
 import io
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from safetensors import safe_open
-from safetensors.numpy import save_file
 
 import mimi_oracle
 from helpers import GOLDEN, chunks, serving
@@ -18,8 +16,7 @@ from tonewire.codec.bitstream.packing import pack_codes
 from tonewire.codec.files.blocks import read_blocks, write_blocks
 from tonewire.codec.spec.prior_file import write_prior
 
-TINY_FILE = GOLDEN / "v2-prior.safetensors"
-TINY = codec.load_prior(TINY_FILE)
+TINY = codec.load_prior(GOLDEN / "v2-prior.safetensors")
 CODES = np.arange(540)[:, None] // [3, 7, 20, 2, 1] * 337 % 2048  # it knows the first three
 
 
@@ -89,27 +86,6 @@ def test_matrices_are_stored_in_bytes_only_where_that_loses_nothing(tmp_path):
     assert codec.load_prior(tmp_path / "p").fingerprint == checkpoint.fingerprint
     with safe_open(tmp_path / "p", "np") as file:
         assert [file.get_tensor(n).itemsize == 1 for n in ("vectors", "traits")] == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("edit", "cause"),
-    [
-        (lambda t, a: t.update(traits_step=t["traits_step"][:1]), "traits_step does not fit"),
-        (lambda t, a: t.update(traits_step=t["traits_step"] * 0 + 30000), "traits must hold"),
-        (lambda t, a: t.update(traits_step=t["traits_step"] / 2), "traits must hold"),
-        (lambda t, a: a["config"].update(codebook_size=2000), "must be a power of 2"),
-        (lambda t, a: a["config"].update(traits=0), "traits must be an integer from 1"),
-        (lambda t, a: a.update(version=1), "not one of version 1"),
-    ],
-)
-def test_a_damaged_prior_is_refused_by_name(tmp_path, edit, cause):
-    with safe_open(TINY_FILE, "np") as file:
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        about = json.loads(file.metadata()["tonewire-prior"])
-    edit(tensors, about)
-    save_file(tensors, tmp_path / "p", {"tonewire-prior": json.dumps(about)})
-    with pytest.raises(codec.ModelError, match=cause):
-        codec.load_prior(tmp_path / "p")
 
 
 def test_each_backend_predicts_as_the_exact_prior_does(
