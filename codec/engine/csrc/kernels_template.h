@@ -12,7 +12,11 @@
 #include "kernels.h"
 #include "vector_math.h"
 
-#ifndef UNROLLED  // a build with sanitizers turns it off, or it would take minutes
+// A build with sanitizers turns it off, or it would take minutes. Clang accepts GCC's form, but
+// applies it before inlining has made the counts constant, and then keeps the sums in memory.
+#if !defined(UNROLLED) && defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#elif !defined(UNROLLED)
 #define UNROLLED _Pragma("GCC unroll 8")
 #endif
 
