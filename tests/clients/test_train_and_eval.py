@@ -29,6 +29,13 @@ def recordings(tmp_path, speech):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def ordinary_floats_afterwards():
+    """The commands flush denormals to zero for their whole process."""
+    yield
+    torch.set_flush_denormal(False)
+
+
 class Killed(Exception):
     pass
 

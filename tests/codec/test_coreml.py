@@ -110,7 +110,7 @@ def test_6_bits_are_under_55_percent_of_fp16_and_leave_the_search_alone(compact,
 
 def test_the_manifest_lists_the_packages_own_ports(compact):
     manifest = json.loads((compact / "manifest.json").read_text())
-    assert [*manifest["graphs"]] == ["encoder", "decoder", "prior"]
+    assert [*manifest["graphs"]] == ["encoder", "decoder", "prior", "vocoder"]
     for graph in manifest["graphs"].values():
         spec = mil.Package(compact / graph["file"]).spec.description
         for listed, real in (

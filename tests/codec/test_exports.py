@@ -187,7 +187,7 @@ def test_the_vocoders_graph_meets_the_vectors_frame_by_frame(tmp_path, runtime, 
         after = vectors[f"vocoder.{history['new']}"]
         inputs[history["input"]] = np.concatenate([0 * after[:1], after[:-1]])
     assert vocoder(inputs["steps"][:2, None])["audio"].shape == (1, 2 * 1280)
-    assert np.abs(vectors["vocoder.audio"][62]).max() > 0.02
+    assert vectors["vocoder.audio"][60:].std() > 0.005  # speech, whatever its phase
     assert "`vocoder` graph" in (tmp_path / "README.md").read_text()
 
     streams = 2 if "streams" in vocoder.manifest["dynamic"] else 1

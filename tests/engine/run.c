@@ -47,7 +47,7 @@ static void stream_through(const tw_model *model, const char *mode, int frames) 
 static void write_intervals(const tw_prior *prior, int books) {
   tw_prior_state *state = tw_prior_state_new(prior);
   int32_t codes[16];
-  int64_t intervals[12 * 3];
+  int64_t intervals[16 * 3];
   while (fread(codes, 4 * books, 1, stdin)) {
     REQUIRE(tw_prior_observe(state, codes, 1, books, intervals, NULL) == TW_OK);
     fwrite(intervals, 8 * 3, books, stdout);
