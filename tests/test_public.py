@@ -18,11 +18,12 @@ from tonewire.codec.bitstream.twr import Header, Loss
 from tonewire.server import ProtocolError, Server
 
 PINNED = set(Path(__file__).with_name("public.txt").read_text().splitlines())
-MODULES = ("codec", "codec.files", "codec.export", "server", "clients")
+MODULES = ("codec", "codec.files", "codec.export", "codec.nn", "server", "clients")
 # Users get these from a function or a model, and never call the class.
 MADE_FOR_YOU = ("Model", "Encoder", "Decoder", "Prior", "SpeechEndDetector", "Batch")
 DOCUMENTED_ATTRIBUTES = {
-    "Model": "name fingerprint sample_rate channels frame_samples codebooks delay_samples prior",
+    "Model": "name fingerprint sample_rate channels frame_samples codebooks delay_samples prior "
+    "default_codebooks codebook_size",
     "Encoder": "sample_rate channels",
     "Decoder": "sample_rate channels",
     "Prior": "fingerprint model_fingerprint",
@@ -54,9 +55,11 @@ def python_names():
             called = inspect.isfunction(value) or (is_class and name not in MADE_FOR_YOU)
             yield from parameters(label, value) if called else [label]
             for member, thing in inspect.getmembers(value) if is_class and name != "Prior" else ():
-                if not member.startswith("_") and inspect.isfunction(thing):
+                if member.startswith("_"):
+                    continue
+                if inspect.isfunction(thing) and thing.__module__.startswith("tonewire"):
                     yield from parameters(f"{label}.{member}", thing)
-                elif not member.startswith("_") and isinstance(thing, property):
+                elif isinstance(thing, property):
                     yield f"{label}.{member}"
             if is_class and is_dataclass(value):
                 yield from (f"{label}.{field.name}" for field in fields(value))
@@ -86,7 +89,9 @@ def flags(name, command):
 
 
 def wire():
-    yield from (f"route {path}" for path in (protocol.STREAM_PATH, protocol.ROOM_PATH))
+    yield from (
+        f"route {path}" for path in (protocol.STREAM_PATH, protocol.ROOM_PATH, protocol.CALL_PATH)
+    )
     yield from (f"mode {mode}" for mode in get_args(protocol.Mode))
     yield from (f"start {name}" for name in protocol.SETTING_NAMES)
     yield from (f"error {code} closes {close}" for code, close in protocol.CLOSE_CODES.items())
