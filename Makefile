@@ -5,7 +5,7 @@ PACKAGES := assets clients codec server
 ENGINE := $(wildcard codec/engine/csrc/*)
 NODE_MODULES := node_modules/.package-lock.json
 
-.PHONY: wasm demo test lint bench bench-peer mini clean
+.PHONY: wasm demo test lint bench bench-peer mini mimi-prior clean
 
 demo: .venv/.base
 	$(BIN)/tonewire demo --force
@@ -38,6 +38,10 @@ mini: .venv/.dev
 	$(BIN)/tonewire train codec build/corpus/train -o build/mini --minutes 300 --batch 48 --threads 1 --compile
 	$(BIN)/tonewire train prior build/corpus/train -o build/mini --model build/mini --minutes 30 --threads 1
 	cp build/mini/config.json build/mini/model.safetensors build/mini/phase.safetensors build/mini/prior.safetensors assets/mini
+
+mimi-prior: .venv/.dev
+	$(BIN)/tonewire train corpus build/corpus-24k --rate 24000
+	$(BIN)/tonewire train prior build/corpus-24k/train -o build/mimi-prior --model kyutai/mimi --precision bf16 --minutes 75 --threads 1
 
 clean:
 	rm -rf .venv build node_modules *.egg-info tonewire-demo.wav codec/engine/*.so

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...assets import MINI_FOLDER
+from ...assets import MIMI_PRIOR_FOLDER, MINI_FOLDER
 from ..errors import ModelError
 from .hub import MIMI, NANO, Pin, fetch
 
@@ -46,6 +46,7 @@ _MIMI = KnownModel(
     MIMI,
     "d8f467282a30a757",
     credit="Mimi is by Kyutai, under CC BY 4.0.",
+    prior=MIMI_PRIOR_FOLDER,
     aliases=("mimi",),
 )
 KNOWN_MODELS = (DEFAULT, _MIMI, BUNDLED)

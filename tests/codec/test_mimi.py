@@ -9,6 +9,9 @@ import mimi_oracle
 from helpers import GOLDEN, assert_codes_equal_but_for_ties, chunks, edited_checkpoint
 from mimi_oracle import FRAME
 from tonewire import codec
+from tonewire.codec.dsp.acoustics import room_tone
+from tonewire.codec.evaluation.concealment import METHODS, decode_with_loss
+from tonewire.codec.evaluation.scores import pesq_and_stoi
 from tonewire.codec.spec import registry
 
 AUDIO_TOLERANCE = 1e-4
@@ -45,7 +48,7 @@ def test_what_it_says_of_itself(small_mimi):
     assert model.encode(np.zeros(FRAME + 1)).shape == (2, 16)
     with pytest.raises(codec.InputError, match=r"0\.\.2047, found 2048"):
         model.decode([[2047, 2048]])
-    with pytest.raises(codec.ModelError, match="cannot yet model codebooks of its shape"):
+    with pytest.raises(codec.ModelError, match="tonewire train prior"):
         model.entropy_coder()
 
 
@@ -136,3 +139,36 @@ def test_trained_weights_give_the_golden_codes_under_either_name():
     assert registry.by_fingerprint(model.fingerprint).name == model.name
     golden = np.loadtxt(GOLDEN / "mimi-codes.txt", int)
     np.testing.assert_array_equal(model.encode(mimi_oracle.speech_frames(len(golden)), 8), golden)
+
+
+@pytest.fixture(scope="module")
+def trained(mimi_folder):
+    return codec.load("kyutai/mimi", threads=1)
+
+
+@pytest.fixture(scope="module")
+def spoken(trained, speech):
+    """The bundled clip, and then two seconds of its background."""
+    pause = room_tone(speech[:2048, 0], 32_000, np.random.default_rng(0))
+    return trained.encode(np.concatenate([speech[:, 0], pause]), sample_rate=16_000)
+
+
+@trained_weights
+@pytest.mark.parametrize(("codebooks", "most"), [(8, 0.85), (16, 0.9)])
+def test_its_prior_shrinks_speech(trained, spoken, codebooks, most):
+    codes = spoken[:88, :codebooks]
+    assert 8 * len(trained.entropy_coder().encode(codes)) < most * 11 * codes.size
+
+
+@trained_weights
+def test_its_prior_hears_the_talker_stop(trained, spoken):
+    (end,) = trained.speech_end_detector().push(spoken)
+    assert 84 < end < 88 + 12
+
+
+@trained_weights
+def test_its_prior_conceals_better_than_repeating_and_silence(trained, spoken, speech):
+    lost = [frame % 8 == 5 for frame in range(89)]
+    heard = (decode_with_loss(trained, spoken[:89], lost, method) for method in METHODS)
+    ours, *others = (np.array(pesq_and_stoi(speech[:, 0], x[: len(speech)])) for x in heard)
+    assert all((ours > other).all() for other in others)

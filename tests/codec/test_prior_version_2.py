@@ -10,10 +10,12 @@ from safetensors import safe_open
 import mimi_oracle
 from helpers import GOLDEN, chunks, serving
 from tonewire import codec
+from tonewire.assets import MIMI_PRIOR_FOLDER
 from tonewire.clients import Client, Packet, StreamConfig
 from tonewire.codec.bitstream import twr
 from tonewire.codec.bitstream.packing import pack_codes
 from tonewire.codec.files.blocks import read_blocks, write_blocks
+from tonewire.codec.prior.loading import bundled_prior
 from tonewire.codec.spec.prior_file import write_prior
 
 TINY = codec.load_prior(GOLDEN / "v2-prior.safetensors")
@@ -134,3 +136,15 @@ def test_wide_codes_cross_the_wire_entropy_coded(small_mimi, small_mimis_prior, 
                 sizes.append(client.bytes_received)
             np.testing.assert_array_equal(codes, model.encode(audio, codebooks))
     assert sizes[1] < sizes[0]
+
+
+def test_mimis_own_prior_reads_its_golden_file_without_the_model(tmp_path):
+    prior = bundled_prior("d8f467282a30a757")
+    assert prior.fingerprint == "26d7b0ef5b0bdb36"
+    assert (MIMI_PRIOR_FOLDER / "prior.safetensors").stat().st_size < 6e6
+    for name in ("v2-mimi", "v2-mimi-entropy"):
+        codec.files.decode_file(GOLDEN / f"{name}.twr", tmp_path / f"{name}.npy")
+    codes = np.load(tmp_path / "v2-mimi.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "v2-mimi-entropy.npy"), codes)
+    coded = codec.EntropyCoder(reference(prior)).encode(codes)
+    assert coded in (GOLDEN / "v2-mimi-entropy.twr").read_bytes()
