@@ -115,7 +115,7 @@ def measure_call(page, server, model, speech, bits_a_second, seconds):
             listening = threading.Thread(target=list, args=(end,))
             listening.start()
             player.start()
-            time.sleep(0.5)
+            time.sleep(6 if bits_a_second else 0.5)  # a thin line's greeting takes that to win back
             page.evaluate("begin()")
             if not bits_a_second:
                 threading.Timer(STALL_AT_SECONDS, browsers.stall, [0.3]).start()
