@@ -15,6 +15,7 @@ from ..codec.wire import (
     Flushed,
     Member,
     Message,
+    Packet,
     ProtocolError,
     Ready,
     check_fields,
@@ -130,11 +131,7 @@ class Caller:
                 raise ProtocolError("unknown_message", f"unknown message type {other!r:.40}")
 
     def _forward(self, message: bytes) -> None:
-        if self._ready.listen_only:
-            raise ProtocolError("unauthorized", "the ticket is only for listening")
-        if (frames := count_frames(message)) > MAX_GAP_FRAMES:
-            raise ProtocolError("too_large", f"a call takes {MAX_GAP_FRAMES} frames a message")
-        read_codes(message, self._ready)
+        frames = len(read_member_codes(message, self._ready).codes)
         self._call.tell_others(self._link, forwarded(self._id, message))
         self.frames += frames
         self._spend(frames)
@@ -149,3 +146,14 @@ class Caller:
     def _spend(self, frames: int) -> None:
         seconds = frames * self._ready.frame_seconds / _CLOCK_TOLERANCE
         self._sent_until = max(self._sent_until, time.monotonic()) + seconds
+
+
+def read_member_codes(message: bytes, ready: Ready) -> Packet:
+    """Parse a binary message from a member of a call, if that member may send it."""
+    if ready.listen_only:
+        raise ProtocolError("unauthorized", "the ticket is only for listening")
+    if count_frames(message) > MAX_GAP_FRAMES:
+        raise ProtocolError("too_large", f"a call takes {MAX_GAP_FRAMES} frames a message")
+    packet = read_codes(message, ready)
+    assert isinstance(packet, Packet)  # a call has no entropy coding
+    return packet

@@ -26,7 +26,6 @@ from ...codec.arrays import Codes
 from ...codec.bitstream.pcm import pack_pcm, unpack_pcm
 from ...codec.wire import (
     CALL_PATH,
-    MAX_GAP_FRAMES,
     Cleared,
     Done,
     Flushed,
@@ -40,9 +39,9 @@ from ...codec.wire import (
     text_message,
 )
 from ...codec.wire.errors import CLOSE_CODES
-from ...codec.wire.packets import count_frames, forwarded
+from ...codec.wire.packets import forwarded
+from ...server.calls import read_member_codes
 from ...server.handshake import Destination, make_ready, read_start, ready_message
-from ...server.inputs import read_codes
 from ..local_codec import PacketDecoder
 
 _CALLER_ID = 0
@@ -155,12 +154,7 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         return None
 
     async def _hear(self, message: bytes) -> InputAudioRawFrame:
-        if self._ready.listen_only:
-            raise ProtocolError("unauthorized", "the ticket is only for listening")
-        if count_frames(message) > MAX_GAP_FRAMES:
-            raise ProtocolError("too_large", f"a call takes {MAX_GAP_FRAMES} frames a message")
-        packet = read_codes(message, self._ready)
-        assert isinstance(packet, Packet)  # a call has no entropy coding
+        packet = read_member_codes(message, self._ready)
         self._frames_in += len(packet.codes)
         audio = await asyncio.to_thread(self._decoder.push, packet)
         return InputAudioRawFrame(pack_pcm(audio, "s16le"), self._in_rate, 1)
