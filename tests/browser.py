@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from scipy.signal import correlate
 
-from helpers import ROOT, intelligibility, need, serving
+from helpers import ROOT, free_port, intelligibility, need, serving
 from tonewire.assets import SPEECH_CLIP
 from tonewire.codec.dsp.resample import resample
 
@@ -83,11 +82,6 @@ def visit(browser, context_options):
 
         yield open_page
     assert errors == []
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def serving_through_proxies(model):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from websockets.sync.client import connect
 
-from helpers import ROOT, chunks, get, metric, need, server_process, wait_until
+from helpers import ROOT, chunks, free_port, get, metric, need, server_process, wait_until
 from tonewire.clients import (
     AsyncClient,
     Audio,
@@ -31,8 +31,7 @@ from tonewire.clients.relay import paced
 def front(tmp_path):
     with ExitStack() as stack:
         replicas = [stack.enter_context(server_process("--max-streams", "9")) for _ in range(2)]
-        with closing(socket.create_server(("127.0.0.1", 0))) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         shipped = (ROOT / "deploy" / "nginx.conf").read_text().replace("127.0.0.1:8765", address)
         for port, replica in zip((8801, 8802), replicas, strict=True):
             shipped = shipped.replace(f"127.0.0.1:{port}", replica.url.split("/")[2])

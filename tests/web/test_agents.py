@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from browser import best_stoi, free_port, http_url, run_in_node
-from helpers import ROOT, get, wait_until
+from browser import best_stoi, http_url, run_in_node
+from helpers import ROOT, free_port, get, wait_until
 from raw import start, talk
 
 pytestmark = pytest.mark.xdist_group("agents")
