@@ -3,6 +3,7 @@
 import asyncio
 import heapq
 import itertools
+import math
 import threading
 import time
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from .session import Session, advance
 _EARLY_BATCH_SECONDS = 0.008  # the longest that work ahead of the clock should hold a worker
 _DUE_SOON_SECONDS = 0.04
 _GATHER_SECONDS = 0.012
+_LIGHT_FRAME_SECONDS = 0.003  # a heavier model's replies have no time to spare for gathering
 
 
 class Step(NamedTuple):
@@ -32,7 +34,10 @@ class _Job(NamedTuple):
 
 class Scheduler:
     """An idle server starts on a frame at once. A batch reads the weights once for all its
-    frames, so while one is running, the next is given up to 12 ms to fill.
+    frames, so while one of a light model is running, the next is given up to 12 ms to fill.
+
+    No batch takes more than one worker's share of all the frames under way. Streams that were in
+    a batch together come back together, and would otherwise stay on one worker, late for good.
 
     Frames that are not yet due never join those that are, whose replies they would delay. They
     run when nothing is due, in batches so short that a live frame soon gets its turn.
@@ -45,7 +50,7 @@ class Scheduler:
         self._jobs: list[_Job] = []
         self._arrivals = itertools.count()
         self._changed = threading.Condition(threading.Lock())
-        self._running = 0  # batches
+        self._running = 0  # frames
         self._is_gathering = False
         self._is_closed = False
         self._threads = [
@@ -78,7 +83,7 @@ class Scheduler:
         while jobs := self._next_batch():
             self._run(jobs)
             with self._changed:
-                self._running -= 1
+                self._running -= len(jobs)
             jobs.clear()  # or an idle worker would keep their sessions' caches alive
 
     def _next_batch(self) -> list[_Job]:
@@ -97,14 +102,15 @@ class Scheduler:
             if self._is_closed:
                 return []
             latest = time.monotonic() + _DUE_SOON_SECONDS
-            most = self._batch_streams
+            share = math.ceil((len(self._jobs) + self._running) / len(self._threads))
+            most = min(self._batch_streams, share)
             if self._jobs[0].deadline > latest:
                 latest = float("inf")
                 most = min(most, max(int(_EARLY_BATCH_SECONDS / self._frame_seconds), 1))
             jobs: list[_Job] = []
             while self._jobs and len(jobs) < most and self._jobs[0].deadline <= latest:
                 jobs.append(heapq.heappop(self._jobs))
-            self._running += 1
+            self._running += len(jobs)
             if self._jobs:
                 self._changed.notify()
             return jobs
@@ -113,7 +119,8 @@ class Scheduler:
         first = self._jobs[0]
         now = time.monotonic()
         is_early = first.deadline > now + _DUE_SOON_SECONDS
-        if is_early or not self._running or len(self._jobs) >= self._batch_streams:
+        is_heavy = self._frame_seconds > _LIGHT_FRAME_SECONDS
+        if is_early or is_heavy or not self._running or len(self._jobs) >= self._batch_streams:
             return 0
         return first.queued_at + _GATHER_SECONDS - now
 

@@ -50,6 +50,31 @@ def test_frames_that_are_early_join_no_live_batch_and_hold_a_worker_only_briefly
     assert batches_of(jobs, monkeypatch, batch_streams=16) == expected
 
 
+def test_frames_that_come_together_are_shared_among_the_workers(monkeypatch):
+    batches, both_busy, gate = [], threading.Barrier(3), threading.Event()
+
+    def advance(sessions):
+        if not gate.is_set():
+            both_busy.wait(10)
+            gate.wait()
+        elif len(sessions) > 1:
+            batches.append(len(sessions))
+        return [[] for _ in sessions]
+
+    async def run():
+        workers = scheduler.Scheduler(workers=2, batch_streams=16)
+        steps = [workers.step("first", deadline=0) for _ in range(2)]
+        await asyncio.to_thread(both_busy.wait, 10)
+        steps += [workers.step("convoy", deadline=0) for _ in range(12)]
+        gate.set()
+        await asyncio.gather(*steps)
+        workers.close()
+
+    monkeypatch.setattr(scheduler, "advance", advance)
+    asyncio.run(run())
+    assert max(batches) in (6, 7)  # 7 if the other worker still had its first frame
+
+
 @pytest.mark.parametrize("stage", ["drain_encoders", "drain_decoders"])
 def test_a_failure_ends_only_the_stream_in_the_batch_that_caused_it(
     mini, speech, monkeypatch, stage
