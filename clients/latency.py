@@ -55,7 +55,8 @@ class Stopwatch:
 
     def _begin(self, frame: int) -> tuple[FrameLatency, float] | None:
         ready = self._ready
-        while self._sends and self._sends[0][0] < ready.samples_needed(frame):
+        needed = ready.samples_needed(frame)
+        while self._sends and self._sends[0][0] < needed:
             self._sends.popleft()
         if not self._sends:
             return None  # completed by the padding at the end

@@ -2,8 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +13,7 @@ from .errors import InputError, ScaleWarning
 
 Floats = NDArray[np.float32]
 Codes = NDArray[np.int64]
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 CODE_BITS = 10
 """A code's width wherever a format states none: version 1 of `.twr`, and priors."""
@@ -103,6 +105,11 @@ def as_codes(
         outside = codes[(codes < 0) | (codes >= codebook_size)]
         raise InputError(f"codes must be in 0..{codebook_size - 1}, found {outside[0]}")
     return codes.astype(np.int64, copy=False)
+
+
+def joined(pieces: Sequence[NDArray[_Scalar]]) -> NDArray[_Scalar]:
+    """`np.concatenate`, but a lone piece, which is what a live frame makes, is not copied."""
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 def with_omitted(codes: Codes, codebooks: int) -> Codes:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import MAX_CHANNELS, Codes, Floats, as_codes, check_range, remix, with_omitted
+from .arrays import MAX_CHANNELS, Codes, Floats, as_codes, check_range, joined, remix, with_omitted
 from .backends import Backend
 from .backends.batching import plan_steps
 from .dsp.resample import Resampler
@@ -168,6 +168,6 @@ def drain_decoders(decoders: Sequence[Decoder]) -> list[Floats]:
         for i, audio in zip(members, by_frame, strict=True):
             results[i].append(decoders[i]._finish_frames(audio))
     return [
-        np.concatenate(pieces + decoder._held_back() or [np.empty((0, decoder.channels), "f4")])
+        joined(pieces + decoder._held_back() or [np.empty((0, decoder.channels), "f4")])
         for pieces, decoder in zip(results, decoders, strict=True)
     ]

@@ -6,7 +6,7 @@ from collections import deque
 import numpy as np
 
 from ..codec import FormatError, InputError
-from ..codec.arrays import Codes, Floats, as_audio, as_codes, check_range
+from ..codec.arrays import Codes, Floats, as_audio, as_codes, check_range, joined
 from ..codec.bitstream.pcm import SAMPLE_BYTES, unpack_pcm
 from ..codec.wire import (
     CODE_TAGS,
@@ -154,7 +154,7 @@ class PcmInput:
             if count < abs(run):
                 self._runs.appendleft(run - count if run > 0 else run + count)
             decoded = decoded[count:]
-        return np.concatenate(pieces) if pieces else decoded[:0]
+        return joined(pieces) if pieces else decoded[:0]
 
     def _without_wav_header(self, data: bytes) -> bytes:
         """People send a whole .wav file, whose header would play as a click."""

@@ -14,7 +14,8 @@ def pack_pcm(audio: Floats, format: PcmFormat) -> bytes:
     """Overshoot is clipped, never wrapped."""
     if format == "f32le":
         return audio.astype("<f4").tobytes()
-    return np.rint(audio * 32768).clip(-32768, 32767).astype("<i2").tobytes()
+    scaled = audio * 32768
+    return np.rint(scaled.clip(-32768, 32767, out=scaled), out=scaled).astype("<i2").tobytes()
 
 
 def unpack_pcm(data: bytes | bytearray, format: PcmFormat, channels: int) -> Floats:

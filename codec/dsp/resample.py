@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..arrays import MAX_RATE, MIN_RATE, Floats, check_range
 
 _STOPBAND_DB = 90.0
+_BLOCK_OUTPUTS = 48  # at least: whole vectors for the usual ratios, and few zeros to multiply by
 _MAX_MATRIX_SIZE = 1 << 20
 _TABLE_PHASES = 512  # linear interpolation between these errs by less than -100 dB
 
@@ -33,11 +34,13 @@ class _Filter:
         self._cutoff = low_rate / in_rate - transition
 
         # The filter's phases repeat every `up` outputs, so a block of them is one matrix.
-        periods = math.ceil(64 / self.up)
+        periods = math.ceil(_BLOCK_OUTPUTS / self.up)
         self._block_out = periods * self.up
         self._block_in = periods * self.down
         span = self._block_in + 2 * self.reach
         self._blocked = span * self._block_out <= _MAX_MATRIX_SIZE
+        self.spare_inputs = self._block_in + 1 if self._blocked else 0
+        """How many zeros must follow the signal given to `apply`, to complete its last block."""
         if self._blocked:
             centres = np.arange(self._block_out) * self.down / self.up
             self._taps = self._sinc(np.arange(span)[:, None] - (self.reach - 1) - centres)
@@ -67,11 +70,9 @@ class _Filter:
     def _by_blocks(self, signal: Floats, start: int, count: int) -> Floats:
         skip = start % self._block_out
         blocks = math.ceil((skip + count) / self._block_out)
-        padded = np.zeros((len(signal), blocks * self._block_in + 2 * self.reach), np.float32)
-        padded[:, : signal.shape[1]] = signal[:, : padded.shape[1]]
         # As `sliding_window_view`, whose checks take longer than a live frame's whole product.
-        strides = (padded.strides[0], self._block_in * padded.itemsize, padded.itemsize)
-        spans = np.ndarray((len(signal), blocks, len(self._taps)), np.float32, padded, 0, strides)
+        strides = (signal.strides[0], self._block_in * signal.itemsize, signal.itemsize)
+        spans = np.ndarray((len(signal), blocks, len(self._taps)), np.float32, signal, 0, strides)
         out: Floats = np.ascontiguousarray(spans) @ self._taps
         return out.reshape(len(signal), -1)[:, skip : skip + count]
 
@@ -104,6 +105,7 @@ class Resampler:
         self.delay_samples = self._filter.reach if self._filter else 0
         """The wait, in input samples."""
         self._signal = np.zeros((channels, max(self.delay_samples - 1, 0)), np.float32)
+        self._spare = np.zeros((channels, self._filter.spare_inputs if self._filter else 0), "f4")
         self._received = self._sent = 0
 
     def inputs_for(self, outputs: int) -> int:
@@ -115,14 +117,17 @@ class Resampler:
         fir = self._filter
         if fir is None:
             return audio
-        self._signal = np.concatenate([self._signal, audio.T], axis=1)
+        end = self._signal.shape[1] + len(audio)
+        signal = np.empty((len(self._signal), end + fir.spare_inputs), np.float32)
+        np.concatenate([self._signal, audio.T, self._spare], axis=1, out=signal)
         self._received += len(audio)
         ready = -(-(self._received - fir.reach) * fir.up // fir.down)
         if ready <= self._sent:
+            self._signal = signal[:, :end]
             return audio[:0]
-        out = fir.apply(self._signal, self._sent, ready - self._sent)
+        out = fir.apply(signal, self._sent, ready - self._sent)
         used = fir.first_input(ready) - fir.first_input(self._sent)
-        self._signal = self._signal[:, used:].copy()
+        self._signal = signal[:, used:end].copy()
         self._sent = ready
         return np.ascontiguousarray(out.T)
 

@@ -1,5 +1,6 @@
 """Codes to stand in for frames that never arrived."""
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,7 +29,8 @@ class Concealer:
 
     def __init__(self, codebooks: int, predictor: Callable[[], Predictor | None]) -> None:
         self._predictor = predictor
-        self._recent: Codes = np.empty((0, codebooks), np.int64)
+        self._codebooks = codebooks
+        self._recent = deque[list[int]](maxlen=_HISTORY_FRAMES)
         self._state: Any = None
         self._unobserved = 0
         self._lost = 0
@@ -41,11 +43,11 @@ class Concealer:
 
     def stand_in(self) -> StandIn:
         """What to decode in place of the next frame."""
-        trust = np.ones(self._recent.shape[1], np.float32)
-        if not len(self._recent):
+        trust = np.ones(self._codebooks, np.float32)
+        if not self._recent:
             return StandIn(np.full(len(trust), OMITTED), trust, 0)
         predictor = self._predictor()
-        codes = self._recent[-1]
+        codes = np.array(self._recent[-1])
         levels = _GUESSED_LEVELS if predictor else _REPEATED_LEVELS
         self._lost += 1
         if predictor and self._lost <= len(levels) + 1:
@@ -56,13 +58,14 @@ class Concealer:
         return StandIn(codes, trust, levels[self._lost - 1] if self._lost <= len(levels) else 0)
 
     def _remember(self, rows: Codes) -> None:
-        self._recent = np.concatenate([self._recent, rows[-_HISTORY_FRAMES:]])[-_HISTORY_FRAMES:]
+        self._recent += rows[-_HISTORY_FRAMES:].tolist()
         self._unobserved += len(rows)
 
     def _guess(self, predictor: Predictor) -> tuple[Codes, Floats]:
         if self._state is None or self._unobserved > len(self._recent):
             self._state = predictor.new_state()
             self._unobserved = len(self._recent)
-        predictor.observe(self._state, self._recent[-self._unobserved :, : predictor.codebooks])
+        unobserved = np.array(self._recent)[-self._unobserved :]
+        predictor.observe(self._state, unobserved[:, : predictor.codebooks])
         self._unobserved = 0
         return predictor.guess(self._state)

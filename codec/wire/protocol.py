@@ -21,6 +21,8 @@ ROOM_LEAD_SECONDS = 0.32
 
 Message = str | bytes
 
+_COMPACT_JSON = json.JSONEncoder(separators=(",", ":"))
+
 
 def text_message(type: str, **fields: object) -> str:
     """A text message as compact JSON.
@@ -28,7 +30,7 @@ def text_message(type: str, **fields: object) -> str:
     Example:
         text_message("set", codebooks=8) == '{"type":"set","codebooks":8}'
     """
-    return json.dumps({"type": type, **fields}, separators=(",", ":"))
+    return _COMPACT_JSON.encode({"type": type, **fields})
 
 
 def parse_text(text: str) -> dict[str, Any]:
