@@ -10,7 +10,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..dsp.postfilter import LOG_RANGE, MAX_BOOST, Postfilter
-from ..dsp.vocoder_tables import CONFIDENCE_RANGE, MIN_ANCHOR, NOISE_HOPS, TINY, vocoder_tables
+from ..dsp.vocoder_tables import (
+    CONFIDENCE_RANGE,
+    LEVELLED_BINS,
+    MIN_ANCHOR,
+    NOISE_HOPS,
+    TINY,
+    vocoder_tables,
+)
 from ..spec import phase as sizes
 from ..spec.checkpoint import Weights
 from ..spec.phase import (
@@ -181,7 +188,8 @@ class VocoderGraph:
         now = magnitude / loudest
         before = ops.concat([state["magnitude"], ops.slice(magnitude, 1, 0, FRAME_HOPS - 1)], 1)
         anchor = self._odds(time_step) * now * ops.minimum(now, before / loudest) + MIN_ANCHOR
-        inverse = self._inverse(anchor, self._odds(bin_step) * now * self._from_above(now, 1))
+        coupling = self._odds(bin_step) * ops.constant(self._tables.coupling)
+        inverse = self._inverse(anchor, coupling * now * self._from_above(now, 1))
         turn = self._running_product(self._unit(bin_step))
         advance = _Complex(
             *map(ops.constant, (self._tables.advance.real, self._tables.advance.imag))
@@ -247,7 +255,10 @@ class VocoderGraph:
             ops.pad(part, -1, 0, BINS - PHASE_BINS) + ops.rows(ops.constant(noise), hops)
             for part, noise in zip(tonal, (loop.real, loop.imag), strict=True)
         ]
-        return _Complex(*parts).scaled(magnitude)
+        carrier = _Complex(*parts)
+        excess = carrier.power() @ ops.constant(self._tables.levelling)
+        gain = ops.slice(magnitude, 2, 0, LEVELLED_BINS) / ops.sqrt(excess)
+        return carrier.scaled(ops.concat([gain, ops.slice(magnitude, 2, LEVELLED_BINS, BINS)], 2))
 
     def _synthesise(self, spectra: _Complex, state: Mapping[str, Value]) -> Value:
         """Overlap-add, after one pass of Griffin-Lim."""

@@ -21,6 +21,7 @@ from ..spec.phase import BINS, FRAME_HOPS, FRAME_SAMPLES, PAST_HOPS, PHASE_BINS
 from .postfilter import LOG_RANGE, Postfilter
 from .vocoder_tables import (
     CONFIDENCE_RANGE,
+    LEVELLED_BINS,
     MIN_ANCHOR,
     NOISE_HOPS,
     TINY,
@@ -121,9 +122,10 @@ class LearnedPhase:
         phasors = self._phasors(states, magnitude[..., :PHASE_BINS], time_step, bin_step)
 
         noise_hops = np.add.outer([state.noise_hop for state in states], range(FRAME_HOPS))
-        spectra = self._tables.noise[noise_hops % NOISE_HOPS]
-        spectra[..., :PHASE_BINS] += self._tables.tonal * phasors
-        spectra *= magnitude
+        carrier = self._tables.noise[noise_hops % NOISE_HOPS]
+        carrier[..., :PHASE_BINS] += self._tables.tonal * phasors
+        carrier[..., :LEVELLED_BINS] /= np.sqrt(np.abs(carrier) ** 2 @ self._tables.levelling)
+        spectra = carrier * magnitude
 
         overlap = np.array([state.overlap for state in states])
         draft = self._synthesise(spectra, overlap) * self._tables.completion
@@ -152,7 +154,7 @@ class LearnedPhase:
         loudest = magnitude.max(axis=-1, keepdims=True)
         now = magnitude / loudest
         anchor = _odds(time_step) * now * np.minimum(now, before / loudest) + MIN_ANCHOR
-        coupling = _odds(bin_step)[..., :-1] * now[..., :-1] * now[..., 1:]
+        coupling = (self._tables.coupling * _odds(bin_step) * now)[..., :-1] * now[..., 1:]
         system = PhaseSystem(anchor, coupling * _unit(bin_step)[..., :-1])
         pull = anchor * self._tables.advance * _unit(time_step)
 

@@ -29,11 +29,17 @@ MIN_ANCHOR = 1e-9
 """Ties every bin to the last hop a little, so that the solve always has one answer."""
 TINY = 1e-12
 """Added to a complex number before it is made a unit phasor, so that zero has a phase."""
+LEVELLED_BINS = 140
+"""Up to 4.4 kHz the noise's own ups and downs are levelled, or they would blur the envelopes that
+carry the words. Above that they sound natural."""
 
+_LEVELLING_BINS = 9
 _SHAPE_BINS = 13
 _NOISE_RAMP = (0.25, 0.5)  # over this share of the band, predicted phase gives way to noise
+_COUPLING_BINS = (16, 40)
+_COUPLING = (1, 4)
 _GRAIN_RAMP = (0.45, 0.6)
-_GRAIN = 0.6
+_GRAIN = 1.0
 _MIN_COVERAGE = 0.1
 
 
@@ -41,8 +47,13 @@ _MIN_COVERAGE = 0.1
 class VocoderTables:
     local_mean: Floats
     """[BINS, SEEN_BINS]: each column averages the 13 bins around its own."""
+    levelling: Floats
+    """[BINS, LEVELLED_BINS]: likewise, over 9 bins."""
     advance: Spectra
     """[PHASE_BINS]: how far a tone at each bin's centre turns in one hop."""
+    coupling: Floats
+    """[PHASE_BINS]: how much more the step to the next bin counts than the step in time. It says
+    where in the window a sound lies, which above the first harmonics keeps envelopes true."""
     tonal: Floats
     """[PHASE_BINS]: the weight of the predicted phasor. Its sign alternates, which moves the
     origin of time from the window's centre, where phase is smooth, to its start."""
@@ -70,7 +81,9 @@ def vocoder_tables() -> VocoderTables:
     bins = np.arange(PHASE_BINS)
     return VocoderTables(
         local_mean=np.ascontiguousarray(local_mean(BINS, _SHAPE_BINS)[:, :SEEN_BINS]),
+        levelling=np.ascontiguousarray(local_mean(BINS, _LEVELLING_BINS)[:, :LEVELLED_BINS]),
         advance=np.exp(2j * np.pi * bins * HOP_SAMPLES / FFT_SAMPLES).astype(np.complex64),
+        coupling=np.interp(bins, _COUPLING_BINS, _COUPLING).astype(np.float32),
         tonal=(np.cos(blend[:PHASE_BINS]) * (-1) ** bins).astype(np.float32),
         noise=(np.sin(blend) * _grainy_noise(window, band)).astype(np.complex64),
         window=window,

@@ -10,7 +10,10 @@ from ..arrays import Floats
 from ..spec.blocks import StageConfig
 from ..spec.checkpoint import Weights
 from ..spec.folding import fold_layer
+from .winograd import RUN_OUTPUTS, WIDTH_MULTIPLE, write_fast_convolution
 from .writer import ProgramWriter, Storage
+
+_MIN_FAST_ROWS = 64
 
 
 class Kind(IntEnum):
@@ -24,6 +27,7 @@ class Kind(IntEnum):
     FEATURES = 5
     HARMONIC_HEAD = 6
     VOCODER = 7
+    ANALYSIS = 8
 
 
 class EngineBlock(Protocol):
@@ -42,6 +46,8 @@ class Convolution:
     stride: int = 1
     elu: bool = False
     repeats_first: bool = False
+    rows: int = 1
+    """Its outputs in a frame."""
 
     def write(self, out: ProgramWriter) -> None:
         out.words(Kind.CONVOLUTION)
@@ -49,8 +55,25 @@ class Convolution:
 
     def write_fields(self, out: ProgramWriter) -> None:
         width = self.weight.shape[1] // self.taps
-        out.words(width, self.taps, self.stride, self.elu, self.repeats_first)
-        out.matrix(self.weight, self.storage, biases=0.0 if self.bias is None else self.bias)
+        bias = 0.0 if self.bias is None else self.bias
+        out.words(width, self.taps, self.stride, self.elu, self.repeats_first, self._is_fast)
+        if self._is_fast:
+            write_fast_convolution(out, self.weight, self.taps // self.stride, bias)
+        else:
+            out.matrix(self.weight, self.storage, biases=bias)
+
+    @property
+    def _is_fast(self) -> bool:
+        """Whether Winograd's method suits it, and repays the larger weights that it needs."""
+        outputs, inputs = self.weight.shape
+        return (
+            self.storage <= Storage.FLOAT16
+            and self.taps in (2 * self.stride, 3 * self.stride)
+            and self.rows >= _MIN_FAST_ROWS
+            and self.rows % RUN_OUTPUTS == 0
+            and outputs % WIDTH_MULTIPLE == 0
+            and inputs // self.taps * self.stride % WIDTH_MULTIPLE == 0
+        )
 
     def unpatched(self, size: int) -> "Convolution":
         """With its outputs reordered, so that each row of them is `size` tokens in turn."""

@@ -80,32 +80,38 @@ def build_program(
 
 def _encoder(checkpoint: Checkpoint, storage: Storage) -> list[EngineBlock]:
     config = checkpoint.config
-    blocks = samples_to_features(config.spectral, config.sample_rate) if config.spectral else []
-    patch = _add_tower(blocks, config.encoder, checkpoint.weights, storage)
+    blocks = samples_to_features(config) if config.spectral else []
+    patch = _add_tower(blocks, config.encoder, config.steps_per_frame, checkpoint.weights, storage)
     return [*blocks, Search(checkpoint, patch, exact=storage == Storage.FLOAT32)]
 
 
 def _decoder(checkpoint: Checkpoint, storage: Storage) -> list[EngineBlock]:
     config = checkpoint.config
     blocks = codes_to_latent(checkpoint)
-    _add_tower(blocks, config.decoder, checkpoint.weights, storage)
+    _add_tower(blocks, config.decoder, 1, checkpoint.weights, storage)
     if config.spectral:
         blocks.append(HarmonicHead(config.spectral, checkpoint.weights))
     return blocks
 
 
 def _add_tower(
-    blocks: list[EngineBlock], tower: TowerConfig, weights: Weights, storage: Storage
+    blocks: list[EngineBlock], tower: TowerConfig, tokens: int, weights: Weights, storage: Storage
 ) -> int:
-    """Patching goes into the weights on either side. Return the size of a patch left at the end."""
+    """`tokens` go in each frame. Patching goes into the weights on either side of it.
+
+    Returns:
+        The size of a patch that is left at the end.
+    """
     patch = 1
     for block in tower.blocks:
         match block:
             case Patch(size):
                 patch = size
+                tokens //= size
             case Unpatch(size):
                 assert isinstance(blocks[-1], Convolution)
                 blocks[-1] = blocks[-1].unpatched(size)
+                tokens *= size
             case StageConfig(name, projects=True):
                 around = min(storage, Storage.FLOAT16)
                 inward = after_patch(weights[f"{name}.input_proj.weight"], patch)
@@ -116,15 +122,15 @@ def _add_tower(
             case StageConfig():
                 blocks.append(Transformer(block, weights, storage))
             case ConvConfig():
-                blocks.append(_convolution(block, weights, storage))
+                tokens //= block.stride
+                blocks.append(_convolution(block, tokens, weights, storage))
             case ResidualConfig(_, inner, outer):
-                blocks.append(
-                    Residual(*(_convolution(c, weights, storage) for c in (inner, outer)))
-                )
+                pair = (_convolution(conv, tokens, weights, storage) for conv in (inner, outer))
+                blocks.append(Residual(*pair))
     return patch
 
 
-def _convolution(conv: ConvConfig, weights: Weights, storage: Storage) -> Convolution:
+def _convolution(conv: ConvConfig, rows: int, weights: Weights, storage: Storage) -> Convolution:
     weight = _ungrouped(weights[f"{conv.name}.weight"], conv.groups)
     if 1 in (conv.in_width, conv.out_width):  # the waveform itself goes in or comes out
         storage = Storage.FLOAT32
@@ -138,6 +144,7 @@ def _convolution(conv: ConvConfig, weights: Weights, storage: Storage) -> Convol
         conv.stride,
         conv.elu,
         conv.repeats_first,
+        rows,
     )
 
 

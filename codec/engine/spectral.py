@@ -1,14 +1,27 @@
-"""The ends of a spectral model, as the blocks of csrc/spectral.c."""
+"""The ends of a spectral model, as the blocks of csrc/stft.c and csrc/spectral.c."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..dsp.features import Analysis, shared_analysis
+from ..dsp.features import Analysis, hann, shared_analysis
+from ..spec import phase
 from ..spec.checkpoint import Weights
-from ..spec.description import SpectralConfig
+from ..spec.description import ModelConfig, SpectralConfig
 from .blocks import Convolution, EngineBlock, Kind
 from .writer import ProgramWriter, Storage
+
+
+class Stft:
+    """With `mini`'s sizes, which csrc/stft.c has built in."""
+
+    def write(self, out: ProgramWriter) -> None:
+        out.words(Kind.ANALYSIS)
+        self.write_fields(out)
+
+    def write_fields(self, out: ProgramWriter) -> None:
+        out.pairs(np.exp(-2j * np.pi * np.arange(phase.FFT_SAMPLES) / phase.FFT_SAMPLES))
+        out.floats(hann(phase.FFT_SAMPLES))
 
 
 @dataclass(frozen=True)
@@ -35,9 +48,13 @@ class HarmonicHead:
         out.floats(self.weights["head.bias"])
 
 
-def samples_to_features(spectral: SpectralConfig, sample_rate: int) -> list[EngineBlock]:
-    """The STFT is a convolution: a row of its matrix is one bin's real or imaginary part."""
-    analysis = shared_analysis(spectral, sample_rate)
+def samples_to_features(config: ModelConfig) -> list[EngineBlock]:
+    spectral = config.spectral
+    assert spectral is not None
+    analysis = shared_analysis(spectral, config.sample_rate)
+    if phase.fits(config):
+        return [Stft(), Features(analysis)]
+    # Any other STFT is a convolution: a row of its matrix is one bin's real or imaginary part.
     responses = analysis.spectrum(np.eye(spectral.fft_samples)).T
     weight = np.concatenate([responses.real, responses.imag]).astype(np.float32)
     stft = Convolution(

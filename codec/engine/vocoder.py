@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..dsp.postfilter import Postfilter
 from ..dsp.vocoder_tables import vocoder_tables
 from ..spec.checkpoint import Weights
-from ..spec.phase import BINS, DILATIONS, FFT_SAMPLES
+from ..spec.phase import BINS, DILATIONS
 from .blocks import Kind
+from .spectral import Stft
+from .winograd import write_fast_convolution
 from .writer import ProgramWriter
 
 _FIRST_NOISE_BIN = 64  # the noise table is zero below it
@@ -22,27 +22,29 @@ class Vocoder:
 
     def write(self, out: ProgramWriter) -> None:
         out.words(Kind.VOCODER)
-        blocks = (f"blocks.{index}" for index in range(len(DILATIONS)))
-        for layer in ("context", "modulation", "stem", *blocks, "output"):
-            out.matrix(self.weights[f"{layer}.weight"], biases=self.weights[f"{layer}.bias"])
+        for layer in ("context", "modulation", "stem"):
+            self._write_layer(out, layer)
+        for block in (f"blocks.{index}" for index in range(len(DILATIONS))):
+            weight = self.weights[f"{block}.weight"]
+            write_fast_convolution(out, weight, taps=3, bias=self.weights[f"{block}.bias"])
+        self._write_layer(out, "output")
+        out.floats(self.weights["hop_bias"])
+        out.floats(self.weights["group_bias"])
+
+        Stft().write_fields(out)
         tables = vocoder_tables()
         postfilter = Postfilter(BINS)
-        twiddles = np.exp(-2j * np.pi * np.arange(FFT_SAMPLES // 2) / FFT_SAMPLES)
         for values in (
-            self.weights["hop_bias"],
-            self.weights["group_bias"],
-            _as_pairs(twiddles),
-            tables.window,
             tables.synthesis_window,
             postfilter.formant_gain,
             postfilter.harmonic_gain,
+            tables.coupling,
             tables.tonal,
             tables.completion,
-            _as_pairs(tables.advance),
-            _as_pairs(tables.noise[:, _FIRST_NOISE_BIN:]),
         ):
             out.floats(values)
+        out.pairs(tables.advance)
+        out.pairs(tables.noise[:, _FIRST_NOISE_BIN:])
 
-
-def _as_pairs(values: np.ndarray) -> np.ndarray:
-    return np.stack([values.real, values.imag], axis=-1)
+    def _write_layer(self, out: ProgramWriter, name: str) -> None:
+        out.matrix(self.weights[f"{name}.weight"], biases=self.weights[f"{name}.bias"])

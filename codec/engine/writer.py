@@ -45,6 +45,10 @@ class ProgramWriter:
     def floats(self, values: ArrayLike) -> None:
         self.tensor(np.asarray(values, "<f4"))
 
+    def pairs(self, values: NDArray[np.complexfloating]) -> None:
+        """Each as its real part and then its imaginary one."""
+        self.floats(np.stack([values.real, values.imag], axis=-1))
+
     def matrix(
         self,
         weight: Floats,

@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..dsp.postfilter import LOG_RANGE, MAX_BOOST, Postfilter
-from ..dsp.vocoder_tables import CONFIDENCE_RANGE, MIN_ANCHOR, NOISE_HOPS, TINY, vocoder_tables
+from ..dsp.vocoder_tables import (
+    CONFIDENCE_RANGE,
+    LEVELLED_BINS,
+    MIN_ANCHOR,
+    NOISE_HOPS,
+    TINY,
+    vocoder_tables,
+)
 from ..spec import phase as sizes
 from ..spec.checkpoint import Weights
 from ..spec.phase import BINS, FRAME_HOPS, FRAME_SAMPLES, PAST_HOPS, PHASE_BINS
@@ -60,7 +67,9 @@ class Vocoder(nn.Module):
     """
 
     local_mean: Tensor
+    levelling: Tensor
     advance: Tensor
+    coupling: Tensor
     tonal: Tensor
     noise: Tensor
     window: Tensor
@@ -112,7 +121,9 @@ class Vocoder(nn.Module):
         phasors = self._phasors(magnitude[..., :PHASE_BINS], time_step, bin_step)
         noise_hops = noise_hop + torch.arange(magnitude.shape[1], device=magnitude.device)
         noise = torch.view_as_complex(self.noise)[noise_hops % NOISE_HOPS]
-        spectra = magnitude * (F.pad(self.tonal * phasors, (0, BINS - PHASE_BINS)) + noise)
+        carrier = F.pad(self.tonal * phasors, (0, BINS - PHASE_BINS)) + noise
+        power = F.pad(squared(carrier) @ self.levelling, (0, BINS - LEVELLED_BINS), value=1)
+        spectra = carrier * (magnitude * power.rsqrt())
 
         overlap = magnitude.new_zeros(len(magnitude), sizes.OVERLAP_SAMPLES)
         pieces = []
@@ -157,7 +168,7 @@ class Vocoder(nn.Module):
         now = magnitude / loudest
         before = F.pad(magnitude[:, :-1], (0, 0, 1, 0)) / loudest
         anchor = _odds(time_step) * now * torch.minimum(now, before) + MIN_ANCHOR
-        coupling = _odds(bin_step)[..., :-1] * now[..., :-1] * now[..., 1:]
+        coupling = (self.coupling * _odds(bin_step) * now)[..., :-1] * now[..., 1:]
         link = coupling * unit(bin_step)[..., :-1]
         diagonal = anchor + F.pad(coupling, (1, 0)) + F.pad(coupling, (0, 1))
         pull = anchor * torch.view_as_complex(self.advance) * unit(time_step)
@@ -189,7 +200,7 @@ class _PhaseSystem:
         self._rounds = []
         span = 1
         while span < anchor.shape[-1]:
-            strength = (link.real.square() + link.imag.square()).sqrt()
+            strength = squared(link).sqrt()
             inverse = 1 / (anchor + F.pad(strength, (span, 0)) + F.pad(strength, (0, span)))
             upward = link * inverse[..., :-span]
             downward = link.conj() * inverse[..., span:]
@@ -255,8 +266,13 @@ def unit(z: Tensor, min_length: Tensor | float = 1e-3) -> Tensor:
     return phasor
 
 
+def squared(z: Tensor) -> Tensor:
+    """`|z|²`"""
+    return z.real.square() + z.imag.square()
+
+
 def _length(z: Tensor) -> Tensor:
-    return (z.real.square() + z.imag.square() + 1e-30).sqrt()  # faster than abs, and smooth at 0
+    return (squared(z) + 1e-30).sqrt()  # faster than abs, and smooth at 0
 
 
 def _odds(step: Tensor) -> Tensor:

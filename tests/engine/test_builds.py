@@ -26,7 +26,7 @@ from helpers import (
 from tonewire import codec
 from tonewire.codec.arrays import with_omitted
 from tonewire.codec.backends import create_backend
-from tonewire.codec.engine import library
+from tonewire.codec.engine import blocks, library
 from tonewire.codec.engine.prior import prior_program
 from tonewire.codec.engine.program import PRECISIONS, model_program
 from tonewire.codec.spec.readers import parse_config
@@ -166,25 +166,54 @@ def with_random_weights(checkpoint, raw):
     return replace(checkpoint, raw_config=raw, config=config, weights=weights)
 
 
-@pytest.fixture(scope="module", params=["spectral", "convolutional"])
-def odd_model(request, mini, small_mimi):
-    """Small, with as few round sizes as the engine allows."""
-    if request.param == "convolutional":
-        raw = json.loads((small_mimi / "config.json").read_text())
-        raw.update(upsampling_ratios=[7, 5, 3], num_filters=3, compress=3, kernel_size=5)
-        raw.update(intermediate_size=37, sliding_window=3, num_hidden_layers=1, codebook_size=1024)
-        raw.update(num_quantizers=3, codebook_dim=5, vector_quantization_hidden_dimension=5)
-        return with_random_weights(codec.load(small_mimi).checkpoint, raw)
+def odd_mimi(small_mimi, **sizes):
+    raw = json.loads((small_mimi / "config.json").read_text())
+    raw.update(intermediate_size=37, sliding_window=3, num_hidden_layers=1, codebook_size=1024)
+    raw.update(num_quantizers=3, codebook_dim=5, vector_quantization_hidden_dimension=5)
+    return with_random_weights(codec.load(small_mimi).checkpoint, raw | sizes)
+
+
+def odd_mini(mini, fft_samples):
     raw = json.loads(json.dumps(mini.checkpoint.raw_config))
     raw["spectral"].update(mel_bands=7, fine_bins=13, pitches=19, pitch_width=3)
-    raw["spectral"].update(voicing_bands=2, formant_bands=11)
+    raw["spectral"].update(voicing_bands=2, formant_bands=11, fft_samples=fft_samples)
     stages = [m for m in raw["encoder_kwargs"] + raw["decoder_kwargs"] if "d_model" in m]
-    for stage, (inputs, outputs) in zip(stages, [(82, 3), (12, 7), (9, 20), (5, 524)], strict=True):
+    widths = [(82, 3), (12, 7), (9, 20), (5, fft_samples + 12)]
+    for stage, (inputs, outputs) in zip(stages, widths, strict=True):
         stage.update(input_dimension=inputs, output_dimension=outputs, num_layers=1)
         stage.update(d_model=48, num_heads=1, dim_feedforward=70, context_duration=0.24)
     raw["quantizer_kwargs"].update(input_dim=7, output_dim=9, rvq_dim=6)
     raw["quantizer_kwargs"].update(num_quantizers=3, codebook_dim=3)
-    return with_random_weights(mini.checkpoint, raw)
+    checkpoint = with_random_weights(mini.checkpoint, raw)
+    return checkpoint if fft_samples == 512 else replace(checkpoint, phase=None)
+
+
+@pytest.fixture(scope="module")
+def winograd_model(small_mimi):
+    """Just wide and long enough for Winograd's method, with two taps and with three."""
+    return odd_mimi(small_mimi, upsampling_ratios=[17, 2, 2], num_filters=32)
+
+
+@pytest.fixture(scope="module", params=["spectral", "another STFT", "convolutional"])
+def odd_model(request, mini, small_mimi):
+    """Small, with as few round sizes as the engine allows."""
+    if request.param == "convolutional":
+        sizes = {"num_filters": 3, "compress": 3, "kernel_size": 5}
+        return odd_mimi(small_mimi, upsampling_ratios=[7, 5, 3], **sizes)
+    return odd_mini(mini, 512 if request.param == "spectral" else 384)
+
+
+def test_winograds_method_gives_what_the_plain_product_does(
+    build, winograd_model, speech, monkeypatch
+):
+    def both_ways(codes=None):
+        latent, own = build.encode(winograd_model, speech[8000:][: 5 * 136])
+        return latent, build.decode(winograd_model, own if codes is None else codes), own
+
+    *fast, codes = both_ways()
+    monkeypatch.setattr(blocks, "_MIN_FAST_ROWS", 10_000)
+    for ours, plain in zip(fast, both_ways(codes), strict=False):
+        assert -150 < level_db(ours - plain) - level_db(plain) < -105
 
 
 def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
@@ -209,6 +238,10 @@ def load_damaged(program, count):
 
 def test_damaged_programs_are_refused_or_harmless(odd_model):
     assert 1 < load_damaged(model_program(odd_model, "int8"), 100) < 85
+
+
+def test_damaged_winograd_convolutions_are_refused_or_harmless(winograd_model):
+    assert 1 < load_damaged(model_program(winograd_model), 40) < 35
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -3,16 +3,22 @@
 // Tokens lie one after another, so the inputs of an output are one run of memory, and a convolution
 // is a matrix product over rows that overlap. With one tap it is a plain linear map. Patching costs
 // nothing: the program has reordered the weights, and the next block just reads another width.
+// Where a frame has many outputs and each spans two or three strides, winograd.c does the product.
 
 #include <string.h>
 
 #include "engine.h"
 
+enum { PIECE_ROWS = 24 * WINOGRAD_OUTPUTS };
+
 typedef struct {
   size_t width, stride, tokens;  // of its input, the tokens in a frame
   size_t history_values, history_at;
-  bool elu, repeats_first;
-  Matrix matrix;
+  bool elu, repeats_first, is_fast;
+  union {
+    Matrix matrix;
+    FastConvolution fast;
+  };
 } Convolution;
 
 static uint64_t padded_values(const Convolution *c) {
@@ -25,12 +31,18 @@ static Convolution load_convolution(Loader *loader, Sizes *sizes) {
   c.stride = tw_read_word(loader, 1, taps);
   c.elu = tw_read_word(loader, 0, 1);
   c.repeats_first = tw_read_word(loader, 0, 1);
+  c.is_fast = tw_read_word(loader, 0, 1);
   c.tokens = tw_tokens(loader, sizes, c.width);
   tw_require(loader, c.tokens % c.stride == 0);
-  c.matrix = tw_load_matrix(loader, sizes, taps * c.width, c.tokens / c.stride);
+  if (c.is_fast) {
+    tw_require(loader, taps % c.stride == 0 && c.tokens / c.stride % WINOGRAD_OUTPUTS == 0);
+    c.fast = tw_load_fast_convolution(loader, sizes, taps / c.stride, c.stride * c.width);
+  } else {
+    c.matrix = tw_load_matrix(loader, sizes, taps * c.width, c.tokens / c.stride);
+  }
   c.history_values = (taps - c.stride) * c.width;
   c.history_at = tw_reserve_state(sizes, sizeof(float) * c.history_values);
-  sizes->values = (uint64_t)c.tokens / c.stride * c.matrix.outputs;
+  sizes->values = (uint64_t)c.tokens / c.stride * (c.is_fast ? c.fast.outputs : c.matrix.outputs);
   tw_require(loader, sizes->values <= MAX_FRAME_VALUES);
   return c;
 }
@@ -57,10 +69,36 @@ static Rows with_history(const Convolution *c, const Step *step, const float *x,
   return (Rows){padded, step->count, outputs, stream_stride, c->stride * c->width};
 }
 
+typedef struct {
+  const FastConvolution *convolution;
+  const Step *step;
+  Rows rows;
+  float *out;
+  Output how;
+} FastProduct;
+
+static void convolve_piece(const void *context, size_t piece, size_t thread) {
+  const FastProduct *p = context;
+  const Rows *rows = &p->rows;
+  Runs runs = {.input_stride = rows->stride};
+  const size_t end = MIN((piece + 1) * PIECE_ROWS, rows->groups * rows->group_rows);
+  for (size_t row = piece * PIECE_ROWS; row < end; row += WINOGRAD_OUTPUTS, runs.count++) {
+    runs.inputs[runs.count] = rows->first + row / rows->group_rows * rows->group_stride + row % rows->group_rows * rows->stride;
+    runs.outputs[runs.count] = p->out + row * p->how.stride;
+  }
+  tw_convolve_runs(p->step->kernels, p->convolution, &runs, p->how, p->step->thread_space + thread * p->step->thread_floats);
+}
+
 static void convolve(const Convolution *c, const Step *step, const float *x, float *out, Output how) {
   Rows rows = tw_rows(x, step->count * step->frames * c->tokens / c->stride, c->stride * c->width);
   if (c->history_values || c->elu) rows = with_history(c, step, x, step->temporary);
-  tw_multiply(step, &c->matrix, rows, out, how);
+  if (!c->is_fast) {
+    tw_multiply(step, &c->matrix, rows, out, how);
+    return;
+  }
+  how.stride = c->fast.outputs;
+  const size_t pieces = (rows.groups * rows.group_rows + PIECE_ROWS - 1) / PIECE_ROWS;
+  tw_share(step->team, convolve_piece, &(FastProduct){&c->fast, step, rows, out, how}, pieces);
 }
 
 static void *load_single(Loader *loader, Sizes *sizes, const tw_info *info) {

@@ -95,7 +95,7 @@ typedef struct {
 } BlockKind;
 
 extern const BlockKind tw_convolution, tw_residual, tw_transformer, tw_search, tw_lookup,
-    tw_features, tw_harmonic_head, tw_vocoder;
+    tw_features, tw_harmonic_head, tw_vocoder, tw_analysis;
 
 // Writes the `delay_samples` that a vocoder's block still holds of a stream.
 void tw_vocoder_tail(const void *block, const tw_stream *stream, float *audio);
@@ -108,6 +108,7 @@ typedef struct {
   size_t steps;        // see Product
   const char *panels;  // [panel][step][column]; the last panel may be narrower
   const float *scales, *biases, *offsets;
+  bool is_bare;  // its sums are the result: floats in whole vectors, with no scales or biases
 } Matrix;
 
 // Row `i` of group `g` starts at first + g * group_stride + i * stride. Rows may overlap.
@@ -131,5 +132,31 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows);
 
 // out = rows * matrix, scaled and with its biases.
 void tw_multiply(const Step *step, const Matrix *matrix, Rows rows, float *out, Output how);
+
+// ---- Convolutions of two or three taps, with fewer multiplications (winograd.c)
+
+typedef struct {
+  size_t taps, inputs, outputs;  // the last two for one token
+  Matrix at_point[WINOGRAD_POINTS];
+  const float *biases;
+} FastConvolution;
+
+// A run is four outputs. This many runs go through the products together.
+enum { MAX_RUNS = 32 };
+
+typedef struct {
+  size_t count;
+  const float *inputs[MAX_RUNS];  // where each run's first token lies
+  float *outputs[MAX_RUNS];
+  size_t input_stride;  // of its tokens; that of the outputs is in `Output`
+} Runs;
+
+FastConvolution tw_load_fast_convolution(Loader *loader, Sizes *sizes, size_t taps, size_t inputs);
+
+// The floats of working memory that MAX_RUNS runs need.
+#define FAST_CONVOLUTION_FLOATS(inputs, outputs) (MAX_RUNS * (WINOGRAD_POINTS * ((inputs) + (outputs)) + 2 * MAX_LANES))
+
+// On this thread alone. It reads all its inputs first, so the outputs may replace them.
+void tw_convolve_runs(const Kernels *kernels, const FastConvolution *c, const Runs *runs, Output how, float *space);
 
 #endif

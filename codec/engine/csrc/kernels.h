@@ -49,6 +49,17 @@ typedef struct {
   bool accumulate;
 } Finish;
 
+// Winograd's F(4, 3) gives four outputs of a three-tap convolution from six products, not twelve.
+// With two taps the last of them is zero, which leaves five in place of eight.
+enum { WINOGRAD_OUTPUTS = 4, WINOGRAD_POINTS = 6 };
+
+// Either side of those products, for one run of four outputs. Tokens are whole vectors wide.
+typedef struct {
+  size_t taps, width;
+  float *tokens, *points;
+  size_t token_stride, point_stride;
+} Transform;
+
 typedef struct {
   const char *name;
   size_t lanes, panel;  // the floats in a vector, and the columns in a product
@@ -64,8 +75,12 @@ typedef struct {
 
   // These may write to the end of their last vector.
   void (*elu)(const float *x, size_t count, float *out);
+  void (*gelu)(const float *x, size_t count, float *out);
   void (*exp)(const float *x, size_t count, float *out);
   void (*log)(const float *x, size_t count, float *out);
+
+  void (*to_points)(const Transform *);  // from its `taps` + 3 inputs
+  void (*from_points)(const Transform *, const float *biases, Activation, bool accumulate);
 
   float (*largest)(const float *x, size_t count);
   void (*layer_norm)(const float *x, size_t width, const float *gain, const float *bias, float *out);

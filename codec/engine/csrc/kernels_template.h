@@ -123,7 +123,9 @@ static TARGET void product(const Product *p) {
   const size_t tiles = (p->rows + TILE_ROWS - 1) / TILE_ROWS;
   const size_t step_bytes = p->columns * (p->storage == FLOAT16 ? 2 : 4);
   const size_t prefetches = (step_bytes + 63) / 64 * tiles;
-  const size_t pace = (step_bytes + prefetches - 1) / prefetches;
+  // One tile of float32 outruns memory, and then the CPU's own prefetcher is a third faster.
+  const bool outruns_memory = tiles == 1 && p->storage == FLOAT32;
+  const size_t pace = outruns_memory ? 0 : (step_bytes + prefetches - 1) / prefetches;
   for (size_t t = 0, first = 0; t < tiles; t++) {
     const size_t rows = (p->rows - first) / (tiles - t);
     const char *ahead = (const char *)((uintptr_t)p->next + t * p->steps * step_bytes / tiles);
@@ -138,25 +140,74 @@ static TARGET void product(const Product *p) {
   }
 }
 
-static TARGET void finish(const Finish *given) {
-  const Finish f = *given;  // a copy, which stores to `out` cannot alias
+// `activation` is a constant at each call, so that no loop has to test it. `f` is a copy, which
+// stores to `out` cannot alias.
+INLINE void finish_with(const Finish f, const Activation activation) {
   for (size_t r = 0; r < f.rows; r++) {
-    const float row_scale = f.row_scales ? f.row_scales[r] : 1;
-    float *out = f.out + r * f.out_stride;
     for (size_t c = 0; c < f.columns; c += LANES) {
+      float *out = f.out + r * f.out_stride + c;
       vec y = load(f.sums + r * MAX_PANEL + c);
-      if (f.row_scales) y = (y - load(f.offsets + c)) * row_scale;
+      if (f.row_scales) y = (y - load(f.offsets + c)) * f.row_scales[r];
       y = vfma(y, load(f.scales + c), load(f.biases + c));
-      if (f.activation == GELU) y = vgelu(y);
-      if (f.activation == ELU) y = velu(y);
+      if (activation == GELU) y = vgelu(y);
+      if (activation == ELU) y = velu(y);
       if (c + LANES <= f.columns) {
-        if (f.accumulate) y += load(out + c);
-        store(out + c, y);
+        store(out, f.accumulate ? y + load(out) : y);
         continue;
       }
       float last[LANES];
       store(last, y);
-      for (size_t i = c; i < f.columns; i++) out[i] = last[i - c] + (f.accumulate ? out[i] : 0);
+      for (size_t i = 0; i < f.columns - c; i++) out[i] = last[i] + (f.accumulate ? out[i] : 0);
+    }
+  }
+}
+
+static TARGET void finish(const Finish *f) {
+  switch (f->activation) {
+    case NO_ACTIVATION: finish_with(*f, NO_ACTIVATION); break;
+    case GELU: finish_with(*f, GELU); break;
+    case ELU: finish_with(*f, ELU); break;
+  }
+}
+
+// The points are 0, 1, -1, 2, -2 and infinity. codec/engine/winograd.py transforms the weights.
+static TARGET void to_points(const Transform *given) {
+  const Transform t = *given;
+  for (size_t c = 0; c < t.width; c += LANES) {
+    vec d[WINOGRAD_POINTS - 1];
+    UNROLLED for (int i = 0; i < WINOGRAD_POINTS - 1; i++) d[i] = load(t.tokens + i * t.token_stride + c);
+    const vec even_at_1 = vfma(d[2], splat(-4), d[4]), odd_at_1 = vfma(d[1], splat(-4), d[3]);
+    const vec even_at_2 = d[4] - d[2], half_odd_at_2 = d[3] - d[1];
+    float *points = t.points + c;
+    store(points, vfma(d[0] - d[2], splat(4), even_at_2));
+    store(points + t.point_stride, even_at_1 + odd_at_1);
+    store(points + 2 * t.point_stride, even_at_1 - odd_at_1);
+    store(points + 3 * t.point_stride, vfma(half_odd_at_2, splat(2), even_at_2));
+    store(points + 4 * t.point_stride, vfma(half_odd_at_2, splat(-2), even_at_2));
+    if (t.taps == 3)
+      store(points + 5 * t.point_stride, vfma(half_odd_at_2, splat(-4), load(t.tokens + 5 * t.token_stride + c) - d[3]));
+  }
+}
+
+static TARGET void from_points(const Transform *given, const float *biases, Activation activation, bool accumulate) {
+  const Transform t = *given;
+  for (size_t c = 0; c < t.width; c += LANES) {
+    vec m[WINOGRAD_POINTS];
+    UNROLLED for (int i = 0; i < WINOGRAD_POINTS - 1; i++) m[i] = load(t.points + i * t.point_stride + c);
+    m[5] = t.taps == 3 ? load(t.points + 5 * t.point_stride + c) : splat(0);
+    const vec even_at_1 = m[1] + m[2] + load(biases + c), odd_at_1 = m[1] - m[2] + load(biases + c);
+    const vec even_at_2 = m[3] + m[4], odd_at_2 = m[3] - m[4];
+    vec y[WINOGRAD_OUTPUTS] = {
+        m[0] + even_at_1 + even_at_2,
+        vfma(odd_at_2, splat(2), odd_at_1),
+        vfma(even_at_2, splat(4), even_at_1),
+        vfma(odd_at_2, splat(8), odd_at_1) + m[5],
+    };
+    UNROLLED for (int i = 0; i < WINOGRAD_OUTPUTS; i++) {
+      float *out = t.tokens + i * t.token_stride + c;
+      if (activation == GELU) y[i] = vgelu(y[i]);
+      if (activation == ELU) y[i] = velu(y[i]);
+      store(out, accumulate ? y[i] + load(out) : y[i]);
     }
   }
 }
@@ -218,6 +269,7 @@ static TARGET void round_to_halves(const float *x, size_t count, void *out) {
     for (size_t i = 0; i < count; i += LANES) store(out + i, function(load(x + i))); \
   }
 ELEMENTWISE(elu_each, velu)
+ELEMENTWISE(gelu_each, vgelu)
 ELEMENTWISE(exp_each, vexp)
 ELEMENTWISE(log_each, vlog)
 
@@ -298,8 +350,11 @@ const Kernels KERNELS = {
     .round_to_bfloat16 = round_to_bfloat16,
     .round_to_halves = round_to_halves,
     .elu = elu_each,
+    .gelu = gelu_each,
     .exp = exp_each,
     .log = log_each,
+    .to_points = to_points,
+    .from_points = from_points,
     .largest = largest,
     .layer_norm = layer_norm,
     .rotate = rotate,

@@ -79,6 +79,8 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows) 
   char *panels = tw_allocate(loader, padded * matrix.steps * STEP_BYTES[matrix.storage]);
   if (panels) pack(loader->kernels, &matrix, storage, stored, panels);
   matrix.panels = panels;
+  matrix.is_bare = !rounds_rows(&matrix) && padded == matrix.outputs;
+  for (size_t c = 0; c < matrix.outputs; c++) matrix.is_bare &= matrix.scales[c] == 1 && matrix.biases[c] == 0;
   sizes->gains_from_batches |= rows < BLOCK_ROWS;
   if (rounds_rows(&matrix)) sizes->rounded = MAX(sizes->rounded, (uint64_t)rows * (matrix.steps + 1));
   return matrix;
@@ -94,9 +96,14 @@ typedef struct {
   size_t block_rows, column_pieces;
 } Multiplication;
 
-static const float *row_at(const Rows *rows, size_t index) {
-  return rows->first + index / rows->group_rows * rows->group_stride +
-         index % rows->group_rows * rows->stride;
+// Where each of `count` rows starts, from row `first` on.
+static void find_rows(const Rows *rows, size_t first, size_t count, const void **starts) {
+  size_t group = first / rows->group_rows;
+  size_t place = first % rows->group_rows;
+  for (size_t r = 0; r < count; r++) {
+    starts[r] = rows->first + group * rows->group_stride + place * rows->stride;
+    if (++place == rows->group_rows) place = 0, group++;
+  }
 }
 
 static void multiply_piece(const void *context, size_t piece, size_t thread) {
@@ -107,15 +114,18 @@ static void multiply_piece(const void *context, size_t piece, size_t thread) {
   const size_t first_row = piece / m->column_pieces * m->block_rows;
   const size_t rows = MIN(m->rows.groups * m->rows.group_rows - first_row, m->block_rows);
   const void *starts[BLOCK_ROWS];
-  for (size_t r = 0; r < rows; r++) starts[r] = row_at(&m->rows, first_row + r);
+  find_rows(&m->rows, first_row, rows, starts);
+  const bool needs_finish = !matrix->is_bare || m->how.activation || m->how.accumulate;
 
   _Alignas(64) float sums[BLOCK_ROWS * MAX_PANEL];
   const size_t first_column = piece % m->column_pieces * PIECE_COLUMNS;
   const size_t end_column = MIN(first_column + PIECE_COLUMNS, matrix->outputs);
   for (size_t column = first_column; column < end_column; column += kernels->panel) {
     const size_t columns = MIN(end_column - column, kernels->panel);
-    Product product = {.storage = matrix->storage, .rows = rows, .a = starts, .out = sums};
-    product.out_stride = MAX_PANEL;
+    float *out = m->out + first_row * m->how.stride + column;
+    Product product = {.storage = matrix->storage, .rows = rows, .a = starts};
+    product.out = needs_finish ? sums : out;
+    product.out_stride = needs_finish ? MAX_PANEL : m->how.stride;
     product.columns = ROUND_UP(columns, kernels->lanes);
     product.b_step_bytes = product.columns * STEP_BYTES[matrix->storage];
     product.next = matrix->panels + column * matrix->steps * STEP_BYTES[matrix->storage];
@@ -126,6 +136,7 @@ static void multiply_piece(const void *context, size_t piece, size_t thread) {
       product.next += product.steps * product.b_step_bytes;
       kernels->product(&product);
     }
+    if (!needs_finish) continue;
     kernels->finish(&(Finish){
         .rows = rows,
         .columns = columns,
@@ -135,7 +146,7 @@ static void multiply_piece(const void *context, size_t piece, size_t thread) {
         .biases = matrix->biases + column,
         .row_scales = m->row_scales ? m->row_scales + first_row : NULL,
         .activation = m->how.activation,
-        .out = m->out + first_row * m->how.stride + column,
+        .out = out,
         .out_stride = m->how.stride,
         .accumulate = m->how.accumulate,
     });
@@ -148,7 +159,8 @@ static void round_rows(const Step *step, Multiplication *m, size_t count) {
   float *rounded = step->rounded;
   float *scales = rounded + count * matrix->steps;
   for (size_t r = 0; r < count; r++) {
-    const float *row = row_at(&m->rows, r);
+    const void *row;
+    find_rows(&m->rows, r, 1, &row);
     float *to = rounded + r * matrix->steps;
     if (matrix->storage == INT8) scales[r] = step->kernels->round_to_int8(row, matrix->inputs, to);
     else if (matrix->storage == INT16) scales[r] = step->kernels->round_to_int16(row, matrix->inputs, to);

@@ -11,6 +11,7 @@ enum { MAX_CODEBOOKS = 64, MAX_CALL_FRAMES = 1 << 16, MAX_THREADS = 1024, MAX_TA
 static const BlockKind *const KINDS[] = {
     &tw_convolution, &tw_residual, &tw_transformer,   &tw_search,
     &tw_lookup,      &tw_features, &tw_harmonic_head, &tw_vocoder,
+    &tw_analysis,
 };
 
 typedef struct {
@@ -152,7 +153,7 @@ tw_scratch *tw_scratch_new(const tw_model *model, int max_frames, int threads) {
   const uint64_t values = max_frames * batched->most_values;
   const uint64_t temporary = MAX(max_frames * batched->temporary, single->temporary) + spare_vectors;
   const uint64_t rounded = MAX(max_frames * batched->rounded, single->rounded);
-  const uint64_t thread_floats = ROUND_UP(batched->thread_floats, MAX_LANES);
+  const uint64_t thread_floats = ROUND_UP(MAX(batched->thread_floats, single->thread_floats), MAX_LANES);
   const uint64_t floats = 2 * (values + single->most_values) + temporary + rounded +
                           threads * thread_floats + spare_vectors;
 

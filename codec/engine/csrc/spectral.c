@@ -1,5 +1,5 @@
 // The two ends of a spectral model: the features of codec/dsp/features.py, and the harmonic head of
-// codec/nn/network.py. The STFT before the features is an ordinary convolution.
+// codec/nn/network.py. The STFT before the features is in stft.c, or else is a convolution.
 
 #include "engine.h"
 

@@ -73,11 +73,13 @@ INLINE vec vlog(vec x) {
   return vfma(exponent, splat(0.693147181f), s * p);
 }
 
-// The normal tail is formula 7.1.26 of Abramowitz and Stegun, which is good to 1e-7.
+// The eighth root of the normal tail is nearly a polynomial. This fit makes GELU good to 1.1e-7.
 INLINE vec vgelu(vec x) {
-  const vec size = vabs(x);
-  const vec t = 1.0f / horner(size, splat(0.231641883f), 1);
-  vec p = horner(horner(splat(0.5307027145f), t, -0.7265760135f), t, 0.7107068705f);
-  p = horner(horner(p, t, -0.142248368f), t, 0.127414796f);
-  return vmax(x, splat(0)) - size * p * t * exp_of_negative(x * x * -0.5f);
+  const vec size = vmin(splat(5.5f), vabs(x));
+  vec p = horner(horner(splat(-2.92132029e-7f), size, 7.42224165e-6f), size, -5.990098e-5f);
+  p = horner(horner(horner(p, size, 3.31266492e-5f), size, 1.50653615e-3f), size, -6.74263341e-4f);
+  p = horner(horner(horner(p, size, -3.19267511e-2f), size, -9.14577767e-2f), size, 0.917004049f);
+  p *= p;
+  p *= p;
+  return vfma(-size * p, p, vmax(x, splat(0)));
 }

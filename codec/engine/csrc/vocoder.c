@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { FORMANT_BINS = 9, REGION_BINS = 31 };
+enum { FORMANT_BINS = 9, REGION_BINS = 31, LEVELLED_BINS = 140, LEVELLING_BINS = 9 };
 enum { NOISE_HOPS = 499, FIRST_NOISE_BIN = 64, NOISE_BINS = BINS - FIRST_NOISE_BIN };
 
 #define MIN_LOG (-16.0f)
@@ -15,11 +15,15 @@ enum { NOISE_HOPS = 499, FIRST_NOISE_BIN = 64, NOISE_BINS = BINS - FIRST_NOISE_B
 #define MIN_ANCHOR 1e-9f
 #define TINY 1e-12f
 
+// GCC makes a vector of a loop this short only if it has not unrolled it first.
+#define EACH_HOP(h) _Pragma("GCC unroll 1") for (size_t h = 0; h < HOPS; h++)
+#define EACH_BIN_AND_HOP(k, h) for (size_t k = 0; k < BINS; k++) EACH_HOP(h)
+
 // The tables are those of codec/dsp/vocoder_tables.py and postfilter.py.
 typedef struct {
   PhaseNetwork network;
   Stft stft;
-  const float *formant_gain, *harmonic_gain, *tonal, *completion;
+  const float *formant_gain, *harmonic_gain, *synthesis_window, *coupling, *tonal, *completion;
   const Complex *advance, *noise;
   size_t state_offset;
 } Vocoder;
@@ -30,6 +34,13 @@ typedef struct {
   Complex phasor[PHASE_BINS];
   float overlap[OVERLAP_SAMPLES];
 } VocoderState;
+
+// The systems of a frame's hops, eliminated upwards as far as that needs no phase.
+typedef struct {
+  float pull_real[PHASE_BINS][HOPS], pull_imag[PHASE_BINS][HOPS];  // times the last hop's phasor
+  float upward_real[PHASE_BINS][HOPS], upward_imag[PHASE_BINS][HOPS];
+  float inverse_pivot[PHASE_BINS][HOPS];
+} PhaseSystem;
 
 // One thread's working memory. The stages of a frame take turns in the union.
 typedef struct {
@@ -42,7 +53,8 @@ typedef struct {
     };
     struct {
       Spectra spectra, consistent;
-      FftSpace fft;
+      PhaseSystem system;
+      Spectrogram carrier_power, carrier_level;
       float signal[SIGNAL_SAMPLES];
     };
   };
@@ -55,8 +67,10 @@ static void *load_vocoder(Loader *loader, Sizes *sizes, const tw_info *info) {
   tw_require(loader, info->channels == 1);
   tw_load_phase_network(loader, sizes, &vocoder->network);
   tw_load_stft(loader, &vocoder->stft);
+  vocoder->synthesis_window = tw_read_array(loader, FFT_SAMPLES);
   vocoder->formant_gain = tw_read_array(loader, BINS);
   vocoder->harmonic_gain = tw_read_array(loader, BINS);
+  vocoder->coupling = tw_read_array(loader, PHASE_BINS);
   vocoder->tonal = tw_read_array(loader, PHASE_BINS);
   vocoder->completion = tw_read_array(loader, SIGNAL_SAMPLES);
   vocoder->advance = tw_read_array(loader, 2 * PHASE_BINS);
@@ -69,25 +83,33 @@ static void *load_vocoder(Loader *loader, Sizes *sizes, const tw_info *info) {
 
 // ---- The postfilter
 
-// Each mean is summed afresh: a running sum of powers would lose the quiet bins beside loud ones.
-void tw_local_mean(const Spectrogram x, size_t span, size_t bins, Spectrogram out) {
-  for (size_t k = 0; k < bins; k++) {
-    const size_t first = k - MIN(k, span / 2);
-    const size_t end = MIN(k + span / 2 + 1, BINS);
-    Quad early = {0};
-    Quad late = {0};
-    for (size_t i = first; i < end; i++) {
-      early += load_quad(x[i]);
-      late += load_quad(x[i] + HOPS / 2);
-    }
-    const float share = 1.0f / (end - first);
-    store_quad(out[k], early * share);
-    store_quad(out[k] + HOPS / 2, late * share);
-  }
+static Quad bin_or_zero(const Spectrogram x, size_t k, size_t h) {
+  return k < BINS ? load_quad(&x[k][h]) : (Quad){0};  // below the first bin, `k` has wrapped around
 }
 
-#define EACH_BIN_AND_HOP(k, h) \
-  for (size_t k = 0; k < BINS; k++) for (size_t h = 0; h < HOPS; h++)
+// A running sum of powers would lose the quiet bins beside loud ones, so nothing is subtracted. The
+// windows of `span` bins in a row share one bin, and each is a sum up to it plus a sum beyond it.
+void tw_local_mean(const Spectrogram x, size_t span, size_t bins, Spectrogram out) {
+  const size_t reach = span / 2;
+  for (size_t first = 0; first < bins; first += span) {
+    Quad early = {0}, late = {0};
+    for (size_t k = first + span; k-- > first;) {
+      early += bin_or_zero(x, k - reach, 0);
+      late += bin_or_zero(x, k - reach, QUAD);
+      if (k >= bins) continue;
+      store_quad(out[k], early);
+      store_quad(out[k] + QUAD, late);
+    }
+    early = late = (Quad){0};
+    for (size_t k = first; k < MIN(first + span, bins); k++) {
+      const float share = 1.0f / (int)(MIN(k, reach) + 1 + MIN(BINS - 1 - k, reach));
+      store_quad(out[k], (load_quad(out[k]) + early) * share);
+      store_quad(out[k] + QUAD, (load_quad(out[k] + QUAD) + late) * share);
+      early += bin_or_zero(x, k + reach + 1, 0);
+      late += bin_or_zero(x, k + reach + 1, QUAD);
+    }
+  }
+}
 
 static void to_power(const Kernels *kernels, const Spectrogram log_magnitude, Spectrogram power) {
   EACH_BIN_AND_HOP(k, h) power[k][h] = 2 * log_magnitude[k][h];
@@ -135,59 +157,97 @@ static float odds(Complex step) {
   return square / (1 - square);
 }
 
-// Moves `state->phasor` on by one hop, by eliminating upwards and substituting back. `weight` is
-// all that ties a bin to the last hop, itself or through the bins below. Pivots are that plus the
-// coupling to the next bin, so nothing is subtracted and none can vanish.
-static void solve_hop(const Vocoder *vocoder, const Space *space, size_t hop, VocoderState *state) {
-  const PhaseSteps *steps = space->steps[hop];
-  float loudest = 0;
-  for (size_t k = 0; k < PHASE_BINS; k++) loudest = MAX(loudest, space->magnitude[k][hop]);
-  const float scale = 1 / loudest;
+// `weight` is all that ties a bin to the last hop, itself or through the bins below. Pivots are that
+// plus the coupling to the next bin, so nothing is subtracted and none can vanish.
+static void eliminate(const Vocoder *vocoder, VocoderState *state, Space *space) {
+  float scale[HOPS] = {0};
+  for (size_t k = 0; k < PHASE_BINS; k++) EACH_HOP(h) scale[h] = MAX(scale[h], space->magnitude[k][h]);
+  EACH_HOP(h) scale[h] = 1 / scale[h];
 
-  Complex z[PHASE_BINS];
-  Complex upward[PHASE_BINS];
-  Complex pull = {0, 0};
-  float weight = 0;
+  PhaseSystem *system = &space->system;
+  float weight[HOPS] = {0};
   for (size_t k = 0; k < PHASE_BINS; k++) {
-    const float now = space->magnitude[k][hop] * scale;
-    const float above = k + 1 < PHASE_BINS ? space->magnitude[k + 1][hop] * scale : 0;
-    const float anchor = odds(steps[k].in_time) * now * MIN(now, state->magnitude[k] * scale) + MIN_ANCHOR;
-    const float coupling = odds(steps[k].to_next_bin) * now * above;
-    const Complex turn = times(vocoder->advance[k], unit(steps[k].in_time));
-    pull = plus(pull, scaled(times(turn, unit(state->phasor[k])), anchor));
-    weight += anchor;
-    const float inverse_pivot = 1 / (weight + coupling);
-    z[k] = scaled(pull, inverse_pivot);
-    upward[k] = scaled(unit(steps[k].to_next_bin), coupling * inverse_pivot);
-    pull = times(pull, upward[k]);
-    weight *= coupling * inverse_pivot;
-    state->magnitude[k] = space->magnitude[k][hop];
+    float before[HOPS] = {state->magnitude[k]};
+    memcpy(before + 1, space->magnitude[k], sizeof(float) * (HOPS - 1));
+    state->magnitude[k] = space->magnitude[k][HOPS - 1];
+    PhaseSteps steps[HOPS];
+    for (size_t h = 0; h < HOPS; h++) steps[h] = space->steps[h][k];
+    const Complex advance = vocoder->advance[k];
+    const float bin_coupling = k + 1 < PHASE_BINS ? vocoder->coupling[k] : 0;
+    EACH_HOP(h) {
+      const float now = space->magnitude[k][h] * scale[h];
+      const float above = space->magnitude[k + 1][h] * scale[h];
+      const float last = before[h] * scale[h];
+      const float anchor = odds(steps[h].in_time) * now * MIN(now, last) + MIN_ANCHOR;
+      const float coupling = bin_coupling * odds(steps[h].to_next_bin) * now * above;
+      const float inverse_pivot = 1 / (weight[h] + anchor + coupling);
+      const Complex pull = scaled(times(advance, unit(steps[h].in_time)), anchor);
+      const Complex upward = scaled(unit(steps[h].to_next_bin), coupling * inverse_pivot);
+      weight[h] = (weight[h] + anchor) * (coupling * inverse_pivot);
+      system->pull_real[k][h] = pull.real;
+      system->pull_imag[k][h] = pull.imag;
+      system->upward_real[k][h] = upward.real;
+      system->upward_imag[k][h] = upward.imag;
+      system->inverse_pivot[k][h] = inverse_pivot;
+    }
   }
-  for (size_t k = PHASE_BINS - 1; k-- > 0;) z[k] = plus(z[k], times(conjugate(upward[k]), z[k + 1]));
-  for (size_t k = 0; k < PHASE_BINS; k++) state->phasor[k] = unit(z[k]);
+}
+
+static Complex upward_of(const PhaseSystem *system, size_t k, size_t hop) {
+  return (Complex){system->upward_real[k][hop], system->upward_imag[k][hop]};
+}
+
+// Moves `phasor` on by one hop, by substituting upwards and then back.
+static void solve_hop(const PhaseSystem *system, size_t hop, Complex phasor[PHASE_BINS]) {
+  Complex z[PHASE_BINS];
+  Complex carried = {0, 0};
+  for (size_t k = 0; k < PHASE_BINS; k++) {
+    const Complex pull = {system->pull_real[k][hop], system->pull_imag[k][hop]};
+    carried = plus(carried, times(pull, phasor[k]));
+    z[k] = scaled(carried, system->inverse_pivot[k][hop]);
+    carried = times(carried, upward_of(system, k, hop));
+  }
+  for (size_t k = PHASE_BINS - 1; k-- > 0;)
+    z[k] = plus(z[k], times(conjugate(upward_of(system, k, hop)), z[k + 1]));
+  for (size_t k = 0; k < PHASE_BINS; k++) phasor[k] = unit(z[k]);
 }
 
 // ---- A frame
 
+// The magnitudes times a carrier of predicted phase and noise, whose lower bins are levelled.
 static void make_spectra(const Vocoder *vocoder, uint64_t frame, VocoderState *state, Space *space) {
+  Spectra *spectra = &space->spectra;
+  eliminate(vocoder, state, space);
+  for (size_t k = 0; k < PHASE_BINS; k++) state->phasor[k] = unit(state->phasor[k]);  // a new stream's are 0
   for (size_t h = 0; h < HOPS; h++) {
-    solve_hop(vocoder, space, h, state);
+    solve_hop(&space->system, h, state->phasor);
     const Complex *noise = vocoder->noise + (frame * HOPS + h) % NOISE_HOPS * NOISE_BINS;
     for (size_t k = 0; k < BINS; k++) {
       Complex z = k < PHASE_BINS ? scaled(state->phasor[k], vocoder->tonal[k]) : (Complex){0, 0};
       if (k >= FIRST_NOISE_BIN) z = plus(z, noise[k - FIRST_NOISE_BIN]);
-      space->spectra.real[k][h] = z.real * space->magnitude[k][h];
-      space->spectra.imag[k][h] = z.imag * space->magnitude[k][h];
+      spectra->real[k][h] = z.real;
+      spectra->imag[k][h] = z.imag;
     }
   }
+  EACH_BIN_AND_HOP(k, h) space->carrier_power[k][h] = power_of((Complex){spectra->real[k][h], spectra->imag[k][h]});
+  tw_local_mean(space->carrier_power, LEVELLING_BINS, LEVELLED_BINS, space->carrier_level);
+  for (size_t k = 0; k < LEVELLED_BINS; k++) EACH_HOP(h) space->magnitude[k][h] /= sqrtf(space->carrier_level[k][h]);
+  EACH_BIN_AND_HOP(k, h) {
+    spectra->real[k][h] *= space->magnitude[k][h];
+    spectra->imag[k][h] *= space->magnitude[k][h];
+  }
+}
+
+static void synthesise(const Vocoder *vocoder, const VocoderState *state, Space *space) {
+  tw_synthesise(&vocoder->stft, vocoder->synthesis_window, &space->spectra, state->overlap, space->signal);
 }
 
 // Keeps the magnitudes, and takes the phases that the overlapping windows really add up to.
 static void griffin_lim_pass(const Vocoder *vocoder, const VocoderState *state, Space *space) {
   Spectra *spectra = &space->spectra;
-  tw_synthesise(&vocoder->stft, spectra, state->overlap, &space->fft, space->signal);
+  synthesise(vocoder, state, space);
   for (size_t n = FRAME_SAMPLES; n < SIGNAL_SAMPLES; n++) space->signal[n] *= vocoder->completion[n];
-  tw_analyse(&vocoder->stft, space->signal, &space->fft, &space->consistent);
+  tw_analyse(&vocoder->stft, space->signal, &space->consistent);
   EACH_BIN_AND_HOP(k, h) {
     const Complex wanted = {spectra->real[k][h], spectra->imag[k][h]};
     const Complex found = {space->consistent.real[k][h] + TINY, space->consistent.imag[k][h]};
@@ -219,7 +279,7 @@ static void run_stream(const void *context, size_t stream, size_t thread) {
     postfilter(step.kernels, vocoder, space);
     make_spectra(vocoder, step.streams[stream]->frame + step.frames_done + f, state, space);
     griffin_lim_pass(vocoder, state, space);
-    tw_synthesise(&vocoder->stft, &space->spectra, state->overlap, &space->fft, space->signal);
+    synthesise(vocoder, state, space);
     for (size_t n = 0; n < FRAME_SAMPLES; n++) audio[n] = clamp(space->signal[n], -1, 1);
     memcpy(state->overlap, space->signal + FRAME_SAMPLES, sizeof state->overlap);
   }

@@ -3,9 +3,9 @@
 #include "vocoder.h"
 
 enum { SHAPE_BINS = 13, FEATURE_ROW = (STEM_MARGIN + SEEN_BINS) * FEATURES };
+enum { BLOCK_HOPS = MAX_RUNS * WINOGRAD_OUTPUTS / GROUPS };
 
 static const size_t DILATIONS[BLOCKS] = {1, 2, 1, 1};
-static const int NEIGHBOUR_HOPS[FEATURES - 1] = {-2, -1, 1, 2};
 
 // Streams run on threads of their own, so a layer must not need the step's one buffer for rounding.
 static Matrix load_layer(Loader *loader, Sizes *sizes, size_t inputs, size_t outputs) {
@@ -18,12 +18,19 @@ void tw_load_phase_network(Loader *loader, Sizes *sizes, PhaseNetwork *network) 
   network->context = load_layer(loader, sizes, SEEN_BINS * FEATURES, CONTEXT_WIDTH);
   network->modulation = load_layer(loader, sizes, CONTEXT_WIDTH, 2 * CHANNELS);
   network->stem = load_layer(loader, sizes, STEM_BINS * FEATURES, CHANNELS);
-  for (size_t i = 0; i < BLOCKS; i++)
-    network->blocks[i] = load_layer(loader, sizes, 3 * CHANNELS, CHANNELS);
+  for (size_t i = 0; i < BLOCKS; i++) {
+    network->blocks[i] = tw_load_fast_convolution(loader, sizes, 3, CHANNELS);
+    tw_require(loader, network->blocks[i].outputs == CHANNELS);
+  }
   network->output = load_layer(loader, sizes, CHANNELS, 4 * GROUP_BINS);
   network->hop_bias = tw_read_array(loader, HOPS * CONTEXT_WIDTH);
   network->group_bias = tw_read_array(loader, GROUPS * CHANNELS);
-  for (size_t i = 0; i < MAX_PANEL; i++) network->ones[i] = 1;
+}
+
+static Quad clamp_quad(Quad x, float low, float high) {
+#pragma GCC unroll 1  // left as a loop, it becomes two instructions
+  for (size_t i = 0; i < QUAD; i++) x[i] = clamp(x[i], low, high);
+  return x;
 }
 
 // Each bin's shape against its surroundings, and how it differs in the hops around.
@@ -50,69 +57,65 @@ static void make_features(const Kernels *kernels, const Spectrogram log_magnitud
       float *features = space->features[h][STEM_MARGIN + k];
       const float mean = space->mean[k][h];
       features[0] = 1.5f * (now[h] - mean) + 0.15f * (mean - level[h] + 5);
-      for (size_t i = 1; i < FEATURES; i++)
-        features[i] = 0.5f * clamp(now[h + NEIGHBOUR_HOPS[i - 1]] - now[h], -3, 3);
+      const Quad neighbours = {now[h - 2], now[h - 1], now[h + 1], now[h + 2]};
+      store_quad(features + 1, 0.5f * clamp_quad(neighbours - now[h], -3, 3));
     }
   }
 }
 
-// x = gelu(x + rows * layer), where `x` starts as a bias that differs from row to row.
-static void add_and_activate(const Step *step, const PhaseNetwork *network, const Matrix *layer,
-                             Rows rows, float *x) {
-  tw_multiply(step, layer, rows, x, (Output){.accumulate = true});
-  step->kernels->finish(&(Finish){
-      .rows = rows.groups * rows.group_rows * layer->outputs / MAX_PANEL,
-      .columns = MAX_PANEL,
-      .sums = x,
-      .scales = network->ones,
-      .biases = network->zeros,
-      .activation = GELU,
-      .out = x,
-      .out_stride = MAX_PANEL,
-  });
+// Each hop's gains and shifts, from all of its bins.
+static void find_modulation(const Step *step, const PhaseNetwork *network, NetworkSpace *space) {
+  float *context = (float *)space->context;
+  memcpy(context, network->hop_bias, sizeof space->context);
+  const Rows hops = tw_rows((float *)space->features + STEM_MARGIN * FEATURES, HOPS, FEATURE_ROW);
+  tw_multiply(step, &network->context, hops, context, (Output){.accumulate = true});
+  step->kernels->gelu(context, HOPS * CONTEXT_WIDTH, context);
+  const Rows contexts = tw_rows(context, HOPS, CONTEXT_WIDTH);
+  tw_multiply(step, &network->modulation, contexts, (float *)space->modulation, (Output){0});
 }
 
-// A dilated convolution is a plain one over each of `dilation` interleaved sequences of groups.
-static void run_block(const Step *step, const Matrix *layer, size_t dilation, NetworkSpace *space) {
-  const size_t length = GROUPS / dilation;
-  const size_t bytes = sizeof(float) * CHANNELS;
-  for (size_t first = 0; first < dilation; first++) {
-    for (size_t h = 0; h < HOPS; h++) {
-      memset(space->padded[h][0], 0, bytes);
-      for (size_t i = 0; i < length; i++)
-        memcpy(space->padded[h][1 + i], space->x[h][first + i * dilation], bytes);
-      memset(space->padded[h][1 + length], 0, bytes);
+static void run_stem(const Step *step, const PhaseNetwork *network, size_t hop, NetworkSpace *space) {
+  float *stem = (float *)space->stem;
+  memcpy(stem, network->group_bias, sizeof space->stem);
+  const Rows groups = tw_rows((float *)space->features[hop], GROUPS, GROUP_BINS * FEATURES);
+  tw_multiply(step, &network->stem, groups, stem, (Output){.accumulate = true});
+  step->kernels->gelu(stem, GROUPS * CHANNELS, stem);
+  const float *gain = space->modulation[hop];
+  const float *shift = gain + CHANNELS;
+  memset(space->x[hop], 0, sizeof space->x[hop]);
+  for (size_t g = 0; g < GROUPS; g++)
+    for (size_t c = 0; c < CHANNELS; c++)
+      space->x[hop][MAX_DILATION + g][c] = space->stem[g][c] * (1 + gain[c]) + shift[c];
+}
+
+// x += gelu(convolution(x)), in as many hops as make MAX_RUNS runs. A dilated convolution is a plain
+// one over each of `dilation` interleaved sequences of groups.
+static void run_block(const Kernels *kernels, const FastConvolution *block, size_t dilation,
+                      size_t first_hop, NetworkSpace *space) {
+  const size_t stride = dilation * CHANNELS;
+  Runs runs = {.input_stride = stride};
+  for (size_t hop = first_hop; hop < first_hop + BLOCK_HOPS; hop++) {
+    for (size_t group = 0; group < GROUPS; group += dilation * WINOGRAD_OUTPUTS) {
+      for (size_t sequence = 0; sequence < dilation; sequence++, runs.count++) {
+        runs.outputs[runs.count] = (float *)space->x[hop] + (MAX_DILATION + group + sequence) * CHANNELS;
+        runs.inputs[runs.count] = runs.outputs[runs.count] - stride;
+      }
     }
-    const Rows taps = {(float *)space->padded, HOPS, length, (GROUPS + 2) * CHANNELS, CHANNELS};
-    const Output residual = {.activation = GELU, .accumulate = true, .stride = dilation * CHANNELS};
-    tw_multiply(step, layer, taps, (float *)space->x + first * CHANNELS, residual);
   }
+  const Output residual = {.activation = GELU, .accumulate = true, .stride = stride};
+  tw_convolve_runs(kernels, block, &runs, residual, space->points);
 }
 
 void tw_predict_steps(const Step *step, const PhaseNetwork *network, const Spectrogram log_magnitude,
                       float past[SEEN_BINS][PAST_HOPS], NetworkSpace *space,
                       PhaseSteps out[HOPS][PHASE_BINS]) {
   make_features(step->kernels, log_magnitude, past, space);
-  const float *features = (float *)space->features;
-  float *context = (float *)space->context;
-  float *x = (float *)space->x;
-
-  memcpy(context, network->hop_bias, sizeof space->context);
-  const Rows hops = tw_rows(features + STEM_MARGIN * FEATURES, HOPS, FEATURE_ROW);
-  add_and_activate(step, network, &network->context, hops, context);
-  const Rows contexts = tw_rows(context, HOPS, CONTEXT_WIDTH);
-  tw_multiply(step, &network->modulation, contexts, (float *)space->modulation, (Output){0});
-
-  for (size_t h = 0; h < HOPS; h++) memcpy(space->x[h], network->group_bias, sizeof space->x[h]);
-  const Rows groups = {features, HOPS, GROUPS, FEATURE_ROW, GROUP_BINS * FEATURES};
-  add_and_activate(step, network, &network->stem, groups, x);
-  for (size_t h = 0; h < HOPS; h++) {
-    const float *gain = space->modulation[h];
-    const float *shift = gain + CHANNELS;
-    for (size_t g = 0; g < GROUPS; g++)
-      for (size_t c = 0; c < CHANNELS; c++) space->x[h][g][c] = space->x[h][g][c] * (1 + gain[c]) + shift[c];
-  }
-
-  for (size_t i = 0; i < BLOCKS; i++) run_block(step, &network->blocks[i], DILATIONS[i], space);
-  tw_multiply(step, &network->output, tw_rows(x, HOPS * GROUPS, CHANNELS), (float *)out, (Output){0});
+  find_modulation(step, network, space);
+  for (size_t hop = 0; hop < HOPS; hop++) run_stem(step, network, hop, space);
+  for (size_t hop = 0; hop < HOPS; hop += BLOCK_HOPS)
+    for (size_t block = 0; block < BLOCKS; block++)
+      run_block(step->kernels, &network->blocks[block], DILATIONS[block], hop, space);
+  const size_t hop_stride = sizeof space->x[0] / sizeof(float);
+  const Rows groups = {(float *)space->x + MAX_DILATION * CHANNELS, HOPS, GROUPS, hop_stride, CHANNELS};
+  tw_multiply(step, &network->output, groups, (float *)out, (Output){0});
 }
