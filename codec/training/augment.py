@@ -1,5 +1,7 @@
 """Turns a few studio voices into many voices, rooms, microphones and levels."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
@@ -8,8 +10,17 @@ from ..arrays import Floats
 from ..dsp.acoustics import room_response
 from .corpus import Corpus
 
-SPEED_RANGE = (-0.26, 0.2)
-"""The natural logs of the slowest and the fastest playback."""
+
+class Augmentation(NamedTuple):
+    speed_range: tuple[float, float] = (-0.26, 0.2)
+    """The natural logs of the slowest and the fastest playback."""
+    room_share: float = 0.15
+    noise_share: float = 0.4
+    snr_db: tuple[float, float, float] = (8, 40, 52)
+    """The lowest, the likeliest and the highest, where there is noise."""
+
+
+USUAL = Augmentation()
 
 
 def _amplitude(decibels: float) -> float:
@@ -22,43 +33,44 @@ def _equalizer(rng: np.random.Generator, hertz: NDArray[np.float64], spread_db: 
 
 
 def draw_crop(
-    corpus: Corpus,
-    rng: np.random.Generator,
-    samples: int,
-    speed_range: tuple[float, float] = SPEED_RANGE,
+    corpus: Corpus, rng: np.random.Generator, samples: int, augmentation: Augmentation = USUAL
 ) -> Floats:
     """One augmented excerpt of [samples]. A few are silent, or muted part of the way."""
     if rng.random() < 0.005:
         return np.zeros(samples, np.float32)
     margin = samples // 16  # which the wrap-around spoils
     length = samples + 2 * margin
-    source = corpus.draw(rng, draw_length(rng, length, speed_range))
-    crop = recorded(source, length, corpus.sample_rate, rng)[margin:-margin]
+    source = corpus.draw(rng, draw_length(rng, length, augmentation))
+    crop = recorded(source, length, corpus.sample_rate, rng, augmentation)[margin:-margin]
     if rng.random() < 0.06:  # a mute button
         cut = rng.integers(samples)
         crop[slice(cut) if rng.random() < 0.5 else slice(cut, None)] = 0
     return crop
 
 
-def draw_length(
-    rng: np.random.Generator, samples: int, speed_range: tuple[float, float] = SPEED_RANGE
-) -> int:
+def draw_length(rng: np.random.Generator, samples: int, augmentation: Augmentation = USUAL) -> int:
     """How much audio to stretch or squeeze into `samples`, which makes a new voice of it."""
-    return int(fft.next_fast_len(int(samples * np.exp(rng.uniform(*speed_range)))))
+    return int(fft.next_fast_len(int(samples * np.exp(rng.uniform(*augmentation.speed_range)))))
 
 
-def recorded(dry: Floats, length: int, rate: int, rng: np.random.Generator) -> Floats:
+def recorded(
+    dry: Floats,
+    length: int,
+    rate: int,
+    rng: np.random.Generator,
+    augmentation: Augmentation = USUAL,
+) -> Floats:
     """`dry`, resampled to `length`, as some microphone hears it. The filters wrap around."""
     hertz = fft.rfftfreq(length, 1 / rate)
     source = fft.rfft(dry)[: len(hertz)]
     spectrum = np.pad(source, (0, len(hertz) - len(source))) * _equalizer(rng, hertz, 4)
-    if rng.random() < 0.15:
+    if rng.random() < augmentation.room_share:
         room = room_response(rng, rate, rng.uniform(0.1, 0.6), rng.uniform(2, 18))
         spectrum *= fft.rfft(room, length)
-    if rng.random() < 0.4:
+    if rng.random() < augmentation.noise_share:
         noise = rng.standard_normal(2 * len(hertz), np.float32).view(np.complex64)
         noise *= _equalizer(rng, hertz, 5) * (1 + hertz / 100) ** -rng.uniform(0, 1.2)
-        level = 0.05 * _amplitude(-rng.triangular(8, 40, 52))
+        level = 0.05 * _amplitude(-rng.triangular(*augmentation.snr_db))
         spectrum += noise * (level * length / np.sqrt(2) / np.linalg.norm(noise))
     if rng.random() < 0.06:  # a telephone line
         spectrum *= np.interp(hertz, [rng.uniform(-100, 200), 300, 3400, 4000], [0, 1, 1, 0])

@@ -21,6 +21,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def in_bfloat16(device: torch.device) -> torch.autocast:
+    """A context in which layers compute in bfloat16, if the hardware has it."""
+    return torch.autocast(device.type, torch.bfloat16, has_bfloat16(device))
+
+
 def orthogonalise(matrix: Tensor) -> Tensor:
     """Newton-Schulz rounds, which lift every singular value towards 1."""
     if matrix.shape[0] > matrix.shape[1]:

@@ -10,21 +10,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..dsp.vocoder_tables import vocoder_tables
-from ..nn.phase import unit
+from ..nn.phase import squared, unit
 from ..spec.phase import BINS, FFT_SAMPLES, PHASE_BINS
 
 _LOUD_BIN_EXPONENT = 0.6
 _CRITICAL_BANDS = 49
 _LISTENING_LEVEL = 2.5e7  # the speech's power, on the scale of the threshold of hearing
 _DISCRIMINATOR_CHANNELS = 32
+_ENVELOPE_WINDOW = 400
+_PAUSE_POWER = 1e-4  # about 30 dB below the mean of speech
 
 
 def power_spectrogram(audio: Tensor, window_samples: int, hop_samples: int) -> Tensor:
     """[batch, samples] -> [batch, hops, bins]"""
     window = torch.hann_window(window_samples, device=audio.device)
-    spectra = torch.fft.rfft(audio.unfold(-1, window_samples, hop_samples) * window)
-    power: Tensor = spectra.real.square() + spectra.imag.square()
-    return power
+    return squared(torch.fft.rfft(audio.unfold(-1, window_samples, hop_samples) * window))
 
 
 def step_error(time_step: Tensor, bin_step: Tensor, true: Tensor, log_magnitude: Tensor) -> Tensor:
@@ -38,12 +38,39 @@ def step_error(time_step: Tensor, bin_step: Tensor, true: Tensor, log_magnitude:
     between_bins = -phasors[..., 1:] * phasors[..., :-1].conj()  # seen from the window's centre
     weight = (_LOUD_BIN_EXPONENT * log_magnitude[..., :PHASE_BINS]).exp()
     weight = weight / weight.mean((1, 2), keepdim=True)
-    time_error = weight[:, 1:] * _squared(time_step[:, 1:] - in_time)
-    return time_error.mean() + (weight * _squared(bin_step - between_bins)).mean()
+    time_error = weight[:, 1:] * squared(time_step[:, 1:] - in_time)
+    return time_error.mean() + (weight * squared(bin_step - between_bins)).mean()
 
 
-def _squared(z: Tensor) -> Tensor:
-    return z.real.square() + z.imag.square()
+class EnvelopeError:
+    """After STOI: one less the correlation of each third-octave band's envelope.
+
+    As in STOI, a faint band counts as much as a loud one, and pauses do not count.
+    """
+
+    def __init__(self, sample_rate: int, device: torch.device) -> None:
+        hertz = np.fft.rfftfreq(_ENVELOPE_WINDOW, 1 / sample_rate).clip(1)
+        octaves = np.log2(hertz[:, None] / 150) - np.arange(15) / 3
+        self._thirds = torch.tensor(np.abs(octaves) < 1 / 6, dtype=torch.float32, device=device)
+
+    def __call__(self, ours: Tensor, true: Tensor, level: Tensor) -> Tensor:
+        """Two [batch, samples] -> [batch]. `level`, [batch], is the speech's mean square."""
+        gain = (level[:, None] + 1e-9).rsqrt() / _ENVELOPE_WINDOW
+        our_bands, true_bands = (self._envelopes(audio * gain) for audio in (ours, true))
+        power = true_bands.square().sum(1, keepdim=True)
+        heard = power / (power + _PAUSE_POWER)
+        difference = self._shape(our_bands, heard) - self._shape(true_bands, heard)
+        return (0.5 * difference.square().sum(-1) * heard.mean(-1)).mean(1)
+
+    def _envelopes(self, audio: Tensor) -> Tensor:
+        """[batch, bands, hops]"""
+        power = power_spectrogram(audio, _ENVELOPE_WINDOW, _ENVELOPE_WINDOW // 2)
+        return (power @ self._thirds + 1e-9).sqrt().mT
+
+    def _shape(self, envelopes: Tensor, heard: Tensor) -> Tensor:
+        mean = (envelopes * heard).sum(-1, keepdim=True) / heard.sum(-1, keepdim=True)
+        ripple = (envelopes - mean) * heard
+        return ripple * (ripple.square().sum(-1, keepdim=True) + 1e-5).rsqrt()
 
 
 class LoudnessError:
@@ -127,9 +154,9 @@ class Discriminator(nn.Module):
         return scores.float()
 
     def losses(self, ours: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:
-        """For two pictures, the vocoder's loss and its own. Each trains only its owner."""
+        """For two pictures, the vocoder's losses, [batch], and its own. Each trains its owner."""
         scores_of_ours, scores_of_true = self(torch.cat([ours.detach(), true])).chunk(2)
         own_loss = scores_of_ours.square().mean() + (scores_of_true - 1).square().mean()
         frozen = {name: parameter.detach() for name, parameter in self.named_parameters()}
         scores = torch.func.functional_call(self, frozen, (ours,))
-        return (scores - 1).square().mean(), own_loss
+        return (scores - 1).square().flatten(1).mean(1), own_loss

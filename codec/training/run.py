@@ -18,7 +18,7 @@ from .budget import BudgetedRun, Progress
 from .corpus import Corpus
 from .initialization import mini_config, new_network
 from .learner import Learner
-from .muon import has_bfloat16
+from .muon import in_bfloat16
 from .objective import Reconstruction, draw_batch
 
 STATE_FILE = "training.safetensors"
@@ -91,7 +91,7 @@ class Run(BudgetedRun[Corpus]):
 
     def _loss(self, data: Corpus, rng: np.random.Generator) -> torch.Tensor:
         batch = draw_batch(data, self.config, rng, self._batch_crops, self._device)
-        with torch.autocast(self._device.type, torch.bfloat16, has_bfloat16(self._device)):
+        with in_bfloat16(self._device):
             loss: torch.Tensor = self._reconstruction(batch)
         return loss
 

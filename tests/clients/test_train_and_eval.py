@@ -145,9 +145,11 @@ def test_the_losses_on_the_sound_reach_the_phase_network(recordings, tmp_path, m
     )
     pool.refresh(rng := np.random.default_rng(0))
     batch = pool.draw(rng, 4, 4)
-    steps = fit._vocoder.predict(batch.log_magnitude)
-    loss = fit._sound_loss(fit._vocoder.synthesise(batch.log_magnitude[:, 2:], *steps), batch)
-    assert fit._sound_loss(batch.audio, batch) < loss - 0.5
+    objective = fit._objective
+    steps = objective.vocoder.predict(batch.log_magnitude)
+    audio = objective.vocoder.synthesise(batch.log_magnitude[:, 2:], *steps)
+    loss = objective._sound_loss(audio, batch)
+    assert objective._sound_loss(batch.audio, batch) < loss - 0.5
     loss.backward()
     assert all(0 < parameter.grad.norm() < 1e3 for parameter in fit._learner.module.parameters())
 

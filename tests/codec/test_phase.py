@@ -17,7 +17,7 @@ from tonewire.codec.dsp.learned_phase import LearnedPhase, PhaseSystem, VocoderS
 from tonewire.codec.engine import library
 from tonewire.codec.nn import phase as torch_phase
 from tonewire.codec.spec import phase
-from tonewire.codec.training.phase_losses import step_error
+from tonewire.codec.training.phase_losses import EnvelopeError, step_error
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +107,26 @@ def test_the_network_predicts_the_phase_steps_of_real_speech(mini, speech, magni
     time_step, bin_step = network.predict(seen)
     assert step_error(time_step, bin_step, true, seen[:, 2:]) < 1.3
     assert step_error(0 * time_step, 0 * bin_step, true, seen[:, 2:]) == pytest.approx(2, abs=0.01)
+
+
+def test_the_envelope_loss_ignores_a_gain_and_grows_with_noise(speech):
+    true = torch.tensor(speech[16000:][:48000]).reshape(8, -1)
+    noise = true.std() * torch.randn(true.shape, generator=torch.Generator().manual_seed(0))
+    envelopes = EnvelopeError(16000, torch.device("cpu"))
+    clean, some, much = (
+        envelopes(2 * (true + gain * noise), true, true.var().expand(8)).mean()
+        for gain in (0, 0.2, 1)
+    )
+    assert clean < 0.01
+    assert 5 * clean < some < much / 2
+
+
+def test_the_noise_does_not_ruffle_a_steady_bands_envelope(vocoder):
+    audio = vocoder.step([vocoder.new_state()], np.full((1, 400, 257), -3, np.float32))[0, 1280:, 0]
+    windows = np.lib.stride_tricks.sliding_window_view(audio, 512)[::160] * np.hanning(512)
+    power = np.abs(np.fft.rfft(windows)) ** 2
+    levelled, left = (power[:, first : first + 24].sum(axis=1) for first in (112, 180))
+    assert levelled.std() / levelled.mean() < 0.5 * left.std() / left.mean()
 
 
 def test_a_frame_depends_on_no_later_one_and_on_no_other_stream(vocoder, magnitudes):
