@@ -10,6 +10,7 @@
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define INT8_OFFSET 0
 #define HAS_HALVES 1
+#define STEP_LOOP _Pragma("GCC unroll 4")  // a step is so short that the loop's own work shows
 enum { LANES = 8, TILE_ROWS = 6, TILE_VECTORS = 2 };
 
 typedef float vec __attribute__((vector_size(32)));

@@ -5,6 +5,7 @@
 //   vec, words                      floats and uint32s, on which C's operators work
 //   vfma, vmax, vmin, signed_to_float, dot_int16, dot_int8, INT8_OFFSET
 //   HAS_HALVES with load_halves and store_halves; HAS_BFLOAT_DOT with dot_bfloat16
+//   STEP_LOOP, if a tile's loop needs a pragma
 
 #include <math.h>
 #include <string.h>
@@ -18,6 +19,10 @@
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #elif !defined(UNROLLED)
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
+
+#ifndef STEP_LOOP
+#define STEP_LOOP
 #endif
 
 #ifndef HAS_HALVES
@@ -55,7 +60,7 @@ INLINE void tile(const Product *p, size_t first_row, const char *ahead, size_t p
   const char *b = p->b;
   const size_t b_step_bytes = p->b_step_bytes;
   const size_t lines = (vectors * vector_bytes + 63) / 64;
-  for (size_t at = 0, end = 4 * p->steps; at < end; at += 4, b += b_step_bytes) {
+  STEP_LOOP for (size_t at = 0, end = 4 * p->steps; at < end; at += 4, b += b_step_bytes) {
     UNROLLED for (size_t line = 0; line < lines; line++) {
       __builtin_prefetch(ahead, 0, 2);
       ahead += pace;
