@@ -1,6 +1,7 @@
 """Paced streams through a server: their latency, and the server's capacity."""
 
 import asyncio
+import gc
 import random
 import subprocess
 import sys
@@ -82,6 +83,7 @@ class Load:
             )
 
         assert self.chunks  # made now, and not while the clock runs
+        gc.freeze()  # or a full collection here would count as the server's delay
         streams = run_event_loop(run())
         frames = [frame for stream in streams for frame in stream or ()]
         if not frames:
