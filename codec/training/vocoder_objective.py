@@ -17,8 +17,8 @@ _SCORED_HOPS = slice(2, 30)  # an excerpt's first and last two hops lack their n
 _STEP_WEIGHT = 2.0
 _LOUDNESS_WEIGHT = 0.5
 # Each is for clean speech and then for adverse conditions, where being understood matters most.
-_ENVELOPE_WEIGHTS = (7.0, 25.0)
-_ADVERSARIAL_WEIGHTS = (1.0, 0.3)
+_ENVELOPE_WEIGHTS = (4.0, 8.0)
+_ADVERSARIAL_WEIGHTS = (1.2, 1.0)
 
 
 class VocoderObjective(nn.Module):
