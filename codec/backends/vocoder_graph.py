@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..dsp.postfilter import LOG_RANGE, MAX_BOOST, Postfilter
+from ..dsp.postfilter import LOG_RANGE, MAX_BOOST
 from ..dsp.vocoder_tables import (
     CONFIDENCE_RANGE,
     LEVELLED_BINS,
     MIN_ANCHOR,
     NOISE_HOPS,
     TINY,
+    vocoder_postfilter,
     vocoder_tables,
 )
 from ..spec import phase as sizes
@@ -169,7 +170,7 @@ class VocoderGraph:
 
     def _postfilter(self, log_magnitude: Value) -> Value:
         ops = self._ops
-        tables = {name: ops.constant(table) for name, table in vars(Postfilter(BINS)).items()}
+        tables = {name: ops.constant(table) for name, table in vars(vocoder_postfilter()).items()}
         narrow = tables["narrow"]
         wide = tables["wide"]
         power = ops.exp(log_magnitude * 2)

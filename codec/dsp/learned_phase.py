@@ -18,7 +18,7 @@ from ..arrays import Floats
 from ..spec import phase as sizes
 from ..spec.checkpoint import Weights
 from ..spec.phase import BINS, FRAME_HOPS, FRAME_SAMPLES, PAST_HOPS, PHASE_BINS
-from .postfilter import LOG_RANGE, Postfilter
+from .postfilter import LOG_RANGE
 from .vocoder_tables import (
     CONFIDENCE_RANGE,
     LEVELLED_BINS,
@@ -27,6 +27,7 @@ from .vocoder_tables import (
     TINY,
     Spectra,
     overlap_add,
+    vocoder_postfilter,
     vocoder_tables,
 )
 
@@ -59,7 +60,7 @@ class LearnedPhase:
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
         self._tables = vocoder_tables()
-        self._postfilter = Postfilter(BINS)
+        self._postfilter = vocoder_postfilter()
 
     def new_state(self) -> VocoderState:
         return VocoderState()

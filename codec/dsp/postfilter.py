@@ -31,11 +31,11 @@ class Postfilter:
         harmonic_gain: [bins], for the finer ripple about the envelope.
     """
 
-    def __init__(self, bins: int) -> None:
+    def __init__(self, bins: int, formant_gain: tuple[float, float] = _FORMANT_GAIN) -> None:
         band = np.linspace(0, 1, bins)
         self.narrow = local_mean(bins, _FORMANT_BINS)
         self.wide = local_mean(bins, _REGION_BINS)
-        self.formant_gain = np.interp(band, _RAMP, _FORMANT_GAIN).astype(np.float32)
+        self.formant_gain = np.interp(band, _RAMP, formant_gain).astype(np.float32)
         self.harmonic_gain = np.interp(band, _RAMP, _HARMONIC_GAIN).astype(np.float32)
 
     def __call__(self, log_magnitude: Floats) -> Floats:

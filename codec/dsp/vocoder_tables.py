@@ -19,6 +19,7 @@ from ..spec.phase import (
     SEEN_BINS,
 )
 from .features import hann, local_mean
+from .postfilter import Postfilter
 
 Spectra = NDArray[np.complex64]
 
@@ -38,8 +39,9 @@ _SHAPE_BINS = 13
 _NOISE_RAMP = (0.25, 0.5)  # over this share of the band, predicted phase gives way to noise
 _COUPLING_BINS = (16, 40)
 _COUPLING = (1, 4)
-_GRAIN_RAMP = (0.45, 0.6)
-_GRAIN = 1.0
+_GRAIN_RAMP = (0.25, 0.4)
+_GRAIN = 1.3
+_FORMANT_GAIN = (0.15, 1.3)
 _MIN_COVERAGE = 0.1
 
 
@@ -90,6 +92,11 @@ def vocoder_tables() -> VocoderTables:
         synthesis_window=synthesis_window.astype(np.float32),
         completion=np.reciprocal(coverage.clip(_MIN_COVERAGE)),
     )
+
+
+def vocoder_postfilter() -> Postfilter:
+    """It deepens the high formants more than Griffin-Lim's does."""
+    return Postfilter(BINS, _FORMANT_GAIN)
 
 
 def _grainy_noise(window: Floats, band: NDArray[np.float64]) -> NDArray[np.complex128]:

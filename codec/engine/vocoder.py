@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..dsp.postfilter import Postfilter
-from ..dsp.vocoder_tables import vocoder_tables
+from ..dsp.vocoder_tables import vocoder_postfilter, vocoder_tables
 from ..spec.checkpoint import Weights
-from ..spec.phase import BINS, DILATIONS
+from ..spec.phase import DILATIONS
 from .blocks import Kind
 from .spectral import Stft
 from .winograd import write_fast_convolution
@@ -33,7 +32,7 @@ class Vocoder:
 
         Stft().write_fields(out)
         tables = vocoder_tables()
-        postfilter = Postfilter(BINS)
+        postfilter = vocoder_postfilter()
         for values in (
             tables.synthesis_window,
             postfilter.formant_gain,

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..dsp.postfilter import LOG_RANGE, MAX_BOOST, Postfilter
+from ..dsp.postfilter import LOG_RANGE, MAX_BOOST
 from ..dsp.vocoder_tables import (
     CONFIDENCE_RANGE,
     LEVELLED_BINS,
     MIN_ANCHOR,
     NOISE_HOPS,
     TINY,
+    vocoder_postfilter,
     vocoder_tables,
 )
 from ..spec import phase as sizes
@@ -89,7 +90,7 @@ class Vocoder(nn.Module):
                 self.network = PhaseNetwork()
             tensors = {name: torch.tensor(values) for name, values in weights.items()}
             self.network.load_state_dict(tensors, assign=True)
-        for name, table in (vars(vocoder_tables()) | vars(Postfilter(BINS))).items():
+        for name, table in (vars(vocoder_tables()) | vars(vocoder_postfilter())).items():
             tensor = torch.tensor(table)
             real = torch.view_as_real(tensor) if tensor.is_complex() else tensor  # as `.to` needs
             self.register_buffer(name, real, persistent=False)

@@ -14,8 +14,8 @@ EXCERPT_FRAMES = 4
 MUON_MATRICES = ("vocoder.network.context", "vocoder.network.stem", "vocoder.network.blocks")
 
 _SCORED_HOPS = slice(2, 30)  # an excerpt's first and last two hops lack their neighbours
-_STEP_WEIGHT = 2.0
-_LOUDNESS_WEIGHT = 0.5
+_STEP_WEIGHT = 3.0
+_LOUDNESS_WEIGHT = 0.8
 # Each is for clean speech and then for adverse conditions, where being understood matters most.
 _ENVELOPE_WEIGHTS = (4.0, 8.0)
 _ADVERSARIAL_WEIGHTS = (1.2, 1.0)
