@@ -12,6 +12,7 @@ import numpy as np
 from ..dsp.postfilter import LOG_RANGE, MAX_BOOST
 from ..dsp.vocoder_tables import (
     CONFIDENCE_RANGE,
+    FIRST_NOISE_BIN,
     LEVELLED_BINS,
     MIN_ANCHOR,
     NOISE_HOPS,
@@ -249,11 +250,12 @@ class VocoderGraph:
 
     def _spectra(self, magnitude: Value, phasors: _Complex, noise_hop: Value) -> _Complex:
         ops = self._ops
-        loop = np.resize(self._tables.noise, (NOISE_HOPS + FRAME_HOPS, BINS))
+        loop = np.resize(self._tables.noise, (NOISE_HOPS + FRAME_HOPS, BINS))[:, FIRST_NOISE_BIN:]
         hops = noise_hop + ops.constant(np.arange(FRAME_HOPS))
         tonal = phasors.scaled(ops.constant(self._tables.tonal))
         parts = [
-            ops.pad(part, -1, 0, BINS - PHASE_BINS) + ops.rows(ops.constant(noise), hops)
+            ops.pad(part, -1, 0, BINS - PHASE_BINS)
+            + ops.pad(ops.rows(ops.constant(noise), hops), -1, FIRST_NOISE_BIN, 0)
             for part, noise in zip(tonal, (loop.real, loop.imag), strict=True)
         ]
         carrier = _Complex(*parts)

@@ -25,6 +25,8 @@ Spectra = NDArray[np.complex64]
 
 NOISE_HOPS = 499
 """The length of the noise loop: a prime, so that it does not line up with frames."""
+FIRST_NOISE_BIN = 64
+"""The noise is zero below it, so a port need not store that part."""
 CONFIDENCE_RANGE = (0.02, 0.97)
 MIN_ANCHOR = 1e-9
 """Ties every bin to the last hop a little, so that the solve always has one answer."""
@@ -38,9 +40,9 @@ _LEVELLING_BINS = 9
 _SHAPE_BINS = 13
 _NOISE_RAMP = (0.25, 0.5)  # over this share of the band, predicted phase gives way to noise
 _COUPLING_BINS = (16, 40)
-_COUPLING = (1, 4)
+_COUPLING = (1, 4.5)
 _GRAIN_RAMP = (0.25, 0.4)
-_GRAIN = 1.3
+_GRAIN = 1.1
 _FORMANT_GAIN = (0.15, 1.3)
 _MIN_COVERAGE = 0.1
 

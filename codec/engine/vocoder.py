@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from ..dsp.vocoder_tables import vocoder_postfilter, vocoder_tables
+from ..dsp.vocoder_tables import FIRST_NOISE_BIN, vocoder_postfilter, vocoder_tables
 from ..spec.checkpoint import Weights
 from ..spec.phase import DILATIONS
 from .blocks import Kind
 from .spectral import Stft
 from .winograd import write_fast_convolution
 from .writer import ProgramWriter
-
-_FIRST_NOISE_BIN = 64  # the noise table is zero below it
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Vocoder:
         ):
             out.floats(values)
         out.pairs(tables.advance)
-        out.pairs(tables.noise[:, _FIRST_NOISE_BIN:])
+        out.pairs(tables.noise[:, FIRST_NOISE_BIN:])
 
     def _write_layer(self, out: ProgramWriter, name: str) -> None:
         out.matrix(self.weights[f"{name}.weight"], biases=self.weights[f"{name}.bias"])
