@@ -14,7 +14,7 @@ from .session import Session, advance
 _EARLY_BATCH_SECONDS = 0.008  # the longest that work ahead of the clock should hold a worker
 _DUE_SOON_SECONDS = 0.04
 _GATHER_SECONDS = 0.012
-_LIGHT_FRAME_SECONDS = 0.003  # a heavier model's replies have no time to spare for gathering
+_LIGHT_FRAME_SECONDS = 0.004  # a heavier model's replies have no time to spare for gathering
 
 
 class Step(NamedTuple):
