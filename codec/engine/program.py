@@ -28,7 +28,8 @@ PRECISIONS = {
 
 _HEAD_MULTIPLE = 16
 _MAX_HEAD_WIDTH = 256
-_MIN_INT8_WEIGHTS = 250_000  # smaller convolutions work near the waveform, where int8 is audible
+# Smaller convolutions work near the waveform, where int8 is audible, most of all on the way out.
+_MIN_INT8_WEIGHTS = {"encoder": 250_000, "decoder": 400_000}
 
 
 def fits(config: ModelConfig) -> bool:
@@ -132,9 +133,10 @@ def _add_tower(
 
 def _convolution(conv: ConvConfig, rows: int, weights: Weights, storage: Storage) -> Convolution:
     weight = _ungrouped(weights[f"{conv.name}.weight"], conv.groups)
+    is_small = weight.size < _MIN_INT8_WEIGHTS[conv.name.partition(".")[0]]
     if 1 in (conv.in_width, conv.out_width):  # the waveform itself goes in or comes out
         storage = Storage.FLOAT32
-    elif storage == Storage.INT8 and (weight.size < _MIN_INT8_WEIGHTS or conv.groups > 1):
+    elif storage == Storage.INT8 and (is_small or conv.groups > 1):
         storage = Storage.INT16
     return Convolution(
         weight.mT.reshape(conv.out_width, -1),
