@@ -137,7 +137,7 @@ class VocoderGraph:
 
     def _network(self, features: Value) -> tuple[_Complex, _Complex]:
         ops = self._ops
-        channels = sizes.CHANNELS
+        channels = sizes.widths_of(self._weights).channels
 
         def linear(name: str, x: Value) -> Value:
             weight = ops.constant(self._weights[f"{name}.weight"].T)

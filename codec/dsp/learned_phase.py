@@ -90,7 +90,7 @@ class LearnedPhase:
         groups = windows[:, :, :: sizes.GROUP_BINS * sizes.FEATURES][:, :, : sizes.GROUPS]
         x = _gelu(self._linear("stem", groups) + self._weights["group_bias"]) * (1 + gain) + shift
         for index, dilation in enumerate(sizes.DILATIONS):
-            taps = np.zeros((*x.shape[:-1], 3, sizes.CHANNELS), np.float32)
+            taps = np.zeros((*x.shape[:-1], 3, x.shape[-1]), np.float32)
             taps[:, :, dilation:, 0] = x[:, :, :-dilation]
             taps[:, :, :, 1] = x
             taps[:, :, :-dilation, 2] = x[:, :, dilation:]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..dsp.vocoder_tables import FIRST_NOISE_BIN, vocoder_postfilter, vocoder_tables
 from ..spec.checkpoint import Weights
-from ..spec.phase import DILATIONS
+from ..spec.phase import DILATIONS, widths_of
 from .blocks import Kind
 from .spectral import Stft
 from .winograd import write_fast_convolution
@@ -18,7 +18,7 @@ class Vocoder:
     weights: Weights
 
     def write(self, out: ProgramWriter) -> None:
-        out.words(Kind.VOCODER)
+        out.words(Kind.VOCODER, *widths_of(self.weights))
         for layer in ("context", "modulation", "stem"):
             self._write_layer(out, layer)
         for block in (f"blocks.{index}" for index in range(len(DILATIONS))):

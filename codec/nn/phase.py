@@ -31,12 +31,12 @@ _MIN_CONSISTENT_SHARE = 0.1  # likewise, of a bin's magnitude
 class PhaseNetwork(nn.Module):
     """Its parameters are those of `spec.phase.tensor_shapes`."""
 
-    def __init__(self) -> None:
+    def __init__(self, widths: sizes.Widths) -> None:
         super().__init__()
-        channels = sizes.CHANNELS
-        self.context = nn.Linear(sizes.SEEN_BINS * sizes.FEATURES, sizes.CONTEXT_WIDTH)
-        self.hop_bias = nn.Parameter(torch.zeros(FRAME_HOPS, sizes.CONTEXT_WIDTH))
-        self.modulation = nn.Linear(sizes.CONTEXT_WIDTH, 2 * channels)
+        channels, context = widths
+        self.context = nn.Linear(sizes.SEEN_BINS * sizes.FEATURES, context)
+        self.hop_bias = nn.Parameter(torch.zeros(FRAME_HOPS, context))
+        self.modulation = nn.Linear(context, 2 * channels)
         self.stem = nn.Linear(sizes.STEM_BINS * sizes.FEATURES, channels)
         self.group_bias = nn.Parameter(torch.zeros(sizes.GROUPS, channels))
         self.blocks = nn.ModuleList(nn.Linear(3 * channels, channels) for _ in sizes.DILATIONS)
@@ -84,10 +84,10 @@ class Vocoder(nn.Module):
     def __init__(self, weights: Weights | None = None) -> None:
         super().__init__()
         if weights is None:
-            self.network = PhaseNetwork()
+            self.network = PhaseNetwork(sizes.NARROW)
         else:
             with torch.device("meta"):  # draws no random weights, so the caller's seed stays
-                self.network = PhaseNetwork()
+                self.network = PhaseNetwork(sizes.widths_of(weights))
             tensors = {name: torch.tensor(values) for name, values in weights.items()}
             self.network.load_state_dict(tensors, assign=True)
         for name, table in (vars(vocoder_tables()) | vars(vocoder_postfilter())).items():

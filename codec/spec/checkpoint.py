@@ -97,7 +97,7 @@ def _read_phase(path: Path, config: ModelConfig) -> Weights | None:
     try:
         if not phase.fits(config):
             raise ModelError("only a spectral model with mini's STFT and frame can use it")
-        return _checked_weights(phase.tensor_shapes(), stored)
+        return _checked_weights(phase.tensor_shapes(phase.widths_of(stored)), stored)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
 

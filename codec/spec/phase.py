@@ -4,6 +4,12 @@ Its weights are a file of their own, `phase.safetensors`. They do not change wha
 they are not part of the fingerprint. docs/vocoder.md has the arithmetic.
 """
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats
 from .blocks import Shape
 from .description import ModelConfig
 
@@ -33,9 +39,22 @@ GROUPS = PHASE_BINS // GROUP_BINS
 STEM_BINS = 16
 """The first layer sees a group's own bins and `STEM_MARGIN` more on each side."""
 STEM_MARGIN = (STEM_BINS - GROUP_BINS) // 2
-CHANNELS = 48
-CONTEXT_WIDTH = 96
 DILATIONS = (1, 2, 1, 1)
+
+
+class Widths(NamedTuple):
+    channels: int
+    context: int
+
+
+NARROW = Widths(16, 48)
+"""Of `mini`'s network, and of any new one."""
+WIDE = Widths(48, 96)
+"""Of some users' folders. It takes six times the arithmetic, and scores the same."""
+
+
+def widths_of(weights: Mapping[str, Floats]) -> Widths:
+    return WIDE if np.shape(weights.get("stem.bias", ())) == (WIDE.channels,) else NARROW
 
 
 def fits(config: ModelConfig) -> bool:
@@ -46,15 +65,16 @@ def fits(config: ModelConfig) -> bool:
     return framing == (FFT_SAMPLES, HOP_SAMPLES, FRAME_SAMPLES)
 
 
-def tensor_shapes() -> dict[str, Shape]:
+def tensor_shapes(widths: Widths) -> dict[str, Shape]:
     """The file's tensors. A weight is [outputs, inputs]."""
+    channels, context = widths
     layers = {
-        "context": (CONTEXT_WIDTH, SEEN_BINS * FEATURES),
-        "modulation": (2 * CHANNELS, CONTEXT_WIDTH),
-        "stem": (CHANNELS, STEM_BINS * FEATURES),
-        **{f"blocks.{index}": (CHANNELS, 3 * CHANNELS) for index in range(len(DILATIONS))},
-        "output": (4 * GROUP_BINS, CHANNELS),
+        "context": (context, SEEN_BINS * FEATURES),
+        "modulation": (2 * channels, context),
+        "stem": (channels, STEM_BINS * FEATURES),
+        **{f"blocks.{index}": (channels, 3 * channels) for index in range(len(DILATIONS))},
+        "output": (4 * GROUP_BINS, channels),
     }
     shapes: dict[str, Shape] = {f"{name}.weight": shape for name, shape in layers.items()}
     shapes |= {f"{name}.bias": shape[:1] for name, shape in layers.items()}
-    return shapes | {"hop_bias": (FRAME_HOPS, CONTEXT_WIDTH), "group_bias": (GROUPS, CHANNELS)}
+    return shapes | {"hop_bias": (FRAME_HOPS, context), "group_bias": (GROUPS, channels)}

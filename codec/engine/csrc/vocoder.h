@@ -8,7 +8,8 @@
 
 enum { PHASE_BINS = 128, SEEN_BINS = 160, PAST_HOPS = 2, FEATURES = 5 };
 enum { GROUP_BINS = 4, GROUPS = PHASE_BINS / GROUP_BINS, STEM_BINS = 16, STEM_MARGIN = 6 };
-enum { CHANNELS = 48, CONTEXT_WIDTH = 96, BLOCKS = 4, MAX_DILATION = 2 };
+enum { MAX_CHANNELS = 48, MAX_CONTEXT_WIDTH = 96, BLOCKS = 4, MAX_DILATION = 2 };
+enum { PADDED_GROUPS = MAX_DILATION + GROUPS + MAX_DILATION };
 
 #define LOG_FLOOR (-9.0f)
 
@@ -23,6 +24,7 @@ void tw_local_mean(const Spectrogram x, size_t span, size_t bins, Spectrogram ou
 // ---- The network (vocoder_network.c)
 
 typedef struct {
+  size_t channels, context_width;
   Matrix context, modulation, stem, output;
   FastConvolution blocks[BLOCKS];
   const float *hop_bias, *group_bias;
@@ -33,17 +35,18 @@ typedef struct {
   Complex in_time, to_next_bin;
 } PhaseSteps;
 
+// A narrower network fills only the start of each flat array.
 typedef struct {
-  float context[HOPS][CONTEXT_WIDTH];
-  float modulation[HOPS][2 * CHANNELS];
-  float x[HOPS][MAX_DILATION + GROUPS + MAX_DILATION][CHANNELS];
+  float context[HOPS * MAX_CONTEXT_WIDTH];
+  float modulation[HOPS * 2 * MAX_CHANNELS];
+  float x[HOPS * PADDED_GROUPS * MAX_CHANNELS];
   union {
     struct {
       Spectrogram floored, mean;
       float features[HOPS][STEM_MARGIN + SEEN_BINS][FEATURES];
-      float stem[GROUPS][CHANNELS];
+      float stem[GROUPS * MAX_CHANNELS];
     };
-    float points[FAST_CONVOLUTION_FLOATS(CHANNELS, CHANNELS)];
+    float points[FAST_CONVOLUTION_FLOATS(MAX_CHANNELS, MAX_CHANNELS)];
   };
 } NetworkSpace;
 

@@ -15,16 +15,18 @@ static Matrix load_layer(Loader *loader, Sizes *sizes, size_t inputs, size_t out
 }
 
 void tw_load_phase_network(Loader *loader, Sizes *sizes, PhaseNetwork *network) {
-  network->context = load_layer(loader, sizes, SEEN_BINS * FEATURES, CONTEXT_WIDTH);
-  network->modulation = load_layer(loader, sizes, CONTEXT_WIDTH, 2 * CHANNELS);
-  network->stem = load_layer(loader, sizes, STEM_BINS * FEATURES, CHANNELS);
+  const size_t channels = network->channels = tw_read_word(loader, 1, MAX_CHANNELS);
+  const size_t context_width = network->context_width = tw_read_word(loader, 1, MAX_CONTEXT_WIDTH);
+  network->context = load_layer(loader, sizes, SEEN_BINS * FEATURES, context_width);
+  network->modulation = load_layer(loader, sizes, context_width, 2 * channels);
+  network->stem = load_layer(loader, sizes, STEM_BINS * FEATURES, channels);
   for (size_t i = 0; i < BLOCKS; i++) {
-    network->blocks[i] = tw_load_fast_convolution(loader, sizes, 3, CHANNELS);
-    tw_require(loader, network->blocks[i].outputs == CHANNELS);
+    network->blocks[i] = tw_load_fast_convolution(loader, sizes, 3, channels);
+    tw_require(loader, network->blocks[i].outputs == channels);
   }
-  network->output = load_layer(loader, sizes, CHANNELS, 4 * GROUP_BINS);
-  network->hop_bias = tw_read_array(loader, HOPS * CONTEXT_WIDTH);
-  network->group_bias = tw_read_array(loader, GROUPS * CHANNELS);
+  network->output = load_layer(loader, sizes, channels, 4 * GROUP_BINS);
+  network->hop_bias = tw_read_array(loader, HOPS * context_width);
+  network->group_bias = tw_read_array(loader, GROUPS * channels);
 }
 
 static Quad clamp_quad(Quad x, float low, float high) {
@@ -65,57 +67,63 @@ static void make_features(const Kernels *kernels, const Spectrogram log_magnitud
 
 // Each hop's gains and shifts, from all of its bins.
 static void find_modulation(const Step *step, const PhaseNetwork *network, NetworkSpace *space) {
-  float *context = (float *)space->context;
-  memcpy(context, network->hop_bias, sizeof space->context);
+  const size_t width = network->context_width;
+  memcpy(space->context, network->hop_bias, sizeof(float) * HOPS * width);
   const Rows hops = tw_rows((float *)space->features + STEM_MARGIN * FEATURES, HOPS, FEATURE_ROW);
-  tw_multiply(step, &network->context, hops, context, (Output){.accumulate = true});
-  step->kernels->gelu(context, HOPS * CONTEXT_WIDTH, context);
-  const Rows contexts = tw_rows(context, HOPS, CONTEXT_WIDTH);
-  tw_multiply(step, &network->modulation, contexts, (float *)space->modulation, (Output){0});
+  tw_multiply(step, &network->context, hops, space->context, (Output){.accumulate = true});
+  step->kernels->gelu(space->context, HOPS * width, space->context);
+  tw_multiply(step, &network->modulation, tw_rows(space->context, HOPS, width), space->modulation, (Output){0});
+}
+
+// A hop's first group in `x`, which has MAX_DILATION groups of zeros on either side.
+static float *groups_of(const PhaseNetwork *network, NetworkSpace *space, size_t hop) {
+  return space->x + (hop * PADDED_GROUPS + MAX_DILATION) * network->channels;
 }
 
 static void run_stem(const Step *step, const PhaseNetwork *network, size_t hop, NetworkSpace *space) {
-  float *stem = (float *)space->stem;
-  memcpy(stem, network->group_bias, sizeof space->stem);
+  const size_t channels = network->channels;
+  float *stem = space->stem;
+  memcpy(stem, network->group_bias, sizeof(float) * GROUPS * channels);
   const Rows groups = tw_rows((float *)space->features[hop], GROUPS, GROUP_BINS * FEATURES);
   tw_multiply(step, &network->stem, groups, stem, (Output){.accumulate = true});
-  step->kernels->gelu(stem, GROUPS * CHANNELS, stem);
-  const float *gain = space->modulation[hop];
-  const float *shift = gain + CHANNELS;
-  memset(space->x[hop], 0, sizeof space->x[hop]);
-  for (size_t g = 0; g < GROUPS; g++)
-    for (size_t c = 0; c < CHANNELS; c++)
-      space->x[hop][MAX_DILATION + g][c] = space->stem[g][c] * (1 + gain[c]) + shift[c];
+  step->kernels->gelu(stem, GROUPS * channels, stem);
+  const float *gain = space->modulation + hop * 2 * channels;
+  const float *shift = gain + channels;
+  float *x = groups_of(network, space, hop);
+  for (size_t g = 0; g < GROUPS; g++, x += channels, stem += channels)
+    for (size_t c = 0; c < channels; c += QUAD)
+      store_quad(x + c, load_quad(stem + c) * (1 + load_quad(gain + c)) + load_quad(shift + c));
 }
 
 // x += gelu(convolution(x)), in as many hops as make MAX_RUNS runs. A dilated convolution is a plain
 // one over each of `dilation` interleaved sequences of groups.
-static void run_block(const Kernels *kernels, const FastConvolution *block, size_t dilation,
-                      size_t first_hop, NetworkSpace *space) {
-  const size_t stride = dilation * CHANNELS;
+static void run_block(const Kernels *kernels, const PhaseNetwork *network, size_t block, size_t first_hop,
+                      NetworkSpace *space) {
+  const size_t dilation = DILATIONS[block];
+  const size_t stride = dilation * network->channels;
   Runs runs = {.input_stride = stride};
   for (size_t hop = first_hop; hop < first_hop + BLOCK_HOPS; hop++) {
     for (size_t group = 0; group < GROUPS; group += dilation * WINOGRAD_OUTPUTS) {
       for (size_t sequence = 0; sequence < dilation; sequence++, runs.count++) {
-        runs.outputs[runs.count] = (float *)space->x[hop] + (MAX_DILATION + group + sequence) * CHANNELS;
+        runs.outputs[runs.count] = groups_of(network, space, hop) + (group + sequence) * network->channels;
         runs.inputs[runs.count] = runs.outputs[runs.count] - stride;
       }
     }
   }
   const Output residual = {.activation = GELU, .accumulate = true, .stride = stride};
-  tw_convolve_runs(kernels, block, &runs, residual, space->points);
+  tw_convolve_runs(kernels, &network->blocks[block], &runs, residual, space->points);
 }
 
 void tw_predict_steps(const Step *step, const PhaseNetwork *network, const Spectrogram log_magnitude,
                       float past[SEEN_BINS][PAST_HOPS], NetworkSpace *space,
                       PhaseSteps out[HOPS][PHASE_BINS]) {
+  const size_t hop_stride = PADDED_GROUPS * network->channels;
   make_features(step->kernels, log_magnitude, past, space);
   find_modulation(step, network, space);
+  memset(space->x, 0, sizeof(float) * HOPS * hop_stride);
   for (size_t hop = 0; hop < HOPS; hop++) run_stem(step, network, hop, space);
   for (size_t hop = 0; hop < HOPS; hop += BLOCK_HOPS)
-    for (size_t block = 0; block < BLOCKS; block++)
-      run_block(step->kernels, &network->blocks[block], DILATIONS[block], hop, space);
-  const size_t hop_stride = sizeof space->x[0] / sizeof(float);
-  const Rows groups = {(float *)space->x + MAX_DILATION * CHANNELS, HOPS, GROUPS, hop_stride, CHANNELS};
+    for (size_t block = 0; block < BLOCKS; block++) run_block(step->kernels, network, block, hop, space);
+  const Rows groups = {groups_of(network, space, 0), HOPS, GROUPS, hop_stride, network->channels};
   tw_multiply(step, &network->output, groups, (float *)out, (Output){0});
 }
