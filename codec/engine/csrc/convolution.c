@@ -83,7 +83,7 @@ static void convolve_piece(const void *context, size_t piece, size_t thread) {
   Runs runs = {.input_stride = rows->stride};
   const size_t end = MIN((piece + 1) * PIECE_ROWS, rows->groups * rows->group_rows);
   for (size_t row = piece * PIECE_ROWS; row < end; row += WINOGRAD_OUTPUTS, runs.count++) {
-    runs.inputs[runs.count] = rows->first + row / rows->group_rows * rows->group_stride + row % rows->group_rows * rows->stride;
+    runs.inputs[runs.count] = tw_row_at(rows, row);
     runs.outputs[runs.count] = p->out + row * p->how.stride;
   }
   tw_convolve_runs(p->step->kernels, p->convolution, &runs, p->how, p->step->thread_space + thread * p->step->thread_floats);

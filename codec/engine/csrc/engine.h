@@ -121,6 +121,10 @@ static inline Rows tw_rows(const float *first, size_t count, size_t stride) {
   return (Rows){first, 1, count, 0, stride};
 }
 
+static inline const float *tw_row_at(const Rows *rows, size_t row) {
+  return rows->first + row / rows->group_rows * rows->group_stride + row % rows->group_rows * rows->stride;
+}
+
 typedef struct {
   Activation activation;
   bool accumulate;

@@ -96,7 +96,7 @@ typedef struct {
   size_t block_rows, column_pieces;
 } Multiplication;
 
-// Where each of `count` rows starts, from row `first` on.
+// As `tw_row_at` for `count` rows, without a division for each: narrow products would notice it.
 static void find_rows(const Rows *rows, size_t first, size_t count, const void **starts) {
   size_t group = first / rows->group_rows;
   size_t place = first % rows->group_rows;
@@ -159,8 +159,7 @@ static void round_rows(const Step *step, Multiplication *m, size_t count) {
   float *rounded = step->rounded;
   float *scales = rounded + count * matrix->steps;
   for (size_t r = 0; r < count; r++) {
-    const void *row;
-    find_rows(&m->rows, r, 1, &row);
+    const float *row = tw_row_at(&m->rows, r);
     float *to = rounded + r * matrix->steps;
     if (matrix->storage == INT8) scales[r] = step->kernels->round_to_int8(row, matrix->inputs, to);
     else if (matrix->storage == INT16) scales[r] = step->kernels->round_to_int16(row, matrix->inputs, to);
