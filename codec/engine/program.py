@@ -103,6 +103,10 @@ def _add_tower(
     Returns:
         The size of a patch that is left at the end.
     """
+
+    def convolution(conv: ConvConfig) -> Convolution:
+        return _convolution(conv, tokens, weights, storage, _MIN_INT8_WEIGHTS[tower.name])
+
     patch = 1
     for block in tower.blocks:
         match block:
@@ -124,19 +128,19 @@ def _add_tower(
                 blocks.append(Transformer(block, weights, storage))
             case ConvConfig():
                 tokens //= block.stride
-                blocks.append(_convolution(block, tokens, weights, storage))
+                blocks.append(convolution(block))
             case ResidualConfig(_, inner, outer):
-                pair = (_convolution(conv, tokens, weights, storage) for conv in (inner, outer))
-                blocks.append(Residual(*pair))
+                blocks.append(Residual(convolution(inner), convolution(outer)))
     return patch
 
 
-def _convolution(conv: ConvConfig, rows: int, weights: Weights, storage: Storage) -> Convolution:
+def _convolution(
+    conv: ConvConfig, rows: int, weights: Weights, storage: Storage, min_int8_weights: int
+) -> Convolution:
     weight = _ungrouped(weights[f"{conv.name}.weight"], conv.groups)
-    is_small = weight.size < _MIN_INT8_WEIGHTS[conv.name.partition(".")[0]]
     if 1 in (conv.in_width, conv.out_width):  # the waveform itself goes in or comes out
         storage = Storage.FLOAT32
-    elif storage == Storage.INT8 and (is_small or conv.groups > 1):
+    elif storage == Storage.INT8 and (weight.size < min_int8_weights or conv.groups > 1):
         storage = Storage.INT16
     return Convolution(
         weight.mT.reshape(conv.out_width, -1),
