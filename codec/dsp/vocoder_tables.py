@@ -96,6 +96,7 @@ def vocoder_tables() -> VocoderTables:
     )
 
 
+@cache
 def vocoder_postfilter() -> Postfilter:
     """It deepens the high formants more than Griffin-Lim's does."""
     return Postfilter(BINS, _FORMANT_GAIN)
