@@ -25,6 +25,12 @@ def _loudness(power: Tensor, exponent: float = 0.2) -> Tensor:
     return (exponent * power.log()).exp()  # several times faster than pow on a CPU
 
 
+def third_octaves(hertz: np.ndarray, device: torch.device) -> Tensor:
+    """[bins, 15]: 1 where a bin is in one of STOI's bands."""
+    octaves = np.log2(hertz.clip(1)[:, None] / 150) - np.arange(15) / 3
+    return torch.tensor(np.abs(octaves) < 1 / 6, dtype=torch.float32, device=device)
+
+
 class SpectralLoss:
     """The weighted sum of the terms in `WEIGHTS`."""
 
@@ -34,7 +40,6 @@ class SpectralLoss:
 
         hertz = np.linspace(0, sample_rate / 2, config.bins)
         emphasis = 1 / (1 + hertz / 1000)
-        octaves = np.log2(hertz.clip(1)[:, None] / 150) - np.arange(15) / 3
         self._weights = tensor(np.array(list(WEIGHTS.values())))
         self._emphasis = tensor(emphasis / emphasis.mean())
         self._mels = tensor(mel_filters(80, config.bins, sample_rate))
@@ -42,7 +47,7 @@ class SpectralLoss:
         self._coarse = tensor(mel_filters(28, config.bins, sample_rate))
         self._even = tensor(even_filters(config.formant_bands, config.bins))
         self._contrast = tensor(contrast(config.formant_bands))
-        self._thirds = tensor(np.abs(octaves) < 1 / 6)
+        self._thirds = third_octaves(hertz, device)
 
     def __call__(self, log_magnitude: Tensor, power: Tensor) -> Tensor:
         """Both are [crops, hops, bins]. Power counts relative to each crop's mean."""
@@ -57,11 +62,11 @@ class SpectralLoss:
             formants.abs(),
             (formants @ self._contrast).abs(),
             self._disturbance(ours, true),
-            self.modulation(ours, true),
+            self._modulation(ours, true),
         ]
         return (self._weights * torch.stack([term.mean() for term in terms])).sum()
 
-    def modulation(self, ours: Tensor, true: Tensor) -> Tensor:
+    def _modulation(self, ours: Tensor, true: Tensor) -> Tensor:
         """After STOI: one less the correlation of each third-octave band's envelope, over 280 ms.
 
         Both are powers relative to the crop's mean, with a multiple of 14 hops.

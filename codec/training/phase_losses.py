@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from ..dsp.vocoder_tables import vocoder_tables
 from ..nn.phase import squared, unit
 from ..spec.phase import BINS, FFT_SAMPLES, PHASE_BINS
+from .losses import third_octaves
 
 _LOUD_BIN_EXPONENT = 0.6
 _CRITICAL_BANDS = 49
@@ -49,9 +50,7 @@ class EnvelopeError:
     """
 
     def __init__(self, sample_rate: int, device: torch.device) -> None:
-        hertz = np.fft.rfftfreq(_ENVELOPE_WINDOW, 1 / sample_rate).clip(1)
-        octaves = np.log2(hertz[:, None] / 150) - np.arange(15) / 3
-        self._thirds = torch.tensor(np.abs(octaves) < 1 / 6, dtype=torch.float32, device=device)
+        self._thirds = third_octaves(np.fft.rfftfreq(_ENVELOPE_WINDOW, 1 / sample_rate), device)
 
     def __call__(self, ours: Tensor, true: Tensor, level: Tensor) -> Tensor:
         """Two [batch, samples] -> [batch]. `level`, [batch], is the speech's mean square."""
