@@ -105,7 +105,6 @@ class Resampler:
         self.delay_samples = self._filter.reach if self._filter else 0
         """The wait, in input samples."""
         self._signal = np.zeros((channels, max(self.delay_samples - 1, 0)), np.float32)
-        self._spare = np.zeros((channels, self._filter.spare_inputs if self._filter else 0), "f4")
         self._received = self._sent = 0
 
     def inputs_for(self, outputs: int) -> int:
@@ -117,9 +116,11 @@ class Resampler:
         fir = self._filter
         if fir is None:
             return audio
-        end = self._signal.shape[1] + len(audio)
-        signal = np.empty((len(self._signal), end + fir.spare_inputs), np.float32)
-        np.concatenate([self._signal, audio.T, self._spare], axis=1, out=signal)
+        channels, held = self._signal.shape
+        end = held + len(audio)
+        signal = np.zeros((channels, end + fir.spare_inputs), np.float32)
+        signal[:, :held] = self._signal
+        signal[:, held:end] = audio.T
         self._received += len(audio)
         ready = -(-(self._received - fir.reach) * fir.up // fir.down)
         if ready <= self._sent:
