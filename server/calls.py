@@ -24,7 +24,7 @@ from ..codec.wire import (
 )
 from ..codec.wire.packets import count_frames, forwarded
 from ..codec.wire.settings import read_field
-from .inputs import read_codes
+from .inputs import read_packet
 from .link import Link
 from .overtaking import Overtaking
 
@@ -154,6 +154,6 @@ def read_member_codes(message: bytes, ready: Ready) -> Packet:
         raise ProtocolError("unauthorized", "the ticket is only for listening")
     if count_frames(message) > MAX_GAP_FRAMES:
         raise ProtocolError("too_large", f"a call takes {MAX_GAP_FRAMES} frames a message")
-    packet = read_codes(message, ready)
+    packet = read_packet(message, ready)
     assert isinstance(packet, Packet)  # a call has no entropy coding
     return packet

@@ -34,7 +34,7 @@ def _wrong_kind(message: bytes, wanted: str) -> ProtocolError:
     )
 
 
-def read_codes(message: bytes, ready: Ready) -> Packet | CodedPacket:
+def read_packet(message: bytes, ready: Ready) -> Packet | CodedPacket:
     """Parse a client's binary message, which must be codes that suit the model."""
     if message[:1] not in CODE_TAGS:
         raise _wrong_kind(message, "codes, not PCM")
@@ -190,7 +190,7 @@ class CodeInput:
 
     def add(self, message: bytes) -> None:
         """Call this only when there is no frame left."""
-        packet = read_codes(message, self._ready)
+        packet = read_packet(message, self._ready)
         expected = packet.frame if self._next_number is None else self._next_number
         gap = (packet.frame - expected) % FRAME_NUMBERS
         if gap > (0 if self._ready.entropy else MAX_GAP_FRAMES):
