@@ -84,7 +84,10 @@ class Load:
 
         assert self.chunks  # made now, and not while the clock runs
         gc.freeze()  # or a full collection here would count as the server's delay
-        streams = run_event_loop(run())
+        try:
+            streams = run_event_loop(run())
+        finally:
+            gc.unfreeze()
         frames = [frame for stream in streams for frame in stream or ()]
         if not frames:
             raise TonewireError(f"{self.target.url}: the server is busy and took no stream")
