@@ -54,7 +54,7 @@ WIDE = Widths(48, 96)
 
 
 def widths_of(weights: Mapping[str, Floats]) -> Widths:
-    return WIDE if np.shape(weights.get("stem.bias", ())) == (WIDE.channels,) else NARROW
+    return WIDE if np.shape(weights.get("context.weight", ()))[:1] == (WIDE.context,) else NARROW
 
 
 def fits(config: ModelConfig) -> bool:

@@ -17,6 +17,7 @@ from tonewire.codec.dsp.learned_phase import LearnedPhase, PhaseSystem, VocoderS
 from tonewire.codec.engine import library
 from tonewire.codec.nn import phase as torch_phase
 from tonewire.codec.spec import phase
+from tonewire.codec.spec.checkpoint import write_weights
 from tonewire.codec.training.phase_losses import EnvelopeError, step_error
 
 
@@ -98,6 +99,22 @@ def test_the_engine_and_numpy_agree(mini, vocoder, speech, isa, monkeypatch):
     assert relative_error(backend.decode(states, codes, trust), expected) < 2e-3
     tails = np.array([backend.tail(state) for state in states])
     assert relative_error(tails, np.array([*map(vocoder.tail, references)])) < 2e-3
+
+
+@pytest.mark.parametrize("widths", [phase.NARROW, phase.WIDE])
+def test_every_form_runs_a_network_of_either_width(mini, folder, speech, widths):
+    rng = np.random.default_rng(0)
+    shapes = phase.tensor_shapes(widths)
+    write_weights(folder / phase.PHASE_FILE, {n: rng.normal(0, 0.05, s) for n, s in shapes.items()})
+    model = codec.load(folder)
+    weights = model.checkpoint.phase
+    codes = mini.encode(speech)[20:21]
+    steps = backend_decode(model, model.backend.new_state(model.config.decoder), codes)[None]
+    expected = LearnedPhase(weights).step([VocoderState()], steps)[0, :, 0]
+    assert relative_error(model.decoder().push(codes)[:, 0], expected[352:]) < 2e-3
+    with torch.no_grad():
+        audio = torch_phase.Vocoder(weights)(torch.tensor(steps))[0, :1280].numpy()
+    assert relative_error(audio, expected) < 2e-3
 
 
 def test_the_network_predicts_the_phase_steps_of_real_speech(mini, speech, magnitudes):
