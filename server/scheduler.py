@@ -47,6 +47,7 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._batch_streams = batch_streams
         self._frame_seconds = _EARLY_BATCH_SECONDS  # a running mean of one frame's compute time
+        self._arriving: list[_Job] = []  # in this turn of the event loop
         self._jobs: list[_Job] = []
         self._arrivals = itertools.count()
         self._changed = threading.Condition(threading.Lock())
@@ -63,13 +64,11 @@ class Scheduler:
     def step(self, session: Session, deadline: float) -> asyncio.Future[Step]:
         """Advance `session` once. Each has one step under way at most, which bounds the queue."""
         result = self._loop.create_future()
-        job = _Job(deadline, next(self._arrivals), session, time.monotonic(), result)
-        with self._changed:
-            heapq.heappush(self._jobs, job)
-            if not self._is_gathering:
-                self._changed.notify()
-            elif len(self._jobs) >= self._batch_streams:
-                self._changed.notify_all()
+        if not self._arriving:
+            self._loop.call_soon(self._queue_arrivals)
+        self._arriving.append(
+            _Job(deadline, next(self._arrivals), session, time.monotonic(), result)
+        )
         return result
 
     def close(self) -> None:
@@ -78,6 +77,16 @@ class Scheduler:
             self._changed.notify_all()
         for thread in self._threads:
             thread.join()
+
+    def _queue_arrivals(self) -> None:
+        """All at once, or an idle worker would make a whole pass over the weights for the first."""
+        with self._changed:
+            while self._arriving:
+                heapq.heappush(self._jobs, self._arriving.pop())
+            if not self._is_gathering:
+                self._changed.notify()
+            elif len(self._jobs) >= self._batch_streams:
+                self._changed.notify_all()
 
     def _work(self) -> None:
         while jobs := self._next_batch():

@@ -75,6 +75,23 @@ def test_frames_that_come_together_are_shared_among_the_workers(monkeypatch):
     assert max(batches) in (6, 7)  # 7 if the other worker still had its first frame
 
 
+def test_an_idle_worker_takes_all_the_frames_of_one_turn_of_the_loop(monkeypatch):
+    batches = []
+
+    def step(workers, name):
+        time.sleep(0.01)  # lets the worker run, as a write to a socket does
+        return workers.step(name, deadline=0)
+
+    async def run():
+        workers = scheduler.Scheduler(workers=1, batch_streams=16)
+        await asyncio.gather(*[step(workers, name) for name in "abc"])
+        workers.close()
+
+    monkeypatch.setattr(scheduler, "advance", lambda names: batches.append(names) or names)
+    asyncio.run(run())
+    assert batches == [["a", "b", "c"]]
+
+
 @pytest.mark.parametrize("stage", ["drain_encoders", "drain_decoders"])
 def test_a_failure_ends_only_the_stream_in_the_batch_that_caused_it(
     mini, speech, monkeypatch, stage
