@@ -15,6 +15,8 @@ _EARLY_BATCH_SECONDS = 0.008  # the longest that work ahead of the clock should 
 _DUE_SOON_SECONDS = 0.04
 _GATHER_SECONDS = 0.012
 _LIGHT_FRAME_SECONDS = 0.004  # a heavier model's replies have no time to spare for gathering
+_BEHIND_SECONDS = 0.08  # by then a live stream has sent its next frame
+_RETURN_SECONDS = 0.002
 
 
 class Step(NamedTuple):
@@ -38,6 +40,7 @@ class Scheduler:
 
     No batch takes more than one worker's share of all the frames under way. Streams that were in
     a batch together come back together, and would otherwise stay on one worker, late for good.
+    A worker gives streams that are behind 2 ms to come back, since large batches catch up fastest.
 
     Frames that are not yet due never join those that are, whose replies they would delay. They
     run when nothing is due, in batches so short that a live frame soon gets its turn.
@@ -78,6 +81,10 @@ class Scheduler:
         for thread in self._threads:
             thread.join()
 
+    @property
+    def _is_heavy(self) -> bool:
+        return self._frame_seconds > _LIGHT_FRAME_SECONDS
+
     def _queue_arrivals(self) -> None:
         """All at once, or an idle worker would make a whole pass over the weights for the first."""
         with self._changed:
@@ -93,6 +100,9 @@ class Scheduler:
             self._run(jobs)
             with self._changed:
                 self._running -= len(jobs)
+                is_behind = time.monotonic() > jobs[0].deadline + _BEHIND_SECONDS
+                if is_behind and self._is_heavy and self._batch_streams > 1:
+                    self._changed.wait(_RETURN_SECONDS)
             jobs.clear()  # or an idle worker would keep their sessions' caches alive
 
     def _next_batch(self) -> list[_Job]:
@@ -128,8 +138,12 @@ class Scheduler:
         first = self._jobs[0]
         now = time.monotonic()
         is_early = first.deadline > now + _DUE_SOON_SECONDS
-        is_heavy = self._frame_seconds > _LIGHT_FRAME_SECONDS
-        if is_early or is_heavy or not self._running or len(self._jobs) >= self._batch_streams:
+        if (
+            is_early
+            or self._is_heavy
+            or not self._running
+            or len(self._jobs) >= self._batch_streams
+        ):
             return 0
         return first.queued_at + _GATHER_SECONDS - now
 

@@ -92,6 +92,36 @@ def test_an_idle_worker_takes_all_the_frames_of_one_turn_of_the_loop(monkeypatch
     assert batches == [["a", "b", "c"]]
 
 
+@pytest.mark.parametrize(("seconds_late", "expected"), [(1, ["other", "late"]), (0, ["other"])])
+def test_a_heavy_models_worker_waits_only_for_streams_that_are_behind(
+    monkeypatch, seconds_late, expected
+):
+    batches, busy, gate = [], threading.Event(), threading.Event()
+
+    def advance(names):
+        batches.append(names)
+        busy.set()
+        gate.wait()
+        return names
+
+    async def run():
+        workers = scheduler.Scheduler(workers=1, batch_streams=16)
+        first = workers.step("late", deadline=time.monotonic() - seconds_late)
+        await asyncio.to_thread(busy.wait)
+        other = workers.step("other", deadline=0)
+        asyncio.get_running_loop().call_soon(gate.set)
+        await first
+        await asyncio.wait([other], timeout=0.5)
+        await workers.step("late", deadline=1)
+        workers.close()
+
+    monkeypatch.setattr(scheduler, "advance", advance)
+    monkeypatch.setattr(scheduler, "_BEHIND_SECONDS", 0.9)
+    monkeypatch.setattr(scheduler, "_RETURN_SECONDS", 10)
+    asyncio.run(run())
+    assert batches[1] == expected
+
+
 @pytest.mark.parametrize("stage", ["drain_encoders", "drain_decoders"])
 def test_a_failure_ends_only_the_stream_in_the_batch_that_caused_it(
     mini, speech, monkeypatch, stage
