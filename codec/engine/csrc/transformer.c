@@ -10,7 +10,8 @@
 
 #include "engine.h"
 
-enum { GROUP = 32, MAX_HEAD_WIDTH = 256, MAX_WINDOW = 1 << 14, VALUE_BLOCK = 128, SHORT_WINDOW = 128 };
+enum { GROUP = 32, MAX_HEAD_WIDTH = 256, MAX_WINDOW = 1 << 14, VALUE_BLOCK = 128 };
+enum { SHORT_WINDOW = 128, SHORT_GROUP = 16 };
 
 typedef struct {
   const float *gain1, *bias1, *gain2, *bias2;
@@ -20,7 +21,7 @@ typedef struct {
 typedef struct {
   size_t width, heads, head_width, window, tokens;  // `tokens` in a frame
   Storage cache_storage;
-  size_t value_bytes, key_panel, slots, cache_at;
+  size_t value_bytes, group, key_panel, slots, cache_at;
   double speeds[MAX_HEAD_WIDTH / 2];  // RoPE's radians a token
   double turn_cos[MAX_HEAD_WIDTH / 2], turn_sin[MAX_HEAD_WIDTH / 2];
   size_t layer_count;
@@ -63,8 +64,10 @@ static void *load_stage(Loader *loader, Sizes *sizes, const tw_info *info) {
 
   stage->cache_storage = halves ? FLOAT16 : FLOAT32;
   stage->value_bytes = halves ? 2 : 4;
-  stage->key_panel = stage->window < SHORT_WINDOW ? MIN(MAX_LANES, kernels->panel) : kernels->panel;
-  stage->slots = ROUND_UP(stage->window - 1 + GROUP, stage->key_panel);
+  const bool is_short = stage->window < SHORT_WINDOW;  // most of a large block would be masked
+  stage->group = is_short ? SHORT_GROUP : GROUP;
+  stage->key_panel = is_short ? MIN(MAX_LANES, kernels->panel) : kernels->panel;
+  stage->slots = ROUND_UP(stage->window - 1 + stage->group, stage->key_panel);
   const uint64_t cached = (uint64_t)layers * 2 * stage->slots * stage->width;
   stage->cache_at = tw_reserve_state(sizes, cached * stage->value_bytes);
   sizes->thread_floats = MAX(sizes->thread_floats, GROUP * score_stride(stage));
@@ -137,16 +140,17 @@ static void attend(const Head *head, const float *queries, size_t rows, uint64_t
   const void *starts[GROUP];
   Product p = {.storage = stage->cache_storage, .rows = rows, .a = starts};
   for (size_t r = 0; r < rows; r++) starts[r] = queries + r * 3 * stage->width;
-  p.columns = panel;
   p.steps = size;
   p.b_step_bytes = panel * stage->value_bytes;
   p.out_stride = stride;
   for (size_t at = 0; at < seen; at += panel) {
     const size_t ahead = at + MAX_PANEL;  // past the last keys, the first values come next
-    p.b = head->keys + (first_slot + at) % stage->slots * slot_bytes;
+    const size_t skipped = at ? 0 : (oldest - base) / kernels->lanes * kernels->lanes;
+    p.columns = ROUND_UP(MIN(seen - at, panel), kernels->lanes) - skipped;
+    p.b = head->keys + (first_slot + at) % stage->slots * slot_bytes + skipped * stage->value_bytes;
     p.next = ahead < seen ? head->keys + (first_slot + ahead) % stage->slots * slot_bytes
                           : head->values + (first_slot + ahead - seen) % stage->slots * slot_bytes;
-    p.out = head->scores + at;
+    p.out = head->scores + at + skipped;
     kernels->product(&p);
   }
 
@@ -159,10 +163,10 @@ static void attend(const Head *head, const float *queries, size_t rows, uint64_t
 
   p.b_step_bytes = slot_bytes;
   p.out_stride = stage->width;
-  for (p.first_step = 0; p.first_step < seen; p.first_step += p.steps) {
+  for (p.first_step = oldest - base; p.first_step < seen; p.first_step += p.steps) {
     const size_t slot = (first_slot + p.first_step) % stage->slots;
     p.steps = MIN(MIN(seen - p.first_step, stage->slots - slot), VALUE_BLOCK);
-    p.accumulate = p.first_step > 0;
+    p.accumulate = p.first_step > oldest - base;
     for (size_t column = 0; column < size; column += p.columns) {
       p.columns = MIN(size - column, kernels->panel);
       p.b = head->values + slot * slot_bytes + column * stage->value_bytes;
@@ -201,8 +205,8 @@ static void attend_piece(const void *context, size_t piece, size_t thread) {
                      step->thread_space + thread * step->thread_floats};
 
   const size_t tokens = step->frames * stage->tokens;
-  for (size_t first = 0; first < tokens; first += GROUP) {
-    const size_t count = MIN(tokens - first, GROUP);
+  for (size_t first = 0; first < tokens; first += stage->group) {
+    const size_t count = MIN(tokens - first, stage->group);
     const size_t row = piece / stage->heads * tokens + first;
     const uint64_t position = first_position(stage, step, piece / stage->heads) + first;
     float *queries = a->qkv + row * 3 * width + index * size;
