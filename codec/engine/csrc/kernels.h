@@ -35,6 +35,8 @@ typedef struct {
   size_t out_stride;
   bool accumulate;
   const char *next;  // what the next product will read, to be prefetched at an even pace
+  const float *finished;  // where a `Finish` will put `out`, also to be prefetched; may be NULL
+  size_t finished_stride;
 } Product;
 
 // out[row][column] (+)= activation((sums - offsets) * row_scales * scales + biases)

@@ -134,6 +134,8 @@ static TARGET void product(const Product *p) {
   for (size_t t = 0, first = 0; t < tiles; t++) {
     const size_t rows = (p->rows - first) / (tiles - t);
     const char *ahead = (const char *)((uintptr_t)p->next + t * p->steps * step_bytes / tiles);
+    for (size_t r = first; p->finished && r < first + rows; r++)
+      for (size_t c = 0; c < p->columns; c += MAX_LANES) __builtin_prefetch(p->finished + r * p->finished_stride + c, 1, 2);
     switch (p->storage) {
       case FLOAT32: float32_tile(p, first, rows, ahead, pace); break;
       case FLOAT16: float16_tile(p, first, rows, ahead, pace); break;

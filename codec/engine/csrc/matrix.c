@@ -126,12 +126,14 @@ static void multiply_piece(const void *context, size_t piece, size_t thread) {
     Product product = {.storage = matrix->storage, .rows = rows, .a = starts};
     product.out = needs_finish ? sums : out;
     product.out_stride = needs_finish ? MAX_PANEL : m->how.stride;
+    product.finished_stride = m->how.stride;
     product.columns = ROUND_UP(columns, kernels->lanes);
     product.b_step_bytes = product.columns * STEP_BYTES[matrix->storage];
     product.next = matrix->panels + column * matrix->steps * STEP_BYTES[matrix->storage];
     for (; product.first_step < matrix->steps; product.first_step += BLOCK_STEPS) {
       product.steps = MIN(matrix->steps - product.first_step, BLOCK_STEPS);
       product.accumulate = product.first_step > 0;
+      product.finished = needs_finish && !product.accumulate ? out : NULL;
       product.b = product.next;
       product.next += product.steps * product.b_step_bytes;
       kernels->product(&product);
