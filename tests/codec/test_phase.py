@@ -41,6 +41,25 @@ def relative_error(ours, true):
     return np.linalg.norm(ours - true) / np.linalg.norm(true)
 
 
+def settled(vocoder, excerpts, noise_hop=0):
+    """Which excerpts have one right waveform: those that rounding's worth of noise leaves alone.
+
+    Where a loud bin's solution passes near zero, the last bit of the input turns its phase.
+    """
+    rng = np.random.default_rng(0)
+
+    def sound(noise):
+        states = [VocoderState(noise_hop=noise_hop) for _ in excerpts]
+        audio = vocoder.step(states, excerpts + rng.normal(0, noise, excerpts.shape).astype("f4"))
+        return np.concatenate([audio, [*map(vocoder.tail, states)]], axis=1)
+
+    exact = sound(0)
+    moved = np.max([[*map(relative_error, sound(2e-6), exact)] for _ in range(4)], axis=0)
+    is_settled = moved < 5e-4
+    assert is_settled.sum() >= 8
+    return is_settled
+
+
 @pytest.mark.parametrize("spread", [0, 3, 12])
 def test_the_solve_is_exact_in_single_precision_however_uneven_its_weights(spread):
     rng = np.random.default_rng(spread)
@@ -68,7 +87,8 @@ def test_the_solves_gradient_is_right():
 
 
 def test_torch_and_numpy_agree(mini, vocoder, magnitudes):
-    excerpts = magnitudes[: 40 * 16].reshape(40, 16, -1)[::4]
+    excerpts = magnitudes[: 40 * 16].reshape(40, 16, -1)[::2]
+    excerpts = excerpts[settled(vocoder, excerpts)]
     states = [vocoder.new_state() for _ in excerpts]
     audio = vocoder.step(states, excerpts)
     expected = np.concatenate([audio, [vocoder.tail(state) for state in states]], axis=1)[..., 0]
@@ -83,7 +103,7 @@ def test_the_engine_and_numpy_agree(mini, vocoder, speech, isa, monkeypatch):
         pytest.skip(f"no engine for {isa} here")
     monkeypatch.setenv(library.ISA_VARIABLE, isa)
     backend = codec.load("mini", backend="native", threads=2).backend
-    codes = mini.encode(speech)[8:56].reshape(-1, 2, 16)[::3]
+    codes = mini.encode(speech)[8:56].reshape(-1, 2, 16)
     trust = np.ones(codes.shape, np.float32)
 
     def new_states():
@@ -93,12 +113,14 @@ def test_the_engine_and_numpy_agree(mini, vocoder, speech, isa, monkeypatch):
         return states
 
     references = [VocoderState(noise_hop=61 * 8) for _ in codes]
-    expected = vocoder.step(references, backend.decode_steps(new_states(), codes, trust))
+    steps = backend.decode_steps(new_states(), codes, trust)
+    expected = vocoder.step(references, steps)
+    rows = settled(vocoder, steps, 61 * 8)
     states = new_states()
     monkeypatch.delattr(LearnedPhase, "step")
-    assert relative_error(backend.decode(states, codes, trust), expected) < 2e-3
+    assert relative_error(backend.decode(states, codes, trust)[rows], expected[rows]) < 2e-3
     tails = np.array([backend.tail(state) for state in states])
-    assert relative_error(tails, np.array([*map(vocoder.tail, references)])) < 2e-3
+    assert relative_error(tails[rows], np.array([*map(vocoder.tail, references)])[rows]) < 2e-3
 
 
 @pytest.mark.parametrize("widths", [phase.NARROW, phase.WIDE])
@@ -147,7 +169,8 @@ def test_the_noise_does_not_ruffle_a_steady_bands_envelope(vocoder):
 
 
 def test_a_frame_depends_on_no_later_one_and_on_no_other_stream(vocoder, magnitudes):
-    first, second = magnitudes[80:96], magnitudes[240:256]
+    excerpts = magnitudes[80:400].reshape(20, 16, -1)
+    first, *_, second = excerpts[settled(vocoder, excerpts)]
     state = vocoder.new_state()
     alone = np.concatenate([vocoder.step([state], hops[None])[0] for hops in np.split(first, 2)])
     states = [vocoder.new_state(), vocoder.new_state()]
