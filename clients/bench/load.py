@@ -5,9 +5,9 @@ import gc
 import random
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +41,10 @@ def own_server(arguments: Sequence[str]) -> Iterator[str]:
     """Run `tonewire serve` in another process, so that it shares no GIL with the load."""
     command = [sys.executable, "-m", "tonewire.clients.cli", "serve", "--host=127.0.0.1"]
     command += ["--port=0", "--max-streams=10000", "--max-listeners=10000", "--drain-timeout=0"]
-    with subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE, text=True) as process:
+    with (
+        subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE, text=True) as process,
+        ThreadPoolExecutor(1) as log_reader,
+    ):
         try:
             assert process.stderr
             line = ""
@@ -50,8 +53,7 @@ def own_server(arguments: Sequence[str]) -> Iterator[str]:
                     break
             else:
                 raise TonewireError(f"the server did not start: {line.strip()}")
-            # A full pipe would block the server.
-            threading.Thread(target=all, args=(process.stderr,), daemon=True).start()
+            log_reader.submit(all, process.stderr)  # a full pipe would block the server
             yield line.split()[-1]
         finally:
             process.terminate()

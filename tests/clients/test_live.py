@@ -282,6 +282,22 @@ def test_bench_of_its_own_server(tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_benchs_own_server_can_log_until_it_has_exited(tmp_path, monkeypatch):
+    server = tmp_path / "server"
+    server.write_text(
+        "#!/bin/sh\n"
+        f"trap 'sleep 0.1; seq 100000 >&2 && touch {tmp_path}/logged; exit' TERM\n"
+        "echo serving at ws://here >&2\n"
+        "while sleep 0.01; do echo a line >&2; done\n"
+    )
+    server.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(server))
+    with load.own_server([]) as url:
+        assert url == "ws://here"
+        time.sleep(0.1)
+    assert (tmp_path / "logged").exists()
+
+
 def test_a_ramp_stops_where_the_server_refuses(mini, monkeypatch, capsys):
     monkeypatch.setattr(load, "LIMIT_MS", 60_000)  # so that a busy machine keeps up too
     with serving(mini, max_streams=3) as server:
