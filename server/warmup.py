@@ -20,6 +20,7 @@ _ODD_RATE = 47_999
 _BATCH_STREAMS = 4
 _FRAMES = 6
 _BUSY_SHARE = 0.8  # queues grow quickly past this
+_UNDER_LOAD = 1.25  # a frame costs more once windows are full, and streams share the CPU's caches
 _SOCKET_SECONDS = 0.00015  # the event loop's time for a frame's messages
 _GIL_SECONDS = 0.0003  # that and the workers' Python, which all share one core
 
@@ -74,7 +75,7 @@ def _plain(model: Model) -> StreamConfig:
 
 
 def _frame_seconds(model: Model, settings: StreamConfig, frames: int = _FRAMES) -> float:
-    """The median CPU time of one stream's frame, in a small batch."""
+    """The CPU time of one stream's frame under load, judged from a small batch."""
     count = min(model.backend.batch_streams, _BATCH_STREAMS)
     sessions = [Session(model, settings) for _ in range(count)]
     samples = sessions[0].ready.samples_needed(frames - 1)
@@ -89,4 +90,4 @@ def _frame_seconds(model: Model, settings: StreamConfig, frames: int = _FRAMES) 
     for session in sessions:
         if session.failure:
             raise session.failure
-    return float(np.median(times))
+    return _UNDER_LOAD * float(np.median(times))

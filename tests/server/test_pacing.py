@@ -70,14 +70,14 @@ def test_capacity_comes_from_cpu_time_and_counts_options(mini, monkeypatch):
     clock = [0.0]
 
     def advance(sessions):
-        clock[0] += len(sessions) * (0.00185 + 0.001 * sessions[0].settings.entropy)
+        clock[0] += len(sessions) * (0.00148 + 0.0008 * sessions[0].settings.entropy)
         time.sleep(0.002)  # as when other programs have the CPU
 
     monkeypatch.setattr(warmup, "advance", advance)
     monkeypatch.setattr(warmup.time, "thread_time", lambda: clock[0])
     monkeypatch.setattr(warmup, "cpu_allowance", lambda: 1.51)
     capacity = warmup.measure_capacity(mini, workers=2)
-    assert capacity.streams == int(0.8 * 0.08 * 1.51 / 0.002)
+    assert capacity.streams == int(0.8 * 0.08 * 1.51 / (1.25 * 0.00148 + 0.00015))
     plain = StreamConfig(sample_rate=44100)
     assert capacity.cost(plain) == 1
     assert capacity.cost(replace(plain, entropy=True)) == pytest.approx(1.5)
