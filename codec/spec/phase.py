@@ -50,7 +50,7 @@ class Widths(NamedTuple):
 NARROW = Widths(16, 48)
 """Of `mini`'s network, and of any new one."""
 WIDE = Widths(48, 96)
-"""Of some users' folders. It takes six times the arithmetic, and scores the same."""
+"""Of some users' folders. It takes six times the arithmetic, and scores about the same."""
 
 
 def widths_of(weights: Mapping[str, Floats]) -> Widths:
