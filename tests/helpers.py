@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -156,3 +157,28 @@ def edited_checkpoint(source, target, config=None, tensors=None):
         tensors(stored)
         save_file(stored, path)
     return target
+
+
+def relative_error(ours, true):
+    return np.linalg.norm(ours - true) / np.linalg.norm(true)
+
+
+def settled(vocoder, excerpts, states=None, phasors=False):
+    """Which excerpts have one right waveform: those that rounding's worth of noise leaves alone.
+
+    Where a bin's solution passes near zero, the last bit of the input turns its phase. That
+    happens most in faint bins, which the sound hides and only the `phasors` show.
+    """
+    rng = np.random.default_rng(0)
+
+    def results(noise):
+        copies = deepcopy(states) or [vocoder.new_state() for _ in excerpts]
+        audio = vocoder.step(copies, excerpts + rng.normal(0, noise, excerpts.shape).astype("f4"))
+        sound = np.concatenate([audio, [*map(vocoder.tail, copies)]], axis=1)
+        return [sound, [state.phasor for state in copies]] if phasors else [sound]
+
+    exact = results(0)
+    pairs = [pair for _ in range(4) for pair in zip(results(2e-6), exact, strict=True)]
+    is_settled = np.max([[*map(relative_error, *pair)] for pair in pairs], axis=0) < 1e-3
+    assert is_settled.sum() >= 8
+    return is_settled

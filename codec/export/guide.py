@@ -50,7 +50,8 @@ add the last call's `tail` at its end. Run it in fp32.
 
 The vectors named `vocoder.*` are its outputs for each frame of `steps_out`. Each hop's phase builds
 on the last, so rounding errors grow into another waveform that sounds the same. To check a port,
-give it each frame with the vectors' `new_` values of the frame before.
+give it each frame with the vectors' `new_` values of the frame before. Most frames then agree to
+0.2%. In a few, a bin's solution passes near zero, and rounding turns its phase.
 """
 
 

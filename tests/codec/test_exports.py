@@ -2,6 +2,7 @@
 
 import json
 import re
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,18 @@ from safetensors.numpy import load_file
 
 import make_weights
 import mil
-from helpers import GOLDEN, assert_same_codes, backend_decode, edited_checkpoint, failure, run
+from helpers import (
+    GOLDEN,
+    assert_same_codes,
+    backend_decode,
+    edited_checkpoint,
+    failure,
+    relative_error,
+    run,
+    settled,
+)
 from tonewire import codec
+from tonewire.codec.dsp.learned_phase import LearnedPhase
 from tonewire.codec.export import CoreMLOptions, export_coreml, export_onnx, export_pt2, guide
 from tonewire.codec.export import folder as export_folder
 from tonewire.codec.spec.prior_file import PRIOR_FILE, write_prior
@@ -176,7 +187,7 @@ def test_mini_from_the_command(mini, speech, tmp_path, runtime):
 
 
 @pytest.mark.parametrize("runtime", ["onnx", pytest.param("pt2", marks=pytest.mark.slow), "coreml"])
-def test_the_vocoders_graph_meets_the_vectors_frame_by_frame(tmp_path, runtime, monkeypatch):
+def test_the_vocoders_graph_meets_the_vectors_frame_by_frame(mini, tmp_path, runtime, monkeypatch):
     monkeypatch.setattr(export_folder._Export, "signatures", lambda *_: [])  # slow to trace
     monkeypatch.setattr(guide, "_FRAMES", 64)  # until the noise loop has wrapped
     {"onnx": export_onnx, "pt2": export_pt2, "coreml": export_coreml}[runtime]("mini", tmp_path)
@@ -190,13 +201,27 @@ def test_the_vocoders_graph_meets_the_vectors_frame_by_frame(tmp_path, runtime, 
     assert vectors["vocoder.audio"][60:].std() > 0.005  # speech, whatever its phase
     assert "`vocoder` graph" in (tmp_path / "README.md").read_text()
 
+    reference = LearnedPhase(mini.checkpoint.phase)
+    states = [reference.new_state()]
+    for steps in inputs["steps"][:-1]:
+        states.append(deepcopy(states[-1]))
+        reference.step(states[-1:], steps[None])
+    chosen = np.flatnonzero(settled(reference, inputs["steps"], states, phasors=True))
     streams = 2 if "streams" in vocoder.manifest["dynamic"] else 1
-    for first in (0, 4, 20, 61, 62):
-        frames = slice(first, first + streams)
+    for frames in chosen[:8].reshape(-1, streams):
         outputs = vocoder.predict({name: values[frames] for name, values in inputs.items()})
         for name, values in outputs.items():
-            expected = vectors[f"vocoder.{name}"][frames]
-            assert np.linalg.norm(values - expected) <= 2e-3 * np.linalg.norm(expected), name
+            assert relative_error(values, vectors[f"vocoder.{name}"][frames]) <= 2e-3, name
+
+    def highs(audio):
+        """Above 5 kHz, where all is noise, and so settled in every frame."""
+        return np.fft.rfft(audio.ravel() * np.hanning(1280))[400:]
+
+    for frame in (0, 62, 63):  # the noise loop wraps in frame 62
+        outputs = vocoder.predict({name: values[[frame]] for name, values in inputs.items()})
+        assert outputs["new_noise_hop"].item() == vectors["vocoder.new_noise_hop"][frame].item()
+        expected = highs(vectors["vocoder.audio"][frame])
+        assert relative_error(highs(outputs["audio"]), expected) <= 2e-3
 
 
 def test_an_export_replaces_only_an_export_and_only_by_force(tmp_path):

@@ -9,7 +9,7 @@ import torch
 from pesq import pesq
 from safetensors.numpy import save_file
 
-from helpers import backend_decode, intelligibility
+from helpers import backend_decode, intelligibility, relative_error, settled
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER
 from tonewire.codec.dsp.griffin_lim import Synthesis
@@ -35,29 +35,6 @@ def magnitudes(mini, speech):
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(MINI_FOLDER, tmp_path / "model")
-
-
-def relative_error(ours, true):
-    return np.linalg.norm(ours - true) / np.linalg.norm(true)
-
-
-def settled(vocoder, excerpts, noise_hop=0):
-    """Which excerpts have one right waveform: those that rounding's worth of noise leaves alone.
-
-    Where a loud bin's solution passes near zero, the last bit of the input turns its phase.
-    """
-    rng = np.random.default_rng(0)
-
-    def sound(noise):
-        states = [VocoderState(noise_hop=noise_hop) for _ in excerpts]
-        audio = vocoder.step(states, excerpts + rng.normal(0, noise, excerpts.shape).astype("f4"))
-        return np.concatenate([audio, [*map(vocoder.tail, states)]], axis=1)
-
-    exact = sound(0)
-    moved = np.max([[*map(relative_error, sound(2e-6), exact)] for _ in range(4)], axis=0)
-    is_settled = moved < 5e-4
-    assert is_settled.sum() >= 8
-    return is_settled
 
 
 @pytest.mark.parametrize("spread", [0, 3, 12])
@@ -114,8 +91,8 @@ def test_the_engine_and_numpy_agree(mini, vocoder, speech, isa, monkeypatch):
 
     references = [VocoderState(noise_hop=61 * 8) for _ in codes]
     steps = backend.decode_steps(new_states(), codes, trust)
+    rows = settled(vocoder, steps, references)
     expected = vocoder.step(references, steps)
-    rows = settled(vocoder, steps, 61 * 8)
     states = new_states()
     monkeypatch.delattr(LearnedPhase, "step")
     assert relative_error(backend.decode(states, codes, trust)[rows], expected[rows]) < 2e-3
