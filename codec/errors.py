@@ -4,7 +4,16 @@ import importlib.util
 
 
 class TonewireError(Exception):
-    """Base class. The message is one line that names the cause."""
+    """Base class. The message is one line that names the cause.
+
+    Args:
+        advice: The way on, if that is a command's option. It ends the message, but a server
+            leaves it out of its answers, since a client has no such option.
+    """
+
+    def __init__(self, cause: str = "", *, advice: str = "") -> None:
+        super().__init__(f"{cause}; {advice}" if advice else cause)
+        self.cause = cause
 
 
 class InputError(TonewireError, ValueError):

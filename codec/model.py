@@ -91,6 +91,16 @@ class Model:
         return self.checkpoint.weights_digest
 
     @property
+    def encoder_digest(self) -> str:
+        """The same without the decoder's weights: it changes when the codes may."""
+        return self.checkpoint.encoder_digest
+
+    @property
+    def decoder_digest(self) -> str:
+        """The same without the encoder's weights: it changes when the sound may."""
+        return self.checkpoint.decoder_digest
+
+    @property
     def is_published(self) -> bool:
         """Whether these are exactly the published weights of `mini`, Mimi or Nano."""
         return self._is_pinned or any(
@@ -119,8 +129,9 @@ class Model:
         """The prior, or a `ModelError` that says how to get one for `feature`."""
         if self.prior is None:
             raise ModelError(
-                f"{feature} needs a prior, and {self.name!r} has none: make one with "
-                "`tonewire train prior AUDIO_DIR --model MODEL` and pass it with --prior"
+                f"{feature} needs a prior, and {self.name!r} has none",
+                advice="make one with `tonewire train prior AUDIO_DIR --model MODEL` "
+                "and pass it with --prior",
             )
         return self.prior
 

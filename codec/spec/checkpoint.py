@@ -19,7 +19,7 @@ from ..errors import ModelError
 from ..system.atomic import atomic_write
 from . import phase
 from .blocks import Shape
-from .description import Json, ModelConfig
+from .description import Json, ModelConfig, TowerConfig
 from .readers import moshi, parse_config, reader_for
 from .readers.tensors import StoredTensors
 
@@ -65,9 +65,29 @@ class Checkpoint:
     @cached_property
     def weights_digest(self) -> str:
         """A hash of the config and of every weight."""
+        return self._digest(self.weights, self.phase or {})
+
+    @cached_property
+    def encoder_digest(self) -> str:
+        """A hash of all that decides which codes a recording gets. Stored work holds this."""
+        return self._digest(self._weights_without(self.config.decoder))
+
+    @cached_property
+    def decoder_digest(self) -> str:
+        """A hash of all that decides how codes sound. Stored work holds this."""
+        return self._digest(self._weights_without(self.config.encoder), self.phase or {})
+
+    def _weights_without(self, tower: TowerConfig) -> Weights:
+        others = {name for block in tower.blocks for name, _ in block.tensor_shapes()}
+        if tower is self.config.decoder and self.config.spectral:
+            others.update(name for name, _ in self.config.spectral.tensor_shapes())
+        return {name: weight for name, weight in self.weights.items() if name not in others}
+
+    def _digest(self, *groups: Weights) -> str:
         digest = hashlib.sha256(json.dumps(self.raw_config, sort_keys=True).encode())
-        for _, weight in [*sorted(self.weights.items()), *sorted((self.phase or {}).items())]:
-            digest.update(weight.tobytes())
+        for weights in groups:
+            for name in sorted(weights):
+                digest.update(np.ascontiguousarray(weights[name]).data)
         return digest.hexdigest()
 
 

@@ -117,6 +117,24 @@ def test_the_fingerprint_survives_a_new_decoder(tmp_path, mini):
     assert codec.load(folder).fingerprint == mini.fingerprint
 
 
+@pytest.mark.parametrize(
+    ("part", "changes"),
+    [
+        ("encoder.", [True, False]),
+        ("quantizer.", [True, True]),
+        ("decoder.", [False, True]),
+        ("head.", [False, True]),
+    ],
+)
+def test_each_direction_has_a_digest_of_the_weights_that_it_uses(tmp_path, mini, part, changes):
+    def retrain(tensors):
+        tensors[min(name for name in tensors if name.startswith(part))] += 0.25
+
+    other = codec.load(edited_checkpoint(MINI_FOLDER, tmp_path / "m", tensors=retrain))
+    digests = ("encoder_digest", "decoder_digest")
+    assert [getattr(other, name) != getattr(mini, name) for name in digests] == changes
+
+
 def test_only_the_very_weights_that_were_published_count_as_published(tmp_path, mini, nano):
     def named_mini(parent, **edits):
         return edited_checkpoint(MINI_FOLDER, tmp_path / parent / "mini", **edits)
