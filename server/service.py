@@ -165,7 +165,7 @@ class Service:
         elif settings.mode == "call":
             await self._carry_caller(link, settings, grant, visit)
         elif destination.route != CALL_PATH:
-            with self.admission.stream(link, settings):
+            with self.admission.stream(link, grant, settings):
                 await self._carry_stream(link, settings, visit)
         elif name in self._calls:
             async with self._calls[name].seats.coding(link, grant, settings):
@@ -212,7 +212,7 @@ class Service:
     async def _carry_listener(
         self, link: Link, settings: StreamConfig, grant: Grant, visit: _Visit
     ) -> None:
-        with self.admission.seat(link, talks=False):
+        with self.admission.seat(link, grant, talks=False):
             ready = await asyncio.to_thread(make_ready, self.model, settings)
             feed = await asyncio.to_thread(PcmFeed, ready) if settings.media == "pcm" else None
             listener = Listener(link, feed, settings.speech_end)

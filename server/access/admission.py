@@ -19,6 +19,7 @@ MAX_CONVERSIONS = 8
 _SPARE_FILES = 48  # for the model, the event loop and whatever else the process opens
 _MIN_WAITING = 16  # so that a full server still answers /healthz, and says that it is full
 _LISTENING_TICKET_SHARE = 0.25
+_STREAMS_OF_ONE_USER = 2  # an encoder and a decoder, which a ticket gets on the smallest server
 
 Kind = Literal["stream", "listener", "member", "conversion"]
 
@@ -44,6 +45,7 @@ class Admission:
         self._overload = overload
         self._most_connections = _most_connections()
         self._cost = 0.0  # of the open streams, but for what `reserved` covers
+        self._held = Counter[tuple[Grant, Kind]]()
         self.capacity = Capacity(0)
         self.waiting: dict[Peer, None] = {}
         """Those with no place, oldest first: before `start`, fetching a file, or closing."""
@@ -83,13 +85,15 @@ class Admission:
 
     @contextmanager
     def stream(
-        self, peer: Peer, settings: StreamConfig, is_reserved: bool = False
+        self, peer: Peer, grant: Grant, settings: StreamConfig, is_reserved: bool = False
     ) -> Iterator[None]:
         """Hold a stream's place for the length of the block, or raise `busy`."""
         cost = self.capacity.cost(settings) - is_reserved
         if cost > 0 and self.load:  # an idle server takes any one stream
             self.check_spare(cost)
-        with self._place(peer, "stream"):
+        if not is_reserved and self._held[grant, "stream"] >= _STREAMS_OF_ONE_USER:
+            self._check_share(grant, "stream", (self.capacity.streams - self.load) / cost)
+        with self._place(peer, grant, "stream"):
             self._cost += cost
             try:
                 yield
@@ -97,20 +101,22 @@ class Admission:
                 self._cost = self._cost - cost if self.placed["stream"] > 1 else 0.0
 
     @contextmanager
-    def seat(self, peer: Peer | None, talks: bool) -> Iterator[None]:
+    def seat(self, peer: Peer | None, grant: Grant, talks: bool) -> Iterator[None]:
         """The same for a listener or a call's talker. Each kind has a limit of its own."""
         kind: Kind = "member" if talks else "listener"
         if self.placed[kind] >= self._config.max_listeners:
             raise _busy(f"there are {self._config.max_listeners} {kind}s already")
-        with self._place(peer, kind):
+        self._check_share(grant, kind, self._config.max_listeners - self.placed[kind])
+        with self._place(peer, grant, kind):
             yield
 
     @contextmanager
-    def conversion(self, peer: Peer | None) -> Iterator[None]:
+    def conversion(self, peer: Peer | None, grant: Grant) -> Iterator[None]:
         """The same for an upload, which takes no live stream's place."""
         if self.placed["conversion"] >= MAX_CONVERSIONS:
             raise _busy(f"{MAX_CONVERSIONS} files are being converted already")
-        with self._place(peer, "conversion"):
+        self._check_share(grant, "conversion", MAX_CONVERSIONS - self.placed["conversion"])
+        with self._place(peer, grant, "conversion"):
             yield
 
     def check_spare(self, cost: float) -> None:
@@ -131,23 +137,34 @@ class Admission:
             raise _busy("this ticket has its share of the server's streams")
         self.check_spare(streams)
 
+    def _check_share(self, grant: Grant, kind: Kind, free: float) -> None:
+        """A ticket gets another place only while more are free than it holds.
+
+        So one ticket takes half at most, and several still leave some for the next.
+        """
+        if grant.ticket and self._held[grant, kind] >= free:
+            raise _busy(f"this ticket has its share of the server's {kind}s")
+
     @contextmanager
-    def _place(self, peer: Peer | None, kind: Kind) -> Iterator[None]:
+    def _place(self, peer: Peer | None, grant: Grant, kind: Kind) -> Iterator[None]:
         """`peer` is None for a request whose socket is a host app's."""
         if self.placed.total() >= self._most_connections - _MIN_WAITING:
             raise _busy("the server is at its limit of open files")
         if peer:
             self.forget(peer)
-        self._count(kind, +1)
+        self._count(grant, kind, +1)
         try:
             yield
         finally:
-            self._count(kind, -1)
+            self._count(grant, kind, -1)
             if peer:
                 self.wait(peer)
 
-    def _count(self, kind: Kind, change: int) -> None:
+    def _count(self, grant: Grant, kind: Kind, change: int) -> None:
         self.placed[kind] += change
+        self._held[grant, kind] += change
+        if not self._held[grant, kind]:
+            del self._held[grant, kind]
         if self.placed.total() > self.placed["listener"]:
             self.nobody_talking.clear()
         else:

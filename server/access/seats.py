@@ -46,7 +46,7 @@ class Seats:
         decoders = sum(party.coded for party in self._parties.values())
         if decoders and not grant.listen:
             self._admission.check_spare(decoders)
-        with self._admission.seat(link, talks=not grant.listen):
+        with self._admission.seat(link, grant, talks=not grant.listen):
             party = self._parties.setdefault(grant, _Party())
             party.members += 1
             self._reserve()
@@ -66,7 +66,7 @@ class Seats:
             self._reserve()
         streams.append(link)
         try:
-            with self._admission.stream(link, settings, is_reserved=True):
+            with self._admission.stream(link, grant, settings, is_reserved=True):
                 yield
         finally:
             streams.remove(link)
