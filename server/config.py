@@ -9,6 +9,13 @@ from ..codec.arrays import check_range
 from ..codec.errors import InputError
 from ..codec.wire import DEFAULT_PORT
 
+MIN_TOKEN_BYTES = 32  # as for any key of HS256: a ticket lets its holder test guesses offline
+TOKEN_ADVICE = "make one with: openssl rand -hex 32"
+
+
+def is_guessable(token: str) -> bool:
+    return len(token.encode(errors="surrogatepass")) < MIN_TOKEN_BYTES
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -59,7 +66,8 @@ class ServerConfig:
     workers: int | None = None
     """Threads that run the model. None: one for each core that the process may use."""
     token: str | None = field(default=None, repr=False)
-    """The secret that clients send, or that signs their tickets."""
+    """The secret that clients send, or that signs their tickets. One of under 32 bytes signs
+    none, and serves only local requests."""
     allow_no_token: bool = False
     """Serve anyone without a token. Otherwise such a server serves only local requests."""
     origins: tuple[str, ...] = ()
@@ -87,6 +95,11 @@ class ServerConfig:
             raise InputError("timeouts must be above 0")
         if self.token is not None and not self.token.strip():
             raise InputError("the token is empty")
+        if self.token and is_guessable(self.token) and not is_loopback(self.host):
+            raise InputError(
+                f"other machines could guess a token of under {MIN_TOKEN_BYTES} bytes",
+                advice=TOKEN_ADVICE,
+            )
         if self.tls_key and not self.tls_cert:
             raise InputError("a TLS key needs its certificate (--tls-cert)")
         if not (is_loopback(self.host) or self.token or self.allow_no_token):

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -108,14 +107,11 @@ def token(
     token: options.Token = None,
 ) -> None:
     """Print a ticket, which a server accepts in place of its token."""
-    from ...server.access.tickets import SAFE_TOKEN_BYTES, make_ticket
+    from ...server.access.tickets import make_ticket
 
     if not token:
         raise InputError("a ticket is signed with the server's token: set TONEWIRE_TOKEN")
-    with warnings.catch_warnings(action="ignore"):
-        print(make_ticket(token, room, ttl, listen_only, name))
-    if len(token) < SAFE_TOKEN_BYTES:
-        say("note: a token this short can be guessed from a ticket; use: openssl rand -hex 32")
+    print(make_ticket(token, room, ttl, listen_only, name))
 
 
 def raise_open_file_limit() -> None:

@@ -6,7 +6,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from starlette.requests import HTTPConnection
 
 from ...codec.wire import ProtocolError
-from ..config import ServerConfig, is_loopback
+from ..config import MIN_TOKEN_BYTES, TOKEN_ADVICE, ServerConfig, is_guessable, is_loopback
 from .tickets import Grant, read_ticket, secret_bytes
 
 _PROXY_HEADERS = ("forwarded", "via", "x-real-ip", "x-forwarded-", "cf-connecting-ip")
@@ -19,39 +19,47 @@ class Forbidden(ProtocolError):
         reason: "not_local" or "origin".
     """
 
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__("unauthorized", message)
+    def __init__(self, reason: str, cause: str, advice: str) -> None:
+        super().__init__("unauthorized", f"{cause}; {advice}")
         self.reason = reason
+        self.cause = cause
 
 
 class Gate:
     """Each check raises `ProtocolError` if the answer is no."""
 
     def __init__(self, config: ServerConfig) -> None:
-        self._token = config.token
-        self._is_local_only = config.token is None and not config.allow_no_token
+        token = config.token
+        self._token = token
+        self._is_local_only = is_guessable(token) if token else not config.allow_no_token
         self.origins = [origin.lower().rstrip("/") for origin in config.origins]
 
     def check_reach(self, request: HTTPConnection) -> None:
-        """For every request. Without a token, only this machine's own programs are served."""
-        if self._is_local_only and (cause := _why_not_local(request)):
-            raise Forbidden(
-                "not_local",
-                f"this server has no token, so it serves only local requests, and {cause}; "
-                "give it a token, or allow none (--allow-no-token, allow_no_token=True)",
-            )
+        """For every request. Without a sound token, only this machine's programs are served."""
+        if not self._is_local_only or not (why := _why_not_local(request)):
+            return
+        lacks = "no token"
+        advice = "give it one, or allow none (--allow-no-token, allow_no_token=True)"
+        if self._token:
+            lacks = f"no token of {MIN_TOKEN_BYTES} bytes or more"
+            advice = TOKEN_ADVICE
+        cause = f"this server has {lacks}, so it serves only local requests, and {why}"
+        raise Forbidden("not_local", cause, advice)
 
     def admits_datagram(self, host: str) -> bool:
         """`check_reach` for a call's datagram, from that IP address."""
         return not self._is_local_only or is_loopback(host)
 
     def check_origin(self, request: HTTPConnection) -> None:
-        """Browsers let any page open a websocket or post a form, but they say which page it is."""
+        """Browsers let any page open a websocket, post a form or play a sound, but they say so."""
         origin = request.headers.get("origin")
+        if origin is None and self._token is None:  # with a token, the page must show a ticket
+            origin = _embedding_origin(request)
         if origin is None or origin.lower() in self.origins:
             return
         if origin.lower().partition("://")[2] != request.headers.get("host", "?").lower():
-            raise Forbidden("origin", f"the origin {origin!a:.100} is not allowed; see --origin")
+            cause = f"the origin {origin!a:.100} is not allowed on this server"
+            raise Forbidden("origin", cause, "see --origin")
 
     def check_operator(self, request: HTTPConnection) -> None:
         """For the metrics, which are for this machine and for holders of the token itself."""
@@ -66,7 +74,7 @@ class Gate:
         """The same for `Authorization: Bearer`, where browsers must percent-encode the token."""
         scheme, _, text = request.headers.get("authorization", "").partition(" ")
         offered = text.encode("latin-1") if scheme.lower() == "bearer" else b""
-        return self._authorize(offered if self._is_token(offered) else unquote_to_bytes(offered))
+        return Grant() if self._is_token(offered) else self._authorize(unquote_to_bytes(offered))
 
     def authorize_player(self, request: HTTPConnection) -> Grant:
         """A media player may send no headers, so its address can hold a ticket."""
@@ -88,6 +96,16 @@ class Gate:
 
     def _is_token(self, offered: bytes) -> bool:
         return self._token is not None and hmac.compare_digest(offered, secret_bytes(self._token))
+
+
+def _embedding_origin(request: HTTPConnection) -> str | None:
+    """The other page whose tag, such as `<audio>`, made this request. A tag sends no `Origin`."""
+    site = request.headers.get("sec-fetch-site")  # sent only over HTTPS, or to localhost
+    if site in ("same-origin", "none") or request.headers.get("sec-fetch-dest") == "document":
+        return None
+    if referrer := request.headers.get("referer"):
+        return "/".join(referrer.split("/")[:3])
+    return site and "null"
 
 
 def _why_not_local(request: HTTPConnection) -> str | None:

@@ -3,7 +3,6 @@
 import json
 import math
 import time
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +12,13 @@ import msgspec
 from ...codec.errors import InputError
 from ...codec.wire import ProtocolError, StreamConfig, check_room
 from ...codec.wire.names import clean_person
+from ..config import MIN_TOKEN_BYTES, TOKEN_ADVICE, is_guessable
 
 ALGORITHM = "HS256"
 AUDIENCE = "tonewire"
-SAFE_TOKEN_BYTES = 32  # a ticket lets its holder test guesses at a shorter token offline
 
 _LEEWAY_SECONDS = 60  # for an issuer whose clock is ahead
+_WRONG_TOKEN = "the token is wrong"
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,14 @@ def make_ticket(
     """Return a JWT that a server with `token` accepts in the token's place.
 
     Args:
-        token: The server's. It should be 32 random bytes or more.
+        token: The server's. It must have 32 bytes or more, and they should be random.
         room: Limits the ticket to the room, and the call, of this name.
         seconds: How long it can be used to connect. A connection outlives its ticket.
         listen_only: Its holder may not send audio or codes to anyone.
         name: What the others in a call see its holder as. Nobody without it can go by that name.
 
     Raises:
-        InputError: The token is empty, or `seconds` is not above 0.
+        InputError: The token is too short, or `seconds` is not above 0.
         ProtocolError: `room` or `name` cannot be a name.
 
     Example:
@@ -84,6 +84,11 @@ def make_ticket(
     """
     if not token:
         raise InputError("a ticket is signed with the server's token, and that is empty")
+    if is_guessable(token):
+        raise InputError(
+            f"a ticket would let its holder guess a token of under {MIN_TOKEN_BYTES} bytes",
+            advice=TOKEN_ADVICE,
+        )
     if not 0 < seconds < math.inf:
         raise InputError(f"a ticket must last for more than 0 seconds, not {seconds}")
     claims: dict[str, object] = {"exp": math.ceil(time.time() + seconds)}
@@ -98,22 +103,24 @@ def make_ticket(
 
 def read_ticket(ticket: bytes, token: str) -> Grant:
     """What `ticket` allows on a server with `token`. Raises `unauthorized` if nothing."""
+    if is_guessable(token):
+        cause = "this server takes no tickets, since its token is too short to sign them"
+        raise ProtocolError("unauthorized", cause if ticket.count(b".") == 2 else _WRONG_TOKEN)
     try:
-        with warnings.catch_warnings(action="ignore"):  # a short token is the issuer's to hear of
-            claims = jwt.decode(
-                ticket,
-                secret_bytes(token),
-                [ALGORITHM],
-                options={"require": ["exp"], "verify_aud": False, "verify_sub": False},
-                leeway=_LEEWAY_SECONDS,
-            )
+        claims = jwt.decode(
+            ticket,
+            secret_bytes(token),
+            [ALGORITHM],
+            options={"require": ["exp"], "verify_aud": False, "verify_sub": False},
+            leeway=_LEEWAY_SECONDS,
+        )
         return _grant_of(claims)
     except jwt.ExpiredSignatureError:
         cause = "the ticket has expired"
     except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
         cause = f"the ticket is not signed with this server's token by {ALGORITHM}"
     except (jwt.DecodeError, jwt.InvalidKeyError):
-        cause = "the token is wrong"
+        cause = _WRONG_TOKEN
     except (jwt.PyJWTError, ProtocolError, ValueError, TypeError) as error:
         cause = f"the ticket is not valid: {error!s:.200}"
     raise ProtocolError("unauthorized", cause)

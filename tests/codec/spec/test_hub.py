@@ -157,7 +157,7 @@ def test_no_named_model_and_no_public_server_falls_back(tmp_path, no_hub):
         (["encode", SPEECH_CLIP, "-o", "a.twr", "--model", "nano"], {}),
         (["encode", SPEECH_CLIP, "-o", "a.twr"], {"TONEWIRE_MODEL": "nano"}),
         (["decode", "codes.npy", "--model", "nano"], {}),
-        (["serve", "--host", "0.0.0.0", "--token", "t"], {}),
+        (["serve", "--host", "0.0.0.0", "--token", "t" * 32], {}),
     ]:
         assert "cannot download" in failure(*arguments, env=no_hub | env, cwd=tmp_path)
 

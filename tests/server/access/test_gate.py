@@ -2,13 +2,16 @@
 
 import asyncio
 import socket
+import time
+import warnings
 from urllib.parse import quote, urlsplit
 
+import jwt
 import pytest
 from websockets.exceptions import InvalidStatus
 
 from helpers import edited_checkpoint, failure
-from raw import dial, start
+from raw import END, dial, start, talk
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER
 from tonewire.server import ServerConfig, asgi, make_ticket
@@ -42,7 +45,7 @@ def statuses(server, headers):
 def test_without_a_token_only_local_requests_are_served(server):
     for headers in OUTSIDERS:
         assert statuses(server, headers) == {403}, headers
-    assert b"--allow-no-token" in fetch(server, "/", OUTSIDERS[0])[1]
+    assert b"has no token" in fetch(server, "/", OUTSIDERS[0])[1]
     assert metric(server, 'tonewire_refusals_total{reason="not_local"}') > len(OUTSIDERS)
     for host in ("localhost", "LOCALHOST:9", "127.0.0.1:8765", "[::1]:8765"):
         assert statuses(server, {"Host": host}) == {200, 101}
@@ -78,7 +81,7 @@ def test_anything_wider_must_be_said(serving, mini):
     for host in ("0.0.0.0", "", "::"):
         with pytest.raises(codec.InputError, match="--allow-no-token"):
             ServerConfig(host=host)
-    assert "secret" not in repr(ServerConfig(host="0.0.0.0", token="secret"))
+    assert "secret" not in repr(ServerConfig(host="0.0.0.0", token="secret" * 6))
 
 
 def test_only_our_own_page_and_listed_origins_may_connect(serving, mini):
@@ -123,3 +126,25 @@ def test_a_retrained_mini_is_private_whatever_its_name(serving, mini, tmp_path):
         for offered in (quote(token).encode(), token.encode(), make_ticket(token, "r").encode()):
             bearer = {"Authorization": b"Bearer " + offered}
             assert fetch(server, "/client/model.json", bearer)[0] == 200
+
+
+def test_a_guessable_token_faces_no_other_machine_and_signs_no_ticket(serving, mini):
+    with pytest.raises(codec.InputError, match="openssl rand"):
+        ServerConfig(host="0.0.0.0", token="sesame")
+    with pytest.raises(codec.InputError, match="under 32 bytes"):
+        make_ticket("sesame")
+    assert "under 32 bytes" in failure("token", env={"TONEWIRE_TOKEN": "sesame"})
+    with warnings.catch_warnings(action="ignore"):
+        ticket = jwt.encode({"exp": time.time() + 60}, "sesame")
+    with serving(mini, token="sesame") as server:
+        assert statuses(server, OUTSIDERS[3] | {"Authorization": "Bearer sesame"}) == {403}
+        assert "too short" in talk(server, start(token=ticket)).last["message"]
+        assert talk(server, start(token="sesame"), END).last["type"] == "done"
+
+
+def test_a_refusals_options_are_for_the_log_and_not_for_the_client(server, caplog):
+    with caplog.at_level("INFO", "tonewire"):
+        assert b"--" not in fetch(server, "/", OUTSIDERS[0])[1]
+        assert b"--" not in fetch(server, "/v1/stream", {"Origin": "https://other.example"})[1]
+    assert "--allow-no-token" in caplog.text
+    assert "--origin" in caplog.text
