@@ -1,6 +1,7 @@
 """A room's sound as one endless audio file, written once for all the players of that format."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,9 +13,16 @@ from ...codec.audio.live import LiveWriter
 from ...codec.bitstream.pcm import unpack_pcm
 from ...codec.wire import Message, Ready
 
+log = logging.getLogger("tonewire.server")
+
 _PATIENCE_SECONDS = 0.5  # a talker's next frame may be this late before silence takes its place
 
-Player = asyncio.Queue[bytes]
+Player = asyncio.Queue[bytes | None]
+"""The file's next bytes, or None once the broadcast has failed."""
+
+
+class BroadcastError(Exception):
+    """No more sound will come."""
 
 
 class Broadcast:
@@ -22,6 +30,7 @@ class Broadcast:
 
     def __init__(self, ready: Ready) -> None:
         self.players: set[Player] = set()
+        self.has_failed = False
         self._ready = ready
         self._heard = asyncio.Queue[Floats]()
         self._header = b""
@@ -40,6 +49,14 @@ class Broadcast:
                 self._heard.put_nowait(audio)
 
     async def run(self, make_writer: Callable[[int], LiveWriter]) -> None:
+        try:
+            await self._write(make_writer)
+        except Exception:
+            log.exception("a room's audio could not be written")
+            self.has_failed = True
+            self._hand_out(None)
+
+    async def _write(self, make_writer: Callable[[int], LiveWriter]) -> None:
         ready = self._ready
         silence = np.zeros(
             (round(ready.frame_seconds * ready.sample_rate), ready.channels), np.float32
@@ -58,6 +75,6 @@ class Broadcast:
             sent_until += len(audio) / ready.sample_rate
             self._hand_out(await asyncio.to_thread(writer.push, audio))
 
-    def _hand_out(self, data: bytes) -> None:
+    def _hand_out(self, data: bytes | None) -> None:
         for player in self.players:
             player.put_nowait(data)

@@ -1,10 +1,12 @@
 """GET /v1/rooms/NAME/audio.opus and audio.wav: a room, live, for any media player."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from http import HTTPStatus
 
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
@@ -12,7 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...codec.audio.live import LIVE_RATE, LiveOpus, LiveWav, LiveWriter
 from ...codec.wire import StreamConfig, check_room
-from ..groups.broadcast import Broadcast, Player
+from ..access.tickets import Grant
+from ..groups.broadcast import Broadcast, BroadcastError, Player
 from ..groups.rooms import Listener, PcmFeed
 from ..service import Service
 from ..streams.handshake import default_settings, make_ready
@@ -22,6 +25,8 @@ from .static import not_found
 _WRITERS: dict[str, Callable[[int], LiveWriter]] = {"opus": LiveOpus, "wav": LiveWav}
 _MEDIA_TYPES = {"opus": "audio/ogg", "wav": "audio/wav"}
 _HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+_BOUNDED_RANGE = re.compile(r"bytes=0-(\d{1,12})")
+_STATED_BYTES = 10**12  # a range's answer must give the file a length, and this one lasts months
 
 
 class RoomAudio:
@@ -43,38 +48,48 @@ class RoomAudio:
             format="f32le",
         )
         service.gate.check_origin(request)
-        service.gate.authorize_player(request).check(settings)
+        grant = service.gate.authorize_player(request)
+        grant.check(settings)
         service.check_accepting()
-        return partial(self._serve, settings, format)
+        return partial(self._serve, grant, settings, format)
 
     async def _serve(
-        self, settings: StreamConfig, format: str, scope: Scope, receive: Receive, send: Send
+        self,
+        grant: Grant,
+        settings: StreamConfig,
+        format: str,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
     ) -> None:
         async def send_in_time(message: Message) -> None:
             async with asyncio.timeout(self._service.config.lag_seconds):
                 await send(message)
 
         peer = peer_of(scope)
-        with self._service.admission.seat(peer, talks=False), suppress(TimeoutError):
+        cut_off = (TimeoutError, BroadcastError)
+        with self._service.admission.seat(peer, grant, talks=False), suppress(*cut_off):
             with self._playing(settings, format) as player:
-                body = self._until_behind(player) if scope["method"] == "GET" else ()
-                response = StreamingResponse(body, 200, _HEADERS, _MEDIA_TYPES[format])
+                response = _response(Request(scope), self._until_behind(player), format)
                 await response(scope, receive, send_in_time)
             return
-        if peer:  # it has stalled, so a plain close would wait for ever
+        if peer:  # a plain close would wait for a stalled player, and pass for a proper end
             peer.abort()
             await receive()
 
     async def _until_behind(self, player: Player) -> AsyncIterator[bytes]:
         most = self._service.config.lag_seconds / self._service.model.frame_seconds
         while player.qsize() < most:
-            yield await player.get()
+            if (data := await player.get()) is None:
+                raise BroadcastError
+            yield data
+        raise TimeoutError
 
     @contextmanager
     def _playing(self, settings: StreamConfig, format: str) -> Iterator[Player]:
         """A broadcast lasts from its first player's coming to its last one's going."""
         key = (settings.room, format)
-        if key not in self._broadcasts:
+        if key not in self._broadcasts or self._broadcasts[key][0].has_failed:
             self._broadcasts[key] = self._begin(settings, format)
         broadcast, stack = self._broadcasts[key]
         player = broadcast.add_player()
@@ -83,8 +98,9 @@ class RoomAudio:
         finally:
             broadcast.players.remove(player)
             if not broadcast.players:
-                del self._broadcasts[key]
                 stack.close()
+                if self._broadcasts.get(key) == (broadcast, stack):
+                    del self._broadcasts[key]
 
     def _begin(self, settings: StreamConfig, format: str) -> tuple[Broadcast, ExitStack]:
         ready = make_ready(self._service.model, settings)
@@ -94,3 +110,27 @@ class RoomAudio:
             stack.enter_context(room.listening(Listener(broadcast, PcmFeed(ready), False)))
             stack.callback(asyncio.create_task(broadcast.run(_WRITERS[format])).cancel)
             return broadcast, stack.pop_all()
+
+
+def _response(request: Request, sound: AsyncIterator[bytes], format: str) -> StreamingResponse:
+    """Safari first asks for two bytes and then for all, and wants a 206 both times."""
+    status = HTTPStatus.OK
+    headers = _HEADERS
+    if wanted := _BOUNDED_RANGE.fullmatch(request.headers.get("range", "")):
+        size = int(wanted[1]) + 1
+        status = HTTPStatus.PARTIAL_CONTENT
+        headers = headers | {
+            "Accept-Ranges": "bytes",
+            "Content-Range": f"bytes 0-{size - 1}/{_STATED_BYTES}",
+            "Content-Length": str(size),
+        }
+        sound = _first_bytes(sound, size)
+    body = sound if request.method == "GET" else ()
+    return StreamingResponse(body, status, headers, _MEDIA_TYPES[format])
+
+
+async def _first_bytes(sound: AsyncIterator[bytes], size: int) -> AsyncIterator[bytes]:
+    while size:
+        data = (await anext(sound))[:size]
+        size -= len(data)
+        yield data

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
+from http.client import IncompleteRead
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,6 +12,7 @@ from scipy.signal import correlate
 import helpers
 from helpers import intelligibility, need, wait_until
 from tonewire.clients import Client, StreamConfig
+from tonewire.codec.audio.live import LiveWav
 from tonewire.codec.bitstream.pcm import unpack_pcm
 from tonewire.server import make_ticket
 from tonewire.server.groups import rooms
@@ -108,3 +110,36 @@ def test_an_address_takes_only_a_listening_ticket_for_that_room(serving, mini):
         bearer = {"Authorization": f"Bearer {token}"}
         assert fetch(server, "/v1/rooms/r/audio.wav", bearer, "HEAD")[0] == 200
         assert fetch(server, "/v1/rooms/r/audio.mp3", bearer)[0] == 404
+
+
+def test_a_server_without_a_token_plays_only_to_its_own_and_listed_pages(serving, mini):
+    tag = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "audio"}
+    with serving(mini, origins=("https://app.example",)) as server:
+        for headers, status in [
+            (tag, 403),
+            (tag | {"Sec-Fetch-Site": "same-site", "Referer": "http://127.0.0.1:1/"}, 403),
+            ({"Referer": "http://other.example/page"}, 403),
+            (tag | {"Referer": "https://app.example/"}, 200),
+            (tag | {"Sec-Fetch-Site": "same-origin"}, 200),
+            (tag | {"Sec-Fetch-Dest": "document"}, 200),  # a link that the user followed
+        ]:
+            assert fetch(server, "/v1/rooms/r/audio.opus", headers, "HEAD")[0] == status, headers
+    token = "s" * 32
+    with serving(mini, token=token) as server:
+        path = f"/v1/rooms/r/audio.opus?ticket={make_ticket(token, listen_only=True)}"
+        assert fetch(server, path, tag, "HEAD")[0] == 200
+
+
+def test_safaris_probe_gets_its_two_bytes(server):
+    status, body, headers = fetch(server, "/v1/rooms/r/audio.wav", {"Range": "bytes=0-1"})
+    assert (status, body) == (206, b"RI")
+    last = int(headers["Content-Range"].removeprefix("bytes 0-1/")) - 1
+    for wanted, status in [(f"bytes=0-{last}", 206), ("bytes=0-", 200)]:
+        assert fetch(server, "/v1/rooms/r/audio.wav", {"Range": wanted}, "HEAD")[0] == status
+
+
+def test_players_are_cut_off_when_the_rooms_encoder_fails(server, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises((IncompleteRead, ConnectionError)):  # noqa: PT012
+        patch.setattr(LiveWav, "push", None)
+        fetch(server, "/v1/rooms/failing/audio.wav")
+    assert len(fetch(server, "/v1/rooms/failing/audio.wav", {"Range": "bytes=0-999"})[1]) == 1000
