@@ -32,10 +32,7 @@ def mix_to_mono(source: AudioSource, note: Note) -> AudioSource:
                 seconds = source.first_sample / source.sample_rate + downmix.turned_at
                 note(f"the channels cancel at {seconds:.2f} s, so the inverted one is turned over")
             if np.abs(block[:, unheard]).max(initial=0) > _AUDIBLE_PEAK:
-                note(
-                    f"channel {unheard[0] + 1} is left out of the mix, as low-frequency effects; "
-                    "--channel can choose it"
-                )
+                note(f"channel {unheard[0] + 1} is left out of the mix, as low-frequency effects")
                 unheard = unheard[:0]
 
     return replace(source, channels=1, layout=(), blocks=blocks())

@@ -97,7 +97,9 @@ def _open_container(file: io.BufferedReader, format: Format | None) -> InputCont
             ) from error
         if format and format.kind is Kind.COMPRESSED:
             raise FormatError(f"damaged audio (its {format.name} header cannot be read)") from error
-        raise FormatError("not audio in a known format (headerless PCM needs --raw)") from error
+        raise FormatError(
+            "not audio in a known format", advice="headerless PCM needs --raw"
+        ) from error
 
 
 def _samples(

@@ -38,6 +38,7 @@ __all__ = [
 
 MAX_BLOCK_FRAMES = 1024
 JOINED = "another .twr file is joined on"
+READ_BOTH = "--salvage reads both"
 
 _BLOCK = struct.Struct("<2sBIHH")  # sync, kind, first frame, frames, payload bytes
 _SAMPLES = struct.Struct("<Q")
@@ -184,7 +185,7 @@ class Reader:
             return
         if not self._salvage:
             if self._at_header():
-                raise FormatError(f"{JOINED} after the end of the audio; --salvage reads both")
+                raise FormatError(f"{JOINED} after the end of the audio", advice=READ_BOTH)
             raise FormatError("damaged: there are bytes after the end of the audio")
         ignored = 0
         while self._buffer and not self._at_header():

@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import MAX_CODEBOOKS, MAX_RATE, MIN_RATE, Codes, Floats, as_codes, check_range
 from ..audio.reading import check_seconds, past_the_end
 from ..audio.source import AudioSource
-from ..bitstream.twr import JOINED, Loss, Reader
+from ..bitstream.twr import JOINED, READ_BOTH, Loss, Reader
 from ..errors import FormatError, InputError
 from ..model import Model
 from ..system.paths import can_seek, display_name
@@ -119,8 +119,7 @@ class Decoding:
             end = earlier_seconds + header.seconds(item.first_frame + (item.frames or 0))
             matters = item.frames is None or end > self.settings.start
             if matters and not self.settings.salvage:
-                hint = "; --salvage reads both" if item.cause == JOINED else ""
-                raise FormatError(item.cause + hint)
+                raise FormatError(item.cause, advice=READ_BOTH if item.cause == JOINED else "")
             if matters or not self.settings.is_excerpt:
                 self.observer.note(f"{self.name}: {describe_loss(header, item, earlier_seconds)}")
             if item.frames:

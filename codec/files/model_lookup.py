@@ -74,7 +74,8 @@ class ModelFinder:
         if own and own.fingerprint == header.prior_fingerprint:
             return own
         other = f", not {own.fingerprint}" if own else ""
-        raise ModelError(f"needs the prior {header.prior_fingerprint}{other}; give it with --prior")
+        cause = f"needs the prior {header.prior_fingerprint}{other}"
+        raise ModelError(cause, advice="give it with --prior")
 
     def _find(self, name: str, fingerprint: str) -> Model:
         specs = [self._given]

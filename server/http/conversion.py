@@ -2,168 +2,195 @@
 
 import asyncio
 import json
+import logging
 import os
 import sys
-import threading
-import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import FileResponse, PlainTextResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ...codec import InputError
 from ...codec.files import Observer
-from ...codec.files.uploads import TooLongError, Work, prepare_decoding, prepare_encoding
+from ...codec.files.uploads import TooLongError, decode_upload, encode_upload
 from ...codec.wire import ProtocolError, StreamConfig
+from ..access.admission import MAX_CONVERSIONS
+from ..access.tickets import Grant
 from ..service import Service
 from ..transport.link import peer_of
+from .turns import Job, Turns
+
+log = logging.getLogger("tonewire.server")
 
 MAX_SECONDS = 1800
 MAX_AUDIO_BYTES = 256 << 20
 MAX_CODES_BYTES = 4 << 20
+MIN_BYTES_A_SECOND = 2000
 
 _MEDIA_TYPES = {"wav": "audio/wav", "flac": "audio/flac", "opus": "audio/ogg", "mp3": "audio/mpeg"}
 _MAX_NOTES = 8
-_LEAST_SHARE = 0.05  # of a core, on a full server
 _NICENESS = 10
 
-_Prepare = Callable[[Path, float, Observer], Work]
-_Result = TypeVar("_Result")
+_Convert = Callable[[Path, Path, float, Observer], None]
+"""Takes the upload, the output, the longest recording in seconds, and an observer."""
 
 
 class Conversions:
-    """Uploads wait on disk, and one thread converts them in turn. Another checks them first."""
+    """Uploads wait on disk. Each has a thread, and the threads take turns at one core."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._checker = ThreadPoolExecutor(1, "tonewire-check", initializer=_give_way)
-        self._converter = ThreadPoolExecutor(1, "tonewire-convert", initializer=_give_way)
+        self._turns = Turns(lambda: service.admission.spare_share)
+        self._threads = ThreadPoolExecutor(MAX_CONVERSIONS, "tonewire-convert", _give_way)
 
     async def encode(self, request: Request) -> ASGIApp:
-        self._check(request, MAX_AUDIO_BYTES, "codebooks")
-        model = self._service.model
-        counts = {str(count): count for count in range(1, model.codebooks + 1)}
-        codebooks = counts.get(request.query_params.get("codebooks", str(model.default_codebooks)))
-        if codebooks is None:
-            raise InputError(f"codebooks must be an integer from 1 to {model.codebooks}")
+        grant = self._check(request, MAX_AUDIO_BYTES, ("codebooks",))
         as_row = request.headers.get("accept", "").startswith("application/json")
-        prepare = partial(prepare_encoding, model, codebooks=codebooks, as_row=as_row)
+        convert = partial(
+            encode_upload,
+            self._service.model,
+            codebooks=self._codebooks(request) or self._service.model.default_codebooks,
+            as_row=as_row,
+            media_type=request.headers.get("content-type", ""),
+        )
         media_type = "application/json" if as_row else "application/octet-stream"
-        return partial(self._convert, prepare, MAX_AUDIO_BYTES, media_type)
+        return partial(self._serve, grant, convert, MAX_AUDIO_BYTES, media_type)
 
     async def decode(self, request: Request) -> ASGIApp:
-        self._check(request, MAX_CODES_BYTES, "format")
+        grant = self._check(request, MAX_CODES_BYTES, ("codebooks", "format"))
         format = request.query_params.get("format", "wav")
         if format not in _MEDIA_TYPES:
             raise InputError(f"format must be one of {', '.join(_MEDIA_TYPES)}")
-        prepare = partial(prepare_decoding, self._service.model, format=format)
-        return partial(self._convert, prepare, MAX_CODES_BYTES, _MEDIA_TYPES[format])
+        convert = partial(
+            decode_upload, self._service.model, codebooks=self._codebooks(request), format=format
+        )
+        return partial(self._serve, grant, convert, MAX_CODES_BYTES, _MEDIA_TYPES[format])
 
-    def _check(self, request: Request, most_bytes: int, parameter: str) -> None:
+    def _codebooks(self, request: Request) -> int | None:
+        most = self._service.model.codebooks
+        if (text := request.query_params.get("codebooks")) is None:
+            return None
+        if text not in map(str, range(1, most + 1)):
+            raise InputError(f"codebooks must be an integer from 1 to {most}")
+        return int(text)
+
+    def _check(self, request: Request, most_bytes: int, parameters: tuple[str, ...]) -> Grant:
         """All that can be refused before a byte of the body is read."""
         self._service.gate.check_origin(request)
-        self._service.gate.authorize_bearer(request).check(StreamConfig(mode="encode"))
+        grant = self._service.gate.authorize_bearer(request)
+        grant.check(StreamConfig(mode="encode"))
         self._service.check_accepting()
-        if unknown := sorted(request.query_params.keys() - {parameter}):
-            raise InputError(f"there is no parameter {unknown[0]!r:.40}, only {parameter}")
+        if unknown := sorted(request.query_params.keys() - parameters):
+            known = " and ".join(parameters)
+            raise InputError(f"there is no parameter {unknown[0]!r:.40}, only {known}")
         if request.headers.get("content-type", "").startswith("multipart/"):
-            raise InputError("send the file as the body itself (curl --data-binary), not in a form")
+            raise InputError("send the file's bytes as the body itself, not in a form")
+        if (coding := request.headers.get("content-encoding", "identity")) != "identity":
+            raise InputError(f"send the file as it is, with no Content-Encoding ({coding!a:.20})")
         if int(request.headers.get("content-length", 0)) > most_bytes:
             raise _too_large(most_bytes)
+        return grant
 
-    async def _convert(
+    async def _serve(
         self,
-        prepare: _Prepare,
+        grant: Grant,
+        convert: _Convert,
         most_bytes: int,
         media_type: str,
         scope: Scope,
         receive: Receive,
         send: Send,
     ) -> None:
-        admission = self._service.admission
-        with admission.conversion(peer_of(scope)), TemporaryDirectory() as folder:
-            upload = Path(folder, "upload")
-            output = Path(folder, "output")
-            await self._spool(Request(scope, receive), upload, most_bytes)
-            pace = _Pace(lambda: admission.spare_share)
+        peer = peer_of(scope)
+        with self._service.admission.conversion(peer, grant), ExitStack() as stack:
             try:
-                check = partial(prepare, upload, MAX_SECONDS, pace)
-                work = await _unless_hung_up(self._checker, check, pace, receive)
-            except TooLongError as error:
-                raise ProtocolError("too_large", str(error)) from error
-            await _unless_hung_up(self._converter, partial(_fill, output, work), pace, receive)
-            notes = {"Tonewire-Notes": json.dumps(pace.notes[:_MAX_NOTES])} if pace.notes else None
-            await FileResponse(output, headers=notes, media_type=media_type)(scope, receive, send)
+                folder = Path(stack.enter_context(TemporaryDirectory()))
+                await self._spool(Request(scope, receive), folder / "upload", most_bytes)
+                notes = await self._convert(convert, folder / "upload", folder / "output", receive)
+            except OSError as error:
+                await _no_storage(error)(scope, receive, send)
+                return
+            headers = {"Tonewire-Notes": json.dumps(notes[:_MAX_NOTES])} if notes else None
+            response = FileResponse(folder / "output", headers=headers, media_type=media_type)
+            with suppress(TimeoutError):
+                await self._send(response, scope, receive, send)
+                return
+        if peer:  # it has stalled, so a plain close would wait for ever
+            peer.abort()
+            await receive()
 
     async def _spool(self, request: Request, upload: Path, most_bytes: int) -> None:
         seconds = self._service.config.idle_seconds
         try:
-            async with (
-                await anyio.open_file(upload, "wb") as file,
-                asyncio.timeout(seconds) as idle,
-            ):
+            async with await anyio.open_file(upload, "wb") as file, _least_rate(seconds) as moved:
                 size = 0
                 async for chunk in request.stream():
                     size += len(chunk)
                     if size > most_bytes:
                         raise _too_large(most_bytes)
                     await file.write(chunk)
-                    idle.reschedule(asyncio.get_running_loop().time() + seconds)
+                    moved(len(chunk))
         except TimeoutError:
-            raise ProtocolError("timeout", f"the upload stalled for {seconds:g} s") from None
+            cause = f"the upload fell {seconds:g} s behind {MIN_BYTES_A_SECOND} bytes a second"
+            raise ProtocolError("timeout", cause) from None
 
-
-class _Pace(Observer):
-    """Rests between blocks, so that a conversion takes no more than `spare_share` of a core."""
-
-    def __init__(self, spare_share: Callable[[], float]) -> None:
-        self.notes: list[str] = []
-        self.abandoned = threading.Event()
-        self._spare_share = spare_share
-        self._cpu_seconds: float | None = None
-
-    def note(self, text: str) -> None:
-        self.notes.append(text)
-
-    def progress(self, source: Path, seconds: float, total_seconds: float | None) -> None:
-        now = time.thread_time()
-        worked = now - (self._cpu_seconds or now)
-        self._cpu_seconds = now
-        share = max(self._spare_share(), _LEAST_SHARE)
-        if self.abandoned.wait(worked * (1 / share - 1)):
+    async def _convert(
+        self, convert: _Convert, upload: Path, output: Path, receive: Receive
+    ) -> list[str]:
+        """Return the notes. The work stops if the client hangs up."""
+        job = Job(self._turns)
+        work = partial(convert, upload, output, MAX_SECONDS, job)
+        finished = asyncio.wrap_future(self._threads.submit(job.run, work))
+        hung_up: asyncio.Future[Any] = asyncio.ensure_future(receive())  # nothing else can come
+        try:
+            await asyncio.wait([finished, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hung_up.cancel()
+            if not finished.done():  # its files must stay until it has stopped
+                job.abandon()
+                await asyncio.gather(finished, return_exceptions=True)
+        if job.is_abandoned:
             raise ClientDisconnect
+        try:
+            await finished
+        except TooLongError as error:
+            raise ProtocolError("too_large", str(error)) from error
+        return job.notes
+
+    async def _send(self, response: Response, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_and_count(message: Message) -> None:
+            await send(message)
+            moved(len(message.get("body", b"")))
+
+        async with _least_rate(self._service.config.idle_seconds) as moved:
+            await response(scope, receive, send_and_count)
 
 
-async def _unless_hung_up(
-    thread: ThreadPoolExecutor, work: Callable[[], _Result], pace: _Pace, receive: Receive
-) -> _Result:
-    job = thread.submit(work)
-    finished = asyncio.wrap_future(job)
-    hung_up: asyncio.Future[Any] = asyncio.ensure_future(
-        receive()
-    )  # after the body, nothing else can come
-    try:
-        await asyncio.wait([finished, hung_up], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        hung_up.cancel()
-        if not job.done() and not job.cancel():  # its files must stay until it has stopped
-            pace.abandoned.set()
-            await asyncio.gather(finished, return_exceptions=True)
-    if job.cancelled() or pace.abandoned.is_set():
-        raise ClientDisconnect
-    return await finished
+@asynccontextmanager
+async def _least_rate(seconds: float) -> AsyncIterator[Callable[[int], None]]:
+    """Times out once the bytes that it is told of are `seconds` behind `MIN_BYTES_A_SECOND`."""
+
+    def moved(size: int) -> None:
+        earned = (timeout.when() or 0) + size / MIN_BYTES_A_SECOND
+        timeout.reschedule(min(earned, asyncio.get_running_loop().time() + seconds))
+
+    async with asyncio.timeout(seconds) as timeout:
+        yield moved
 
 
-def _fill(output: Path, work: Work) -> None:
-    with output.open("w+b") as file:
-        work(file)
+def _no_storage(error: OSError) -> Response:
+    log.error("an upload could not be stored; check TMPDIR: %s", error)
+    text = "the server's temporary folder (TMPDIR) is full, or cannot be written\n"
+    return PlainTextResponse(text, HTTPStatus.INSUFFICIENT_STORAGE)
 
 
 def _give_way() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
@@ -16,6 +17,8 @@ from ...codec.engine.precisions import PRECISIONS
 from ...codec.engine.program import build_program
 from ...codec.wire.packets import wire_code_bits
 from ..streams.handshake import features_of
+
+log = logging.getLogger("tonewire.server")
 
 _TOWERS = {"both": ("encoder", "decoder"), "decoder": ("decoder",), "none": ()}
 
@@ -109,14 +112,24 @@ class Programs:
 
     async def _build_in_turn(self, kind: _Kind) -> _Program | None:
         async with self._one_at_a_time:
-            return await asyncio.to_thread(self._build, kind)
+            try:
+                return await asyncio.to_thread(self._build, kind)
+            except OSError as error:
+                log.error("no room in TMPDIR, so the server does browsers' coding: %s", error)
+                del self._builds[kind]
+                return None
 
     def _build(self, kind: _Kind) -> _Program | None:
         """None for a model that the engine cannot run, which browsers then leave to the server."""
+        folder = Path(self._folder.name)
         try:
             data = build_program(self._model.checkpoint, kind.precision, _TOWERS[kind.towers]).data
         except BackendError:
             return None
         program = _Program(kind, len(data), hashlib.sha256(data).hexdigest())
-        Path(self._folder.name, program.file_name).write_bytes(data)
+        try:
+            (folder / program.file_name).write_bytes(data)
+        except OSError:
+            (folder / program.file_name).unlink(missing_ok=True)  # it would keep the disk full
+            raise
         return program

@@ -116,7 +116,9 @@ class Routes:
         elif isinstance(error, ProtocolError):
             status = _STATUS_BY_CODE.get(error.code, status)
         challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
-        return PlainTextResponse(f"{error}\n".encode(errors="backslashreplace"), status, challenge)
+        return PlainTextResponse(
+            f"{error.cause}\n".encode(errors="backslashreplace"), status, challenge
+        )
 
     async def _websocket(self, route: str, websocket: WebSocket) -> None:
         destination = Destination(route, websocket.path_params.get("name"))

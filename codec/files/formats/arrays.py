@@ -36,6 +36,8 @@ class Axes:
     """The user's word."""
     most_codebooks: Callable[[], int] = lambda: MAX_CODEBOOKS
     """The model's."""
+    option: str = "--codebooks "
+    """How the user gives `codebooks`."""
 
     def frames_first(self, array: NDArray[Any], may_be_ours: bool) -> NDArray[Any]:
         """[frames, codebooks] of [K, T], [T, K] or a batch of one. Raises where it is in doubt."""
@@ -52,14 +54,16 @@ class Axes:
             raise FormatError(f"no axis of the shape {shape} can be {wanted} codebooks")
         if fits != (True, True):
             return array.T if fits[0] else array
-        if is_batch:  # Mimi, EnCodec and DAC all put codebooks first there
+        # In a batch Mimi, EnCodec and DAC put codebooks first, but CSM puts all of its own last.
+        if is_batch and (rows == columns or columns != self.most_codebooks()):
             return array.T
-        if array.size == 1 or (may_be_ours and columns <= _PLAIN_FILES_CODEBOOKS):
+        is_plain_file = may_be_ours and not is_batch and columns <= _PLAIN_FILES_CODEBOOKS
+        if array.size == 1 or is_plain_file:
             return array
         if rows == columns:
             advice = "save it as [1, codebooks, frames]"
         else:
-            advice = f"say --codebooks {rows} or --codebooks {columns}"
+            advice = f"say {self.option}{rows} or {self.option}{columns}"
         raise FormatError(f"either axis of the shape {shape} could be the codebooks; {advice}")
 
     def _fits(self, size: int) -> bool:

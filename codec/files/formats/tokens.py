@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...arrays import MAX_RATE, MIN_RATE, OMITTED, as_codes
 from ...bitstream.twr import Header
-from ...errors import FormatError
+from ...errors import FormatError, InputError
 from .arrays import NPY_COMMENT, Axes, parse_npy
 
 CODES_FIELD = "audio_codes"
@@ -62,8 +62,12 @@ class Tokens:
         except ValueError as error:
             raise FormatError("codes must be a rectangular array") from error
         axes = axes or Axes()
-        if not fingerprint or axes.codebooks:
+        if codes.shape == (0,):
+            codes = np.empty((0, axes.codebooks or 1), np.int16)
+        elif not fingerprint:
             codes = axes.frames_first(codes, may_be_ours)
+        elif codes.ndim == 2 and axes.codebooks not in (None, codes.shape[1]):
+            raise InputError(f"holds {codes.shape[1]} codebooks, not {axes.codebooks}")
         return cls(_checked_codes(codes), field(MODEL_FIELD, str), fingerprint, samples, rate)
 
     def record(self) -> dict[str, Any]:

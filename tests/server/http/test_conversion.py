@@ -1,10 +1,13 @@
 """POST /v1/encode and /v1/decode."""
 
 import io
+import itertools
 import json
+import select
 import socket
+import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -12,11 +15,11 @@ import pytest
 import soundfile
 
 import helpers
-from helpers import intelligibility, wait_until
+from helpers import GOLDEN, intelligibility, wait_until
 from raw import END, start, talk
 from tonewire.codec import files
 from tonewire.server import make_ticket
-from tonewire.server.http import conversion
+from tonewire.server.http import conversion, turns
 from transports import fetch, server, serving
 
 JSON = {"Accept": "application/json"}
@@ -31,10 +34,11 @@ def post(server, path, body, headers=None):
     return fetch(server, f"/v1/{path}", headers, "POST", body)
 
 
-def begin_upload(server, length, path="encode"):
+def begin_upload(server, length, path="encode", token=""):
     parts = urlsplit(server.url)
     client = socket.create_connection((parts.hostname, parts.port), timeout=30)
     head = f"POST {parts.path.replace('stream', path)} HTTP/1.1\r\nHost: localhost\r\n"
+    head += f"Authorization: Bearer {token}\r\n" if token else ""
     client.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode())
     return client
 
@@ -76,6 +80,10 @@ def test_a_token_row_comes_back_as_audio(server, mini, speech, format, media_typ
         ("decode", b'{"audio_codes": [[1, 2', "JSON"),
         ("decode", b'{"audio_codes": [[4000]]}', "4000"),
         ("decode", b'{"audio_codes": [[1]], "codec_fingerprint": "00"}', "needs the model"),
+        ("decode", (GOLDEN / "v1-mini.twr").read_bytes() * 2, "joined on"),
+        ("decode?codebooks=3", (GOLDEN / "v1-mini.twr").read_bytes(), "not 3"),
+        ("encode", b'{"audio": "UklGRg=="}', "is JSON"),
+        ("encode", b"data:audio/wav;base64,UklGRg==", "is base64"),
         ("decode", b"\x93NUMPY\1\0" + bytes(99), "not npy"),
     ],
 )
@@ -83,11 +91,51 @@ def test_bad_input_gets_its_cause(server, path, body, cause):
     status, text, _ = post(server, path, body)
     assert status == 400
     assert cause in text.decode()
+    assert b"--" not in text
 
 
-def test_a_form_is_told_how_to_send_the_file(server):
-    form = {"Content-Type": "multipart/form-data; boundary=x"}
-    assert b"--data-binary" in post(server, "encode", b"--x", form)[1]
+@pytest.mark.parametrize(
+    ("headers", "cause"),
+    [
+        ({"Content-Type": "multipart/form-data; boundary=x"}, b"as the body itself"),
+        ({"Content-Type": "audio/L16;rate=16000"}, b"as a WAV file"),
+        ({"Content-Encoding": "gzip"}, b"no Content-Encoding"),
+    ],
+)
+def test_other_ways_to_send_audio_are_told_ours(server, speech, headers, cause):
+    status, text, _ = post(server, "encode", (speech * 32767).astype(">i2").tobytes(), headers)
+    assert status == 400
+    assert cause in text
+    assert b"--" not in text
+
+
+@pytest.mark.parametrize("frames", [1, 12, 16])
+def test_no_axis_is_guessed(server, mini, speech, frames):
+    codes = mini.encode(speech, 8)[20 : 20 + frames]
+    for array in (codes, codes.T):
+        row = json.dumps({"audio_codes": array.tolist()}).encode()
+        status, text, _ = post(server, "decode", row)
+        assert status == 400
+        assert b"?codebooks=8" in text
+        heard, _ = files.read_audio(post(server, "decode?codebooks=8", row)[1])
+        np.testing.assert_allclose(heard, mini.decode(codes), atol=1e-4)
+
+
+def test_a_row_that_names_its_model_is_never_transposed(server):
+    row = post(server, "encode?codebooks=12", flac(np.zeros(9500)), JSON)[1]
+    assert np.shape(json.loads(row)["audio_codes"]) == (8, 12)
+    assert post(server, "decode?codebooks=8", row)[:2] == (400, b"holds 12 codebooks, not 8\n")
+
+
+def test_a_temporary_folder_that_cannot_be_written_is_named(serving, mini, tmp_path, monkeypatch):
+    with serving(mini) as server:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+        status, text, _ = post(server, "encode", flac(np.zeros(999)))
+        assert (status, b"TMPDIR" in text) == (507, True)
+        assert json.loads(fetch(server, "/client/model.json")[1])["program"] is None
+        (tmp_path / "missing").mkdir()
+        assert post(server, "encode", flac(np.zeros(999)))[0] == 200
+        assert json.loads(fetch(server, "/client/model.json")[1])["program"]
 
 
 def test_limits_are_met_before_any_coding(server, mini, monkeypatch):
@@ -96,7 +144,8 @@ def test_limits_are_met_before_any_coding(server, mini, monkeypatch):
     row = post(server, "encode", flac(np.zeros(48000)), JSON)[1]
     monkeypatch.setattr(conversion, "MAX_SECONDS", 2)
     monkeypatch.setattr(conversion, "MAX_CODES_BYTES", 9000)
-    monkeypatch.setattr(conversion, "_fill", None)
+    monkeypatch.setattr(type(mini), "encoder", None)
+    monkeypatch.setattr(type(mini), "decoder", None)
     for path, body, cause in [
         ("encode", flac(np.zeros(16000 * 300)), b"limit of 2 s"),
         ("encode", flac(np.zeros((48000, 8)), 48000), b"limit of 0.5 s"),
@@ -154,18 +203,61 @@ def test_uploads_take_no_streams_place_and_a_stalled_one_ends(mini):
         assert b" 408 " in stalled[0].recv(100)
 
 
+def test_one_ticket_leaves_uploads_to_the_others(mini):
+    token = "s" * 32
+    greedy, other = (make_ticket(token, name=name) for name in ("Ann", "Bo"))
+    with helpers.serving(mini, max_streams=1, token=token) as server, ExitStack() as stack:
+        uploads = [stack.enter_context(begin_upload(server, 9, token=greedy)) for _ in range(8)]
+        wait_until(lambda: len(select.select(uploads, [], [], 0)[0]) == 4, 5)
+        bearer = {"Authorization": f"Bearer {other}"}
+        assert post(server, "encode", flac(np.zeros(999)), bearer)[0] == 200
+
+
+def test_an_upload_that_only_trickles_ends(serving, mini):
+    with serving(mini, idle_seconds=0.5) as server, begin_upload(server, 1000) as client:
+        for _ in range(100):
+            if select.select([client], [], [], 0.1)[0]:
+                break
+            with suppress(OSError):
+                client.sendall(b"x")
+        client.setblocking(False)
+        assert b" 408 " in client.recv(100)
+
+
+def test_an_answer_that_is_not_read_gives_up_its_place(serving, mini, monkeypatch):
+    def write_a_lot(model, upload, output, *_, **__):
+        output.write_bytes(bytes(50_000_000))
+
+    monkeypatch.setattr(conversion, "decode_upload", write_a_lot)
+    monkeypatch.setattr("tonewire.server.access.admission.MAX_CONVERSIONS", 1)
+    with serving(mini, idle_seconds=0.5) as server, begin_upload(server, 0, "decode") as client:
+        assert b" 200 " in client.recv(100)
+        wait_until(lambda: post(server, "encode", b"")[0] == 400)
+
+
+def test_a_short_upload_passes_seven_long_ones(mini):
+    long = flac(np.zeros(16000 * 900))
+    with helpers.serving(mini, max_streams=1) as server, ExitStack() as stack:
+        uploads = [stack.enter_context(begin_upload(server, len(long))) for _ in range(7)]
+        for upload in uploads:
+            upload.sendall(long)
+        wait_until(lambda: server._service.admission.placed["conversion"] == 7)
+        assert post(server, "encode", flac(np.zeros(16000)))[0] == 200
+        assert not select.select(uploads, [], [], 0)[0]
+
+
 def test_work_stops_when_the_client_hangs_up(mini, monkeypatch):
     reached = []
     began = threading.Event()
-    progress = conversion._Pace.progress
+    progress = turns.Job.progress
 
     def held(self, source, seconds, total_seconds):
         reached.append(seconds)
         began.set()
-        self.abandoned.wait(30)
+        wait_until(lambda: self.is_abandoned)
         progress(self, source, seconds, total_seconds)
 
-    monkeypatch.setattr(conversion._Pace, "progress", held)
+    monkeypatch.setattr(turns.Job, "progress", held)
     audio = flac(np.zeros(16000 * 100))
     with helpers.serving(mini, max_streams=1) as server:
         with begin_upload(server, len(audio)) as client:
@@ -177,9 +269,8 @@ def test_work_stops_when_the_client_hangs_up(mini, monkeypatch):
 
 def test_a_conversion_rests_for_as_long_as_live_streams_need(monkeypatch):
     rests = []
-    monkeypatch.setattr(conversion.time, "thread_time", iter([1, 2, 3, 4]).__next__)
-    pace = conversion._Pace(iter([1, 1, 0.25, 0]).__next__)
-    monkeypatch.setattr(pace.abandoned, "wait", rests.append)
-    for _ in range(4):
-        pace.progress(None, 0, None)
-    assert rests == [0, 0, 3, 19]
+    monkeypatch.setattr(turns.time, "thread_time", itertools.count().__next__)
+    job = turns.Job(turns.Turns(iter([1, 0.25, 0]).__next__))
+    monkeypatch.setattr(job, "_rest", rests.append)
+    job.run(lambda: [job.progress(None, 0, None) for _ in range(3)])
+    assert rests == [0, 3, 19]
