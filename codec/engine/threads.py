@@ -4,13 +4,19 @@ A live frame waits for memory, and each core brings bandwidth of its own. But a 
 a call of its own than with a share of another's, so helpers step aside when calls need the cores.
 They also rest for a while when other programs take their cores, since a call waits for a helper
 that has lost its core. Between calls they sleep.
+
+On Linux a thread inherits the priority of the one that starts it, and cannot raise it. So each
+priority that calls has a pool of its own: an upload's helpers give way, and a live stream's do not.
 """
 
 import os
+import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from queue import SimpleQueue
 from typing import Any
@@ -24,6 +30,15 @@ _MIN_SHARE_OF_CORE = 0.75
 _REST_SECONDS = 2
 
 
+@dataclass
+class _Pool:
+    """The helpers of one priority."""
+
+    invitations: SimpleQueue[tuple[Handle, int]] = field(default_factory=SimpleQueue)
+    threads: int = 0
+    resting_until: float = 0.0
+
+
 class Helpers:
     """The threads that all models of one process share."""
 
@@ -33,10 +48,8 @@ class Helpers:
         self._cores = cores
         self._lock = threading.Lock()
         self._calls: dict[Handle, int] = {}  # by its scratch, how many helpers each call has
-        self._invitations: SimpleQueue[tuple[Handle, int]] = SimpleQueue()
-        self._started = 0
+        self._pools: dict[int, _Pool] = defaultdict(_Pool)  # by priority
         self._kept_out = 0
-        self._resting_until = 0.0
 
     @contextmanager
     def during_call(self, scratch: Handle, wanted: int) -> Iterator[None]:
@@ -73,15 +86,20 @@ class Helpers:
                 self._dismiss(scratch)
 
     def _invite(self, scratch: Handle, count: int) -> None:
-        if count <= 0 or self._kept_out or time.monotonic() < self._resting_until:
+        if count <= 0 or self._kept_out:
+            return
+        pool = self._pools[_own_priority()]
+        if time.monotonic() < pool.resting_until:
             return
         self._calls[scratch] = count
-        while self._started < sum(self._calls.values()):
-            threading.Thread(target=self._serve, name="tonewire-helper", daemon=True).start()
-            self._started += 1
+        while pool.threads < sum(self._calls.values()):
+            threading.Thread(
+                target=self._serve, args=(pool,), name="tonewire-helper", daemon=True
+            ).start()
+            pool.threads += 1
         self._engine.tw_invite(scratch.address, True)
         for number in range(1, count + 1):
-            self._invitations.put((scratch, number))
+            pool.invitations.put((scratch, number))
 
     def _dismiss(self, scratch: Handle) -> None:
         """Nobody waits for them: each finishes its piece, and holds `scratch` until then."""
@@ -89,10 +107,10 @@ class Helpers:
             self._engine.tw_invite(scratch.address, False)
             self._calls[scratch] = 0
 
-    def _serve(self) -> None:
+    def _serve(self, pool: _Pool) -> None:
         seconds = cpu_seconds = 0.0
         while True:
-            scratch, number = self._invitations.get()
+            scratch, number = pool.invitations.get()
             began, cpu_began = time.perf_counter(), time.thread_time()
             self._engine.tw_help(scratch.address, number)
             del scratch  # or a sleeping helper would keep a model alive
@@ -100,8 +118,13 @@ class Helpers:
             cpu_seconds += time.thread_time() - cpu_began
             if seconds > _TRIAL_SECONDS:
                 if cpu_seconds < _MIN_SHARE_OF_CORE * seconds:
-                    self._resting_until = time.monotonic() + _REST_SECONDS
+                    pool.resting_until = time.monotonic() + _REST_SECONDS
                 seconds = cpu_seconds = 0.0
+
+
+def _own_priority() -> int:
+    """The calling thread's on Linux. Elsewhere a priority is the whole process's."""
+    return os.getpriority(os.PRIO_PROCESS, 0) if sys.platform == "linux" else 0
 
 
 def helpers() -> Helpers:

@@ -2,9 +2,13 @@
 
 import gc
 import itertools
+import os
+import sys
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from types import SimpleNamespace
 
 import pytest
@@ -71,6 +75,22 @@ def test_a_helper_that_gets_little_of_its_core_rests(engine, monkeypatch):
     wait_until(lambda: not is_helped())
     threads.time.monotonic = lambda: 60
     assert is_helped()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there has a thread its own priority")
+def test_a_helper_has_the_priority_of_the_call_that_it_helps(engine):
+    helpers, priorities = threads.Helpers(engine, cores=2), SimpleQueue()
+    engine.tw_help = lambda *_: priorities.put(os.nice(0))
+
+    def helpers_priority():
+        with helpers.during_call(scratch(1), wanted=1):
+            return priorities.get(timeout=30)
+
+    with ThreadPoolExecutor(1, initializer=os.nice, initargs=(10,)) as upload:
+        low = upload.submit(os.nice, 0).result()
+        for _ in range(3):
+            assert upload.submit(helpers_priority).result() == low
+            assert helpers_priority() == os.nice(0)
 
 
 def test_real_helpers_sleep_between_calls(speech, monkeypatch):
