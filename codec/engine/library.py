@@ -5,6 +5,7 @@ Calls go through ctypes, which releases the GIL for each. csrc/tonewire.h docume
 
 import ctypes
 import importlib.util
+import mmap
 import os
 import weakref
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from ..errors import BackendError
 
 ISA_VARIABLE = "TONEWIRE_ISA"
 
+_PACKED_MAGIC = b"TWEK"
 _CAUSES = {
     1: "the program is damaged, or past the engine's limits",
     2: "there is not enough memory",
@@ -30,6 +32,8 @@ _LOAD = (c_void_p, c_size_t, c_char_p, c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "tw_isa": (c_char_p, c_char_p),
     "tw_model_new": (c_void_p, *_LOAD),
+    "tw_packed_model_new": (c_void_p, *_LOAD),
+    "tw_model_pack": (c_size_t, c_void_p, c_void_p),
     "tw_model_free": (None, c_void_p),
     "tw_model_info": (c_void_p, c_void_p),
     "tw_stream_new": (c_void_p, c_void_p, c_int),
@@ -126,10 +130,21 @@ class StateHandle(Handle):
 
 
 def load(kind: str, program: NDArray[np.uint8], isa: str) -> Handle:
-    """`kind` is `model` or `prior`."""
+    """`kind` is `model` or `prior`. A model's program may be packed, and then runs in place."""
     library = require()
     status = c_int()
-    new = getattr(library, f"tw_{kind}_new")
+    is_packed = kind == "model" and program[:4].tobytes() == _PACKED_MAGIC
+    new = library.tw_packed_model_new if is_packed else getattr(library, f"tw_{kind}_new")
     address = new(program.ctypes.data, len(program), isa.encode(), ctypes.byref(status))
     check(status.value)
-    return Handle(address, getattr(library, f"tw_{kind}_free"))
+    return Handle(address, getattr(library, f"tw_{kind}_free"), program if is_packed else None)
+
+
+def pack(program: NDArray[np.uint8], isa: str) -> NDArray[np.uint8]:
+    """A model's program in the layout of the kernels for `isa`, for this build of the engine."""
+    library = require()
+    model = load("model", program, isa)
+    pages = mmap.mmap(-1, library.tw_model_pack(model.address, None))  # aligned, as it must be
+    packed = np.frombuffer(pages, np.uint8)
+    library.tw_model_pack(model.address, packed.ctypes.data)
+    return packed

@@ -10,6 +10,7 @@
 #endif
 
 enum { VERSION = 2, HEADER_BYTES = 12, TENSOR_ALIGNMENT = 16, CACHE_LINE = 64 };
+enum { ISA_BYTES = 16 };  // in a packed program, the name of its instruction set follows the words
 enum { HUGE_PAGE = 2 << 20 };
 
 #ifndef LARGEST_CHUNK  // with 0, each block is an allocation of its own, which ASan can guard
@@ -18,8 +19,8 @@ enum { HUGE_PAGE = 2 << 20 };
 
 struct Chunk {
   Chunk *previous;
-  char *next_free;
-  size_t bytes_left;
+  char *start;
+  size_t used, room;
 };
 
 static uint32_t word_at(const uint8_t *bytes) {
@@ -43,8 +44,37 @@ Loader tw_open_program(const void *program, size_t bytes, const char magic[4], c
   return loader;
 }
 
+static size_t constants_offset(size_t words) { return ROUND_UP(HEADER_BYTES + 4 * words + ISA_BYTES, CACHE_LINE); }
+
+Loader tw_open_packed(const void *packed, size_t bytes, const char *isa) {
+  Loader loader = tw_open_program(packed, bytes, "TWEK", isa);
+  const size_t offset = constants_offset(loader.words_left);
+  if (!tw_require(&loader, offset <= bytes && (uintptr_t)packed % CACHE_LINE == 0)) return loader;
+  tw_require(&loader, !strncmp((const char *)loader.tensors, loader.kernels->name, ISA_BYTES));
+  loader.is_packed = true;
+  loader.tensors = (const uint8_t *)packed + offset;
+  loader.tensor_bytes = bytes - offset;
+  return loader;
+}
+
+size_t tw_write_packed(const Kernels *kernels, const uint8_t *words, size_t count, const Memory *memory, uint8_t *out) {
+  size_t bytes = constants_offset(count);
+  for (const Chunk *chunk = memory->constants; chunk; chunk = chunk->previous) bytes += chunk->used;
+  if (!out) return bytes;
+  memset(out, 0, constants_offset(count));
+  memcpy(out, "TWEK", 4);
+  memcpy(out + 4, (uint32_t[]){VERSION, count}, 8);
+  memcpy(out + HEADER_BYTES, words, 4 * count);
+  memcpy(out + HEADER_BYTES + 4 * count, kernels->name, strlen(kernels->name));
+  uint8_t *end = out + bytes;
+  for (const Chunk *chunk = memory->constants; chunk; chunk = chunk->previous)
+    memcpy(end -= chunk->used, chunk->start, chunk->used);
+  return bytes;
+}
+
 bool tw_close_program(Loader *loader, tw_status *status) {
-  if (!tw_require(loader, loader->words_left == 0)) tw_free_chunks(loader->memory);
+  const bool all_read = loader->words_left == 0 && (!loader->is_packed || loader->tensor_bytes == 0);
+  if (!tw_require(loader, all_read)) tw_free_memory(loader->memory);
   if (status) *status = loader->status;
   return loader->status == TW_OK;
 }
@@ -63,15 +93,19 @@ size_t tw_read_word(Loader *loader, size_t low, size_t high) {
 }
 
 const uint8_t *tw_read_tensor(Loader *loader, uint64_t bytes) {
+  if (loader->is_packed) {
+    tw_read_word(loader, 0, UINT32_MAX);
+    return NULL;
+  }
   const size_t size = loader->tensor_bytes;
   const size_t offset = TENSOR_ALIGNMENT * tw_read_word(loader, 0, size / TENSOR_ALIGNMENT);
   return tw_require(loader, bytes <= size - offset) ? loader->tensors + offset : NULL;
 }
 
-void *tw_read_array(Loader *loader, uint64_t count) {
+const void *tw_read_array(Loader *loader, uint64_t count) {
   const uint8_t *stored = tw_read_tensor(loader, 4 * count);
-  void *copy = tw_allocate(loader, 4 * (count + MAX_PANEL));
-  return copy ? memcpy(copy, stored, 4 * count) : NULL;
+  void *array = tw_constant(loader, 4 * (count + MAX_PANEL));
+  return array && stored ? memcpy(array, stored, 4 * count) : array;
 }
 
 static char *aligned(void *pointer, size_t alignment) {
@@ -96,31 +130,49 @@ static void *allocate_zeros(uint64_t bytes) {
   return block;
 }
 
-void *tw_allocate(Loader *loader, uint64_t bytes) {
+// From the last chunk of a list, or else from a new one that has at least `room`.
+static void *take(Loader *loader, Chunk **list, uint64_t bytes, uint64_t room) {
   if (loader->status != TW_OK) return NULL;
   bytes = ROUND_UP(bytes, CACHE_LINE);
-  Chunk *chunk = loader->memory;
-  if (!chunk || chunk->bytes_left < bytes) {
-    const uint64_t room = MAX(bytes, MIN(loader->tensor_bytes, LARGEST_CHUNK));
+  Chunk *chunk = *list;
+  if (!chunk || chunk->room - chunk->used < bytes) {
+    room = MAX(bytes, MIN(room, LARGEST_CHUNK));
     chunk = allocate_zeros(sizeof(Chunk) + CACHE_LINE + room);
     if (!chunk) {
       loader->status = TW_NO_MEMORY;
       return NULL;
     }
-    *chunk = (Chunk){loader->memory, aligned(chunk + 1, CACHE_LINE), room};
-    loader->memory = chunk;
+    *chunk = (Chunk){*list, aligned(chunk + 1, CACHE_LINE), 0, room};
+    *list = chunk;
   }
-  chunk->next_free += bytes;
-  chunk->bytes_left -= bytes;
-  return chunk->next_free - bytes;
+  chunk->used += bytes;
+  return chunk->start + chunk->used - bytes;
 }
 
-void tw_free_chunks(Chunk *memory) {
-  while (memory) {
-    Chunk *previous = memory->previous;
-    free(memory);
-    memory = previous;
+void *tw_allocate(Loader *loader, uint64_t bytes) {
+  return take(loader, &loader->memory.structures, bytes, 0);
+}
+
+void *tw_constant(Loader *loader, uint64_t bytes) {
+  if (!loader->is_packed) return take(loader, &loader->memory.constants, bytes, loader->tensor_bytes);
+  bytes = ROUND_UP(bytes, CACHE_LINE);
+  if (!tw_require(loader, bytes <= loader->tensor_bytes)) return NULL;
+  loader->tensors += bytes;
+  loader->tensor_bytes -= bytes;
+  return (void *)(loader->tensors - bytes);
+}
+
+static void free_chunks(Chunk *last) {
+  while (last) {
+    Chunk *previous = last->previous;
+    free(last);
+    last = previous;
   }
+}
+
+void tw_free_memory(Memory memory) {
+  free_chunks(memory.structures);
+  free_chunks(memory.constants);
 }
 
 void *tw_allocate_alone(uint64_t bytes, void **raw) {

@@ -34,7 +34,9 @@ struct tw_model {
   Tower vocoder;  // follows the decoder, and shares its streams' state
   uint64_t state_bytes[2];  // by direction
   Sizes batched, single;    // the most that a frame needs in those two kinds of block
-  Chunk *memory;
+  Memory memory;
+  const uint8_t *words;     // the program's, for tw_model_pack
+  size_t word_count;
 };
 
 struct tw_scratch {
@@ -118,18 +120,35 @@ static void load_model(Loader *loader, tw_model *model) {
   model->state_bytes[TW_DECODE] = decoding.state_bytes;
 }
 
-tw_model *tw_model_new(const void *program, size_t bytes, const char *isa, tw_status *status) {
-  Loader loader = tw_open_program(program, bytes, "TWEM", isa);
+static tw_model *read_model(Loader loader, tw_status *status) {
   tw_model *model = tw_allocate(&loader, sizeof(tw_model));
-  if (model) load_model(&loader, model);
+  uint8_t *words = tw_allocate(&loader, 4 * loader.words_left);
+  if (words) {
+    model->word_count = loader.words_left;
+    model->words = memcpy(words, loader.words, 4 * loader.words_left);
+    load_model(&loader, model);
+  }
   if (!tw_close_program(&loader, status)) return NULL;
   model->kernels = loader.kernels;
   model->memory = loader.memory;
   return model;
 }
 
+tw_model *tw_model_new(const void *program, size_t bytes, const char *isa, tw_status *status) {
+  return read_model(tw_open_program(program, bytes, "TWEM", isa), status);
+}
+
+tw_model *tw_packed_model_new(const void *packed, size_t bytes, const char *isa, tw_status *status) {
+  return read_model(tw_open_packed(packed, bytes, isa), status);
+}
+
+size_t tw_model_pack(const tw_model *model, void *packed) {
+  if (!model->memory.constants) return 0;
+  return tw_write_packed(model->kernels, model->words, model->word_count, &model->memory, packed);
+}
+
 void tw_model_free(tw_model *model) {
-  if (model) tw_free_chunks(model->memory);
+  if (model) tw_free_memory(model->memory);
 }
 
 const tw_info *tw_model_info(const tw_model *model) { return &model->info; }

@@ -78,7 +78,7 @@ struct tw_prior {
   Norm out_norm;
   FeedForward depth_layers[MAX_PRIOR_LAYERS];
   PriorBook books[MAX_PRIOR_CODEBOOKS];
-  Chunk *memory;
+  Memory memory;
 };
 
 struct tw_prior_state {

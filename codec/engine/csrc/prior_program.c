@@ -40,8 +40,8 @@ static ExactMatrix read_matrix(Loader *loader, tw_prior *prior, size_t inputs, s
 
   const size_t rows = ROUND_UP(inputs, 2);
   const uint64_t count = (uint64_t)ROUND_UP(outputs, EXACT_PANEL) * rows;
-  int16_t *pairs = largest <= INT16_MAX ? tw_allocate(loader, 2 * count) : NULL;
-  int32_t *panels = pairs ? NULL : tw_allocate(loader, 4 * count);
+  int16_t *pairs = largest <= INT16_MAX ? tw_constant(loader, 2 * count) : NULL;
+  int32_t *panels = pairs ? NULL : tw_constant(loader, 4 * count);
   for (size_t c = 0; (pairs || panels) && c < outputs; c++) {
     const size_t panel = c / EXACT_PANEL;
     const size_t column = c % EXACT_PANEL;
@@ -181,5 +181,5 @@ tw_prior *tw_prior_new(const void *program, size_t bytes, const char *isa, tw_st
 }
 
 void tw_prior_free(tw_prior *prior) {
-  if (prior) tw_free_chunks(prior->memory);
+  if (prior) tw_free_memory(prior->memory);
 }

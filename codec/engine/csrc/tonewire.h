@@ -49,6 +49,16 @@ TW_API tw_model *tw_model_new(const void *program, size_t bytes, const char *isa
 TW_API void tw_model_free(tw_model *model);
 TW_API const tw_info *tw_model_info(const tw_model *model);
 
+// To start at once, store a model as it lies in memory, and map that file the next time.
+// tw_model_pack writes it to `packed`, unless that is NULL, and returns its size: 0 for a model that
+// was itself made from packed bytes. They suit only the same engine and instruction set.
+TW_API size_t tw_model_pack(const tw_model *model, void *packed);
+
+// Checks every size in `packed`, but neither reads nor copies the weights. So `packed` must outlast
+// the model. It must start on a multiple of 64 bytes, and may be read-only.
+TW_API tw_model *tw_packed_model_new(const void *packed, size_t bytes, const char *isa,
+                                      tw_status *status);
+
 // One stream's KV caches and convolution histories. NULL if the program lacks that direction, or
 // if there is no memory. Free it before its model.
 TW_API tw_stream *tw_stream_new(const tw_model *model, tw_direction direction);

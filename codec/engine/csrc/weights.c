@@ -11,7 +11,7 @@ enum { MAX_INPUTS = 1 << 20, PAGE = 4096 };
 typedef struct {
   Storage storage;
   size_t inputs, outputs, row_bytes;
-  const uint8_t *rows;
+  const uint8_t *rows;  // NULL in a packed program
 } Stored;
 
 static size_t step_inputs(Storage storage) {
@@ -85,8 +85,8 @@ Table tw_load_table(Loader *loader, size_t rows) {
   const Stored s = read_stored(loader);
   Table table = {s.storage, s.inputs, s.row_bytes, .scales = tw_read_array(loader, s.outputs)};
   tw_require(loader, s.outputs == rows);
-  uint8_t *copy = tw_allocate(loader, (uint64_t)rows * s.row_bytes);
-  table.rows = copy ? memcpy(copy, s.rows, rows * s.row_bytes) : NULL;
+  uint8_t *copy = tw_constant(loader, (uint64_t)rows * s.row_bytes);
+  table.rows = copy && s.rows ? memcpy(copy, s.rows, rows * s.row_bytes) : copy;
   return table;
 }
 
@@ -145,7 +145,10 @@ static void pack(Loader *loader, const Stored *stored, Matrix *matrix) {
   const size_t unit = matrix->storage == FLOAT16 ? 2 : 4;
   uint64_t quarter_bytes = (uint64_t)ROUND_UP(matrix->outputs, kernels->panel) / PANEL_VECTORS * row_bytes;
   if (quarter_bytes % PAGE == 0) quarter_bytes += PAGE / PANEL_VECTORS;  // or the four runs share cache sets
-  char *quarters = tw_allocate(loader, PANEL_VECTORS * quarter_bytes);
+  char *quarters = tw_constant(loader, PANEL_VECTORS * quarter_bytes);
+  matrix->quarters = quarters;
+  matrix->quarter_bytes = quarter_bytes;
+  if (!stored->rows) return;
   const bool widens = matrix->storage != stored->storage;
   float *space = widens ? calloc((1 + lanes) * (matrix->inputs + MAX_LANES), sizeof(float)) : NULL;
   if (widens && !space) loader->status = TW_NO_MEMORY;
@@ -158,14 +161,12 @@ static void pack(Loader *loader, const Stored *stored, Matrix *matrix) {
     convert_pairs(kernels, matrix, strip);
   }
   free(space);
-  matrix->quarters = quarters;
-  matrix->quarter_bytes = quarter_bytes;
 }
 
 // What `int8_offset` adds to each output's sum. Zeros in any other storage.
 static float *activation_offsets(Loader *loader, const Stored *stored) {
-  float *offsets = tw_allocate(loader, sizeof(float) * (stored->outputs + MAX_PANEL));
-  for (size_t c = 0; offsets && stored->storage == INT8 && c < stored->outputs; c++) {
+  float *offsets = tw_constant(loader, sizeof(float) * (stored->outputs + MAX_PANEL));
+  for (size_t c = 0; offsets && stored->rows && stored->storage == INT8 && c < stored->outputs; c++) {
     int32_t sum = 0;
     for (size_t i = 0; i < stored->inputs; i++) sum += (int8_t)stored->rows[c * stored->inputs + i];
     offsets[c] = (float)sum * loader->kernels->int8_offset;
@@ -188,7 +189,7 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows) 
   matrix.offsets = activation_offsets(loader, &stored);
   pack(loader, &stored, &matrix);
   matrix.is_bare = !matrix.rounds_rows && matrix.outputs % matrix.column_multiple == 0;
-  for (size_t c = 0; c < matrix.outputs; c++) matrix.is_bare &= matrix.scales[c] == 1 && matrix.biases[c] == 0;
+  for (size_t c = 0; matrix.is_bare && c < matrix.outputs; c++) matrix.is_bare = matrix.scales[c] == 1 && matrix.biases[c] == 0;
   sizes->gains_from_batches |= rows < BLOCK_ROWS;
   if (matrix.rounds_rows) sizes->rounded = MAX(sizes->rounded, (uint64_t)rows * (matrix.steps + 1));
   return matrix;
