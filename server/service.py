@@ -67,6 +67,7 @@ class Service:
         self.admission = Admission(config, self._overload)
         self.metrics = Metrics()
         self.is_accepting = False
+        self._is_stopping = False
         self._datagrams = DatagramPort(
             self.gate.admits_datagram, lambda outcome: self.metrics.datagrams.labels(outcome).inc()
         )
@@ -94,6 +95,7 @@ class Service:
     async def stop(self) -> None:
         """Let open streams and calls go on for the time to drain, and then end them."""
         self.is_accepting = False
+        self._is_stopping = True
         try:
             if not self.admission.nobody_talking.is_set():
                 talking = self.admission.placed.total() - self.admission.placed["listener"]
@@ -107,8 +109,11 @@ class Service:
             self.scheduler.close()
 
     def check_accepting(self) -> None:
+        """The page reads these two answers of `/healthz`, and waits only after the second."""
+        if self._is_stopping:
+            raise ProtocolError("shutting_down", "the server is shutting down")
         if not self.is_accepting:
-            raise ProtocolError("busy", "the server is starting or stopping; try again later")
+            raise ProtocolError("busy", "the server is starting; try again later")
 
     def holds(self, destination: Destination) -> bool:
         """Whether someone is in that room or call."""
