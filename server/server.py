@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import os
 import socket
 import ssl
 from typing import Self
@@ -12,9 +11,8 @@ from ..codec.wire import STREAM_PATH
 from .config import ServerConfig
 from .http.routes import Routes
 from .service import Service
+from .transport.binding import bind_all
 from .transport.http_connection import HttpConnection, WebServer
-
-_BACKLOG = 1024
 
 
 class Server:
@@ -91,31 +89,10 @@ class Server:
 
 
 def _listen(host: str, port: int) -> list[socket.socket]:
-    """One socket for each of the host's addresses that this machine has, all on one port."""
-    sockets: list[socket.socket] = []
     try:
-        found = socket.getaddrinfo(
-            host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
-        )
-        addresses = dict.fromkeys((family, address) for family, _, _, _, address in found)
-        for family, (ip, _, *rest) in addresses:
-            try:
-                listening = socket.create_server((ip, port, *rest), family=family, backlog=_BACKLOG)
-            except OSError as error:
-                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
-                    raise
-                continue  # "localhost" has ::1 even where IPv6 is off
-            listening.setblocking(False)
-            sockets.append(listening)
-            port = listening.getsockname()[1]
-        if not sockets:
-            raise OSError(errno.EADDRNOTAVAIL, "")
+        return bind_all(host, port, socket.SOCK_STREAM)
     except OSError as error:
-        for listening in sockets:
-            listening.close()
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise TonewireError(f"cannot listen on {host}:{port}: {cause}") from error
-    return sockets
+        raise TonewireError(f"cannot listen on {host}:{port}: {error.strerror}") from error
 
 
 def _tls_context(config: ServerConfig) -> ssl.SSLContext | None:
