@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from numpy.typing import ArrayLike
 
@@ -26,6 +26,8 @@ from .connection import Connection, open_stream
 from .reconnect import backoff, is_retryable
 from .rtp_connection import RtpConnection
 from .traffic import Traffic
+
+State = Literal["open", "stalled", "reconnecting", "closed"]
 
 
 class AsyncClient:
@@ -96,6 +98,15 @@ class AsyncClient:
     def ready(self) -> Ready:
         """The server's model, and the settings in force."""
         return self._connection.conversation.ready
+
+    @property
+    def state(self) -> State:
+        """`stalled`: a call with a `transport` has heard nothing of its server for some seconds."""
+        if self._is_over or self._is_done:
+            return "closed"
+        if self._redialling:
+            return "reconnecting"
+        return "stalled" if self._connection.is_stalled else "open"
 
     @property
     def code_bytes(self) -> int:

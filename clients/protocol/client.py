@@ -13,7 +13,7 @@ from ...codec import Prior
 from ...codec.wire import ConnectError, Done, Event, Ready, StreamConfig
 from ...codec.wire.line.leg import LineStatus
 from .address import DEFAULT_URL
-from .async_client import AsyncClient
+from .async_client import AsyncClient, State
 
 _Result = TypeVar("_Result")
 
@@ -101,6 +101,11 @@ class Client:
     def ready(self) -> Ready:
         """The server's model, and the settings in force."""
         return self._client.ready
+
+    @property
+    def state(self) -> State:
+        """`stalled`: a call with a `transport` has heard nothing of its server for some seconds."""
+        return self._client.state
 
     @property
     def code_bytes(self) -> int:

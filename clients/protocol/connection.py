@@ -66,6 +66,10 @@ class Connection:
     def line(self) -> LineStatus | None:
         return None
 
+    @property
+    def is_stalled(self) -> bool:
+        return False
+
     async def send_codes(self, codes: ArrayLike, frame: int | None) -> bool:
         return await self.send(self.conversation.code_messages(codes, frame))
 

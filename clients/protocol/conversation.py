@@ -1,6 +1,7 @@
 """The client's side of the protocol for one connection, with no sockets."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
@@ -21,6 +22,7 @@ from ...codec.wire import (
     Message,
     Packet,
     Publisher,
+    Renamed,
     parse_event,
     parse_packet,
     parse_ready,
@@ -126,6 +128,8 @@ class Conversation:
         event = parse_event(message)
         if isinstance(event, Done):
             self.done = event
+        elif isinstance(event, Renamed):
+            self.ready = replace(self.ready, name=event.name)
         elif isinstance(event, Publisher):
             self._next_frame_in = 0
         elif isinstance(event, Cleared) and self._prior and self.ready.media == "codes":

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -94,7 +95,17 @@ class RtpConnection(Connection):
 
     @property
     def line(self) -> LineStatus:
-        return self._leg.status(time.monotonic())
+        status = self._leg.status(time.monotonic())
+        ready = self.conversation.ready
+        if status.transport == "udp" or ready.transport == "websocket":
+            return status
+        if ready.datagrams is None:
+            return replace(status, fallback="the server offers no UDP")
+        return replace(status, fallback=f"nothing comes back from UDP port {ready.datagrams.port}")
+
+    @property
+    def is_stalled(self) -> bool:
+        return time.monotonic() - self._last_heard_at > QUIET_SECONDS + 2
 
     @property
     def _is_open(self) -> bool:

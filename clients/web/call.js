@@ -40,6 +40,7 @@ const ECHO_MS = 2000;
 /**
  * @typedef {object} CallOnlyEvents
  * @property {Member[]} members Someone came, left, muted, or began or stopped speaking.
+ * @property {string} renamed This end's new `displayName`: someone's ticket holds the old one.
  * @property {Float32Array} captured What is said here, at the model's rate.
  * @property {void} finished The other end was an agent, and has hung up.
  * @property {Packet} codes What is sent of it.
@@ -180,6 +181,11 @@ export class Call extends Live {
     stream.on("ready", (ready) => this.#begin(ready));
     stream.on("state", (state) => state === "reconnecting" && this.#forgetAll());
     stream.on("member", (member) => this.#meet(member));
+    stream.on("renamed", ({ name }) => {
+      this.displayName = name;
+      this.emit("renamed", name);
+      this.emit("members", this.members);
+    });
     stream.on("codes", (packet) => this.#hear(packet));
     stream.on("flushed", ({ member = -1 }) => this.#members.get(member)?.hearing?.decoder.flush());
     stream.on("cleared", ({ member = -1 }) => this.#interrupt(member));

@@ -127,6 +127,13 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Renamed:
+    """In a call: the others now see this client by another name, as a ticket holds the old one."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Flushed:
     """All that was sent before a `flush` has been delivered. A pause may follow."""
 
@@ -168,7 +175,7 @@ class Done:
     samples_out: int
 
 
-TextEvent = Timing | SpeechEnd | Publisher | Member | Flushed | Cleared | Overload | Done
+TextEvent = Timing | SpeechEnd | Publisher | Member | Renamed | Flushed | Cleared | Overload | Done
 Event = Audio | Packet | MemberCodes | Reconnected | TextEvent
 
 _KINDS: dict[str, type[TextEvent]] = {
@@ -176,6 +183,7 @@ _KINDS: dict[str, type[TextEvent]] = {
     "speech_end": SpeechEnd,
     "publisher": Publisher,
     "member": Member,
+    "renamed": Renamed,
     "flushed": Flushed,
     "cleared": Cleared,
     "overload": Overload,

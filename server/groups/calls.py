@@ -10,6 +10,7 @@ from ...codec.wire import (
     Cleared,
     Member,
     Ready,
+    Renamed,
     StreamConfig,
     event_message,
 )
@@ -137,6 +138,7 @@ class Call:
             member = place.member
             if place.key.grant.name is None and look_alike(member.name, name):
                 self._update(place, replace(member, name=told_apart(member.name, self._names)))
+                place.hearer.link.send([event_message(Renamed(place.member.name))])
 
     def _leave(self, place: Place) -> None:
         del self._places[place.member.id]

@@ -38,6 +38,10 @@ export type CallOnlyEvents = {
      */
     members: Member[];
     /**
+     * This end's new `displayName`: someone's ticket holds the old one.
+     */
+    renamed: string;
+    /**
      * What is said here, at the model's rate.
      */
     captured: Float32Array;
@@ -70,6 +74,7 @@ export type CallOnlyEvents = {
 /**
  * @typedef {object} CallOnlyEvents
  * @property {Member[]} members Someone came, left, muted, or began or stopped speaking.
+ * @property {string} renamed This end's new `displayName`: someone's ticket holds the old one.
  * @property {Float32Array} captured What is said here, at the model's rate.
  * @property {void} finished The other end was an agent, and has hung up.
  * @property {Packet} codes What is sent of it.

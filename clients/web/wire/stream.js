@@ -62,6 +62,7 @@ const RETRYABLE_CODES = new Set([
  * @property {{member?: number}} flushed
  * @property {{member?: number}} cleared
  * @property {{id: number, name: string, present: boolean, muted: boolean, listenOnly: boolean}} member
+ * @property {{name: string}} renamed The others in a call now see this end by that name.
  * @property {{present: boolean}} publisher
  * @property {{frame: number}} speechEnd
  * @property {{lateMs: number}} overload
@@ -251,6 +252,7 @@ export class Stream extends Emitter {
     if (type === "ready") this.#begin(message);
     else if (type === "flushed" || type === "cleared") this.emit(type, { member });
     else if (type === "member") this.emit(type, { id, name, present, muted, listenOnly });
+    else if (type === "renamed") this.emit(type, { name });
     else if (type === "publisher") this.emit(type, { present });
     else if (type === "speech_end") this.emit("speechEnd", { frame });
     else if (type === "overload") this.emit(type, { lateMs: message.late_ms });

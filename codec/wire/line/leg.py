@@ -49,6 +49,8 @@ class LineStatus:
     loss_out: float
     loss_in: float
     round_trip_seconds: float | None
+    fallback: str | None = None
+    """Why the websocket carries the audio, if UDP was asked for."""
 
 
 class Leg:

@@ -88,6 +88,12 @@ export type StreamEvents = {
         muted: boolean;
         listenOnly: boolean;
     };
+    /**
+     * The others in a call now see this end by that name.
+     */
+    renamed: {
+        name: string;
+    };
     publisher: {
         present: boolean;
     };
@@ -140,6 +146,7 @@ export type StreamEvents = {
  * @property {{member?: number}} flushed
  * @property {{member?: number}} cleared
  * @property {{id: number, name: string, present: boolean, muted: boolean, listenOnly: boolean}} member
+ * @property {{name: string}} renamed The others in a call now see this end by that name.
  * @property {{present: boolean}} publisher
  * @property {{frame: number}} speechEnd
  * @property {{lateMs: number}} overload
