@@ -4,9 +4,11 @@ import io
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import av
 import numpy as np
@@ -23,6 +25,9 @@ from .track import Track
 _BLOCK_VALUES = 1 << 16
 _HEADERLESS_FORMATS = ("gsm", "g722", "g729")  # known only by their names
 _OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+# A forked child has none of FFmpeg's threads, and would wait for them for ever as it collects
+# the garbage that owns them. PyAV 15, on macOS, has no such setting.
+_ONE_THREAD: dict[str, Any] = {"threads": 1} if hasattr(av.AudioResampler, "threads") else {}
 
 
 def open_compressed(
@@ -35,6 +40,7 @@ def open_compressed(
         raise FormatError("has no audio track")
     if stream.codec_context is None:
         raise FormatError("its audio is in a codec that cannot be decoded")
+    stream.codec_context.thread_count = 1
     if len(tracks := container.streams.audio) > 1:
         number = tracks.index(stream) + 1
         note(f"only the default one of {len(tracks)} audio tracks is read: number {number}")
@@ -50,7 +56,9 @@ def open_compressed(
             break
     example = leading[-1] if leading else stream.codec_context
     if not isinstance(example, av.AudioFrame | av.AudioCodecContext):
-        raise FormatError("damaged audio (none of it can be decoded)")
+        raise FormatError(
+            f"damaged audio, or another codec: none of it is {stream.codec_context.name}"
+        )
     rate = check_range("the sample rate", example.sample_rate, MIN_RATE, MAX_RATE)
     layout = example.layout
     channels = check_range("the channel count", layout.nb_channels, 1, MAX_CHANNELS)
@@ -107,7 +115,8 @@ def _samples(
 ) -> Iterator[Floats]:
     """Frames and silences as [samples, channels], converted where the format changes midway."""
     channels = layout.nb_channels
-    converter = av.AudioResampler("flt", layout, rate)
+    new_converter = partial(av.AudioResampler, "flt", layout, rate, **_ONE_THREAD)
+    converter = new_converter()
     current = None
 
     def convert(frame: av.AudioFrame | None) -> Iterator[Floats]:
@@ -128,7 +137,7 @@ def _samples(
             continue
         if (kind := (item.format.name, item.layout.name, item.sample_rate)) != current:
             yield from convert(None)
-            converter = av.AudioResampler("flt", layout, rate)
+            converter = new_converter()
             current = kind
         item.pts = None  # the timeline has dealt with it
         yield from convert(item)
