@@ -15,6 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ..arrays import MAX_PLAUSIBLE_SAMPLE, Floats
+from ..bitstream.pcm import FloatDetector
 from ..bitstream.signatures import SIGNATURE_BYTES, Kind, identify
 from ..bitstream.wav_header import RIFF_BYTES, parse_wav_header
 from ..errors import FormatError, InputError
@@ -33,6 +34,9 @@ __all__ = ["find_audio", "open_audio", "read_audio"]
 MAX_SECONDS = 1e9
 
 _MPEG_IN_WAV = (0x50, 0x55)  # libsndfile's MPEG decoder stops early, and writes to stderr
+_G722_IN_WAV = (0x64, 0x65)  # at its rate; FFmpeg takes these tags for G.726, which has half of it
+_G722_RATE = 16_000
+_FFMPEGS_G722_TAG = 0x28F
 _SPOOL_BYTES = 1 << 20
 
 
@@ -173,8 +177,15 @@ def _refuse(text: str) -> None:
 
 
 def _open_raw(file: io.BufferedReader, raw: RawFormat) -> AudioSource:
+    floats = FloatDetector()
+
+    def read(size: int) -> bytes:
+        if floats.push(data := file.read1(size)) and raw.encoding not in ("f32le", "f64le"):
+            raise FormatError(f"the samples are floats (f32le), not {raw.encoding}")
+        return data
+
     def blocks() -> Iterator[Floats]:
-        _, leftover = yield from raw_blocks(file.read1, raw, None)
+        _, leftover = yield from raw_blocks(read, raw, None)
         if leftover.strip(b"\0"):
             raise FormatError(
                 f"the audio ends inside a sample; is it {raw.channels} x {raw.encoding}?"
@@ -202,8 +213,12 @@ def _open_by_content(
         )
     is_container = format is not None and format.kind is Kind.PCM
     is_container &= not (header and header.tag in _MPEG_IN_WAV)
+    if header and header.tag in _G722_IN_WAV and header.sample_rate == _G722_RATE:
+        stream.unread(_with_tag(stream.read(header.size), _FFMPEGS_G722_TAG))
+        file = _spool(stream, stack)
+        is_container = False
     # Both libraries seek, and libsndfile needs a descriptor too.
-    if not can_seek(file) or (is_container and isinstance(file.raw, io.BytesIO)):
+    elif not can_seek(file) or (is_container and isinstance(file.raw, io.BytesIO)):
         file = _spool(stream, stack)
     source = open_container(file, offset, note, stack) if is_container else None
     if source is None:
@@ -211,6 +226,11 @@ def _open_by_content(
 
         source = open_compressed(file, format, offset, note, stack)
     return replace(source, blocks=_with_end_checked(source, file, note))
+
+
+def _with_tag(wav_header: bytes, tag: int) -> bytes:
+    at = wav_header.index(b"fmt ") + 8
+    return wav_header[:at] + tag.to_bytes(2, "little") + wav_header[at + 2 :]
 
 
 def _spool(stream: Lookahead, stack: ExitStack) -> io.BufferedReader:

@@ -36,6 +36,40 @@ def unpack_pcm(data: bytes | bytearray, format: PcmFormat, channels: int) -> Flo
     return audio.reshape(-1, channels)
 
 
+class FloatDetector:
+    """Finds float32 samples that were declared as integers, and so would play as loud noise.
+
+    A float's exponent keeps its upper half in two narrow bands, far from zero. Every other integer
+    sample stays there only in a square wave, which takes few values.
+    """
+
+    _BYTES = 1024
+    _LEAST_VALUES = 16
+
+    def __init__(self) -> None:
+        self._first_sound: bytes | None = b""
+
+    def push(self, data: bytes) -> bool:
+        """True, once, if the first bytes after any silence are floats."""
+        if self._first_sound is None:
+            return False
+        held = self._first_sound + data
+        silence = len(held) - len(held.lstrip(b"\0"))
+        self._first_sound = held = held[silence - silence % 4 :][: self._BYTES]
+        if len(held) < self._BYTES:
+            return False
+        self._first_sound = None
+        floats = np.frombuffer(held, "<f4")
+        if not np.isfinite(floats).all():
+            return False
+        sizes = np.abs(floats[floats != 0])
+        if not len(sizes) or not 2.0**-40 < sizes.min() <= sizes.max() <= 1 << 15:
+            return False
+        lower, upper = np.frombuffer(held, "<i2").reshape(-1, 2).T.astype(int)
+        is_smooth = np.abs(lower - upper).mean() < 1 << 12  # as sound with a large offset is
+        return not is_smooth and len(np.unique(upper)) >= self._LEAST_VALUES
+
+
 @cache
 def _g711_tables(format: PcmFormat) -> tuple[NDArray[np.uint8], Floats]:
     """The telephone's companding: the byte for each 16-bit sample, and each byte's sample."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...codec import FormatError, InputError
 from ...codec.arrays import MAX_PLAUSIBLE_SAMPLE, Codes, Floats, as_codes, check_range, joined
-from ...codec.bitstream.pcm import SAMPLE_BYTES, unpack_pcm
+from ...codec.bitstream.pcm import SAMPLE_BYTES, FloatDetector, unpack_pcm
 from ...codec.bitstream.signatures import FRAMES_BYTES
 from ...codec.wire import (
     CODE_TAGS,
@@ -64,6 +64,7 @@ class PcmInput:
         self._partial_header = b""
         self._at_start = True
         self._opening = b""  # enough of the first bytes to know a compressed file by
+        self._floats = FloatDetector()
         self._frames = 0
         self._fed = 0  # samples, padding included
         self._wanted = ready.samples_needed(0)
@@ -102,6 +103,9 @@ class PcmInput:
             if not peak <= MAX_PLAUSIBLE_SAMPLE:
                 fault = "are not scaled to ±1" if np.isfinite(peak) else "hold NaN or infinity"
                 raise ProtocolError("bad_audio", f"the f32le samples {fault}; one is {peak:.3g}")
+        elif self._floats.push(data):
+            cause = f"the samples are floats, but start said {self._ready.format}; say f32le"
+            raise ProtocolError("bad_audio", cause)
 
     def finish(self) -> None:
         """No more is coming, for now or for good."""

@@ -1,13 +1,16 @@
-"""A compressed file that is sent as if it were PCM."""
+"""Bytes that are not the PCM that a stream said it would send."""
 
 import json
 import subprocess
 
+import numpy as np
 import pytest
 from websockets.sync.client import connect
 
 from helpers import need
+from raw import END, start, talk
 from tonewire.assets import SPEECH_CLIP
+from tonewire.codec.bitstream.pcm import FloatDetector, pack_pcm
 
 START = {"type": "start", "mode": "roundtrip", "sample_rate": 16000, "channels": 1}
 
@@ -33,3 +36,28 @@ def test_the_error_says_what_was_sent_and_what_to_send(server, name, options, me
     assert answer["code"] == "bad_audio"
     assert f"is {name}, not PCM" in answer["message"]
     assert "send bare s16le samples" in answer["message"]
+
+
+@pytest.mark.parametrize("scale", [1, 0.00123, 0.77, 32767])
+def test_floats_that_are_sent_as_integers_are_refused(server, speech, scale):
+    data = bytes(5000) + (speech[:8000] * scale).astype("<f4").tobytes()
+    pieces = [b"\1" + data[at : at + 322] for at in range(0, 7000, 322)]
+    answer = talk(server, start(sample_rate=16000, channels=1), *pieces, END).last
+    assert answer["code"] == "bad_audio"
+    assert "f32le" in answer["message"]
+
+
+@pytest.mark.parametrize("format", ["s16le", "mulaw", "alaw"])
+def test_no_real_sound_is_taken_for_floats(speech, format):
+    time = np.arange(16000, dtype=np.float32)[:, None]
+    noise = np.random.default_rng(0).normal(0, 1, time.shape).astype(np.float32)
+    square = 0.45 * np.sign(np.sin(time / 9))
+    sounds = [speech, 30 * speech, speech / 300, noise, noise / 99 + 0.45, square]
+    sounds += [
+        square + noise / 99,
+        0.45 * np.sin(time * np.pi / 2 + 1),
+        np.hstack([0 * square, square]),
+    ]
+    for sound in sounds:
+        data = pack_pcm(sound, format)
+        assert not any(FloatDetector().push(data[at:]) for at in range(0, len(data), 502))
