@@ -1,7 +1,6 @@
 """Array types, and the checks that callers' data passes before it touches any state."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, TypeVar
@@ -76,11 +75,11 @@ def as_audio(data: ArrayLike, channels: int) -> Floats:
     peak = float(np.abs(audio).max(initial=0))
     if not math.isfinite(peak):
         raise InputError("audio holds NaN or infinite samples")
-    if peak > MAX_SAMPLE:
-        raise InputError(f"audio holds a sample of {peak:.3g}; samples belong in [-1, 1]")
     if peak > MAX_PLAUSIBLE_SAMPLE:
-        advice = "audio is far outside [-1, 1]; if it is at int16 scale, divide it by 32768"
-        warnings.warn(advice, ScaleWarning, stacklevel=2)
+        raise ScaleWarning(
+            f"audio holds a sample of {peak:.3g}, and samples belong in [-1, 1]; "
+            "if it is at int16 scale, divide it by 32768"
+        )
     return audio.astype(np.float32, copy=False)
 
 

@@ -44,8 +44,8 @@ class MissingExtraError(TonewireError):
     """A feature whose optional dependencies are not installed."""
 
 
-class ScaleWarning(UserWarning):
-    """Float samples that look like 16-bit integers, which would be coded as loud noise."""
+class ScaleWarning(InputError, UserWarning):
+    """Float samples that look like 16-bit integers. It is raised, as they would be loud noise."""
 
 
 def require_extra(extra: str, feature: str, *modules: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..arrays import Floats
+from ..errors import FormatError
 
 Note = Callable[[str], None]
 """Takes one line about audio that is missing, damaged or left out."""
@@ -31,4 +32,12 @@ def cut_short(stated_seconds: float, found_seconds: float) -> str:
     return (
         f"the file is cut short: it ends at {found_seconds:.2f} s "
         f"of the {stated_seconds:.2f} s that its header states"
+    )
+
+
+def joined_on(seconds: float) -> FormatError:
+    """For a second file that cannot be read with the first. Going on would lose all of it."""
+    return FormatError(
+        f"another file is joined on at {seconds:.2f} s, and cannot be read with the first; "
+        "give them as separate files"
     )

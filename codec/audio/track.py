@@ -8,7 +8,7 @@ import numpy as np
 from av.container import InputContainer
 
 from ..errors import FormatError
-from .source import Note, cut_short
+from .source import Note, cut_short, joined_on
 from .timeline import Timeline
 
 _UNTIMED_FORMATS = ("mp3", "aac", "ac3", "eac3")  # bare frames, whose times FFmpeg only counts
@@ -79,10 +79,12 @@ class Track:
                 if gap := timeline.silence_before(time, frame.samples / frame.sample_rate):
                     yield gap
                 yield frame
-        except av.FFmpegError as error:
-            is_chain = isinstance(error, av.error.PatchWelcomeError)
-            cause = "audio in another format is joined on" if is_chain else "the file is damaged"
-            self._note(f"{cause} at {timeline.seconds:.2f} s; all after that is left out")
+        except av.error.PatchWelcomeError as error:  # a chain of Ogg files whose format changes
+            raise joined_on(timeline.seconds) from error
+        except av.FFmpegError:
+            self._note(
+                f"the file is damaged at {timeline.seconds:.2f} s; all after that is left out"
+            )
             return
         if gap := timeline.silence_at_end():
             yield gap

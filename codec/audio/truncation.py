@@ -3,7 +3,7 @@
 import io
 
 from ..bitstream.signatures import SIGNATURE_BYTES, identify
-from .source import Note
+from .source import Note, joined_on
 
 # Formats whose readers stop at the end of the first file, and where in their first bytes there
 # are eight that a second file would repeat.
@@ -14,7 +14,7 @@ _LAST_OGG_PAGE = 4
 
 
 def check_end(file: io.BufferedReader, seconds: float, note: Note) -> None:
-    """Say if more audio is joined on, or the file is unfinished, after `seconds` were read."""
+    """After `seconds` were read: say if the file is unfinished, and raise if more is joined on."""
     size = file.seek(0, io.SEEK_END)  # first, since a library has moved the descriptor
     file.seek(0)
     head = file.read(SIGNATURE_BYTES)
@@ -31,9 +31,8 @@ def check_end(file: io.BufferedReader, seconds: float, note: Note) -> None:
         if int.from_bytes(file.read(8), "big") > size - at - 12:
             note(f"the file is cut short: it ends at {seconds:.2f} s, before its stated length")
     file.seek(16)
-    if name in _REPEATED_AT and (again := _find(file, head[_REPEATED_AT[name] :][:8])):
-        left_out = size - again + _REPEATED_AT[name]
-        note(f"another file is joined on at {seconds:.2f} s; its {left_out} bytes are left out")
+    if name in _REPEATED_AT and _find(file, head[_REPEATED_AT[name] :][:8]):
+        raise joined_on(seconds)
 
 
 def _find(file: io.BufferedReader, signature: bytes) -> int | None:

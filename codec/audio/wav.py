@@ -11,7 +11,7 @@ from ..arrays import Floats
 from ..bitstream.wav_header import MAX_CHUNK_BYTES, WavHeader, is_wav, parse_wav_header
 from .lookahead import Lookahead
 from .raw import RawFormat, raw_blocks
-from .source import AudioSource, Note, cut_short
+from .source import AudioSource, Note, cut_short, joined_on
 
 _MAX_PADDING_BYTES = 1 << 16
 _TAGS = (b"ID3\2", b"ID3\3", b"ID3\4", b"APETAGEX")
@@ -90,14 +90,10 @@ class _WavReader:
 
     def _joined(self, header: WavHeader) -> Generator[Floats, None, bool]:
         ours = self._raw
-        where = f"another WAV file is joined on at {self._seconds:.2f} s"
         theirs = (header.sample_rate, header.channels)
         if not header.encoding or theirs != (ours.sample_rate, ours.channels):
-            self._note(
-                f"{where}; its format differs, so its {self._stream.skip()} bytes are left out"
-            )
-            return False
-        self._note(f"{where}; it is read too")
+            raise joined_on(self._seconds)
+        self._note(f"another WAV file is joined on at {self._seconds:.2f} s; it is read too")
         self._stream.skip(header.size)
         self._raw = _raw_format(header)
         return (yield from self._data(header.data_bytes))

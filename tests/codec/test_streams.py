@@ -230,8 +230,8 @@ def test_bad_settings(mini, setting):
         mini.encoder(**setting)
 
 
-def test_floats_at_int16_scale_get_a_warning(mini, speech):
-    with pytest.warns(codec.ScaleWarning, match="divide it by 32768"):
+def test_floats_at_int16_scale_are_refused(mini, speech):
+    with pytest.raises(codec.InputError, match="divide it by 32768"):
         mini.encode(speech[:20000] * 32768)
 
 

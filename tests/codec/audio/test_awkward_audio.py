@@ -4,6 +4,7 @@ import io
 import re
 import struct
 import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -15,7 +16,7 @@ from helpers import level_db, need
 from tonewire import codec
 from tonewire.assets import SPEECH_CLIP
 from tonewire.codec.audio.reading import open_audio
-from tonewire.codec.files import AudioWarning, read_audio
+from tonewire.codec.files import AudioWarning, RawFormat, read_audio
 
 WAV = SPEECH_CLIP.read_bytes()
 SECONDS = 7.1
@@ -107,10 +108,9 @@ def test_joined_files_of_two_formats(made, read):
 @pytest.mark.parametrize(
     ("suffix", "second"), [("m4a", ""), ("aiff", ""), ("wav", "-ar 8000"), ("ogg", "-ar 44100")]
 )
-def test_a_joined_file_that_cannot_be_read_is_named(made, read, suffix, second):
-    audio, rate, notes = read(made(suffix) + made(suffix, second))
-    assert len(audio) / rate == pytest.approx(SECONDS, abs=0.01)
-    assert re.search(r"joined on at 7\.10 s.* left out", notes)
+def test_a_joined_file_that_cannot_be_read_is_refused(made, read, suffix, second):
+    with pytest.raises(codec.FormatError, match=r"joined on at 7\.10 s"):
+        read(made(suffix) + made(suffix, second))
 
 
 @pytest.mark.parametrize("size", [32000, 32001, 2, 0])
@@ -260,3 +260,39 @@ def test_an_amr_files_pauses_keep_their_length(read, header, spoken, noise, rate
 def test_without_a_listener_a_note_is_a_warning():
     with pytest.warns(AudioWarning, match=r"cut short: it ends at 1\.56 s of the 7\.10 s"):
         assert len(read_audio(WAV[:50_044])[0]) == 25_000
+
+
+@pytest.mark.parametrize("tag", [0x64, 0x65])
+def test_g722_in_wav_is_read_under_each_of_its_tags(made, read, tag):
+    plain = made("wav", "-c:a g722")
+    audio, rate, notes = read(plain[:20] + struct.pack("<H", tag) + plain[22:])
+    assert (rate, notes) == (16000, "")
+    np.testing.assert_array_equal(audio, read(plain)[0])
+    assert len(audio) == SECONDS * rate
+
+
+def test_raw_floats_are_not_read_as_integers(speech):
+    with pytest.raises(codec.FormatError, match="floats"):
+        read_audio(speech.tobytes(), RawFormat(16000))
+
+
+FORK = """
+import gc, os, signal, sys
+from tonewire.codec.files import read_audio
+
+gc.disable()
+read_audio(sys.argv[1])
+if not (child := os.fork()):
+    signal.alarm(20)
+    gc.collect()
+    read_audio(sys.argv[1])
+    os._exit(0)
+sys.exit(os.waitpid(child, 0)[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do data loaders fork")
+@pytest.mark.parametrize("suffix", ["flac", "mp3", "m4a"])
+def test_a_forked_child_can_collect_its_parents_garbage(made, tmp_path, suffix):
+    (tmp_path / "a").write_bytes(made(suffix))
+    assert subprocess.run([sys.executable, "-c", FORK, tmp_path / "a"]).returncode == 0
