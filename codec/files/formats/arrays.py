@@ -25,7 +25,6 @@ _USUAL_NAMES = ("codes", "audio_codes", "tokens")
 _INTEGERS = {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)
 }
-_PLAIN_FILES_CODEBOOKS = 16  # the most in the files that we wrote before they named their model
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class Axes:
         # In a batch Mimi, EnCodec and DAC put codebooks first, but CSM puts all of its own last.
         if is_batch and (rows == columns or columns != self.most_codebooks()):
             return array.T
-        is_plain_file = may_be_ours and not is_batch and columns <= _PLAIN_FILES_CODEBOOKS
-        if array.size == 1 or is_plain_file:
+        if array.size == 1 or may_be_ours:
             return array
         if rows == columns:
             advice = "save it as [1, codebooks, frames]"

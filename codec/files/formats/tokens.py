@@ -13,6 +13,7 @@ from ...arrays import MAX_RATE, MIN_RATE, OMITTED, as_codes
 from ...bitstream.twr import Header
 from ...errors import FormatError, InputError
 from .arrays import NPY_COMMENT, Axes, parse_npy
+from .speech_models import refuse_text_row, without_end_marks
 
 CODES_FIELD = "audio_codes"
 MODEL_FIELD = "codec_model"
@@ -21,6 +22,7 @@ SAMPLES_FIELD = "audio_samples"
 RATE_FIELD = "audio_sample_rate"
 
 _NPY_ALIGNMENT = 64
+_PLAIN_FILES_CODEBOOKS = 16  # the most in the files that we wrote before they named their model
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Tokens:
     samples: int | None = None
     """The source's length, at its `sample_rate`."""
     sample_rate: int | None = None
+    end_marks: int = 0
+    """How many frames were left out because they stand for no sound."""
 
     @classmethod
     def under(cls, header: Header, codes: NDArray[Any], samples: int | None) -> Self:
@@ -62,13 +66,21 @@ class Tokens:
         except ValueError as error:
             raise FormatError("codes must be a rectangular array") from error
         axes = axes or Axes()
+        end_marks = 0
         if codes.shape == (0,):
             codes = np.empty((0, axes.codebooks or 1), np.int16)
         elif not fingerprint:
+            may_be_ours &= codes.ndim == 2 and codes.shape[1] <= _PLAIN_FILES_CODEBOOKS
             codes = axes.frames_first(codes, may_be_ours)
+            refuse_text_row(codes)
+            if not may_be_ours:
+                frames = len(codes)
+                codes = without_end_marks(codes)
+                end_marks = frames - len(codes)
         elif codes.ndim == 2 and axes.codebooks not in (None, codes.shape[1]):
             raise InputError(f"holds {codes.shape[1]} codebooks, not {axes.codebooks}")
-        return cls(_checked_codes(codes), field(MODEL_FIELD, str), fingerprint, samples, rate)
+        model = field(MODEL_FIELD, str)
+        return cls(_checked_codes(codes), model, fingerprint, samples, rate, end_marks)
 
     def record(self) -> dict[str, Any]:
         fields = {

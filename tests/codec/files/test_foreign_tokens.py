@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from safetensors.numpy import save_file
 
-from file_helpers import in_own_folder  # noqa: F401
+from file_helpers import in_own_folder, noting  # noqa: F401
 from tonewire import codec
 from tonewire.codec import files
 
@@ -94,3 +94,31 @@ def test_what_is_not_one_recordings_codes_is_refused_by_its_cause():
     }.items():
         with pytest.raises(codec.FormatError, match=f"{name}: .*{cause}"):
             as_read(name)
+
+
+@pytest.mark.parametrize("step", [3, 3700])
+def test_moshis_text_row_is_named(mini, step):
+    text = np.full(len(CODES), 3)
+    text[::5] = 260 + step * np.arange(5)
+    np.save("a.npy", np.vstack([text, CODES.T])[None])
+    with pytest.raises(codec.FormatError, match="text row"):
+        files.decode_file("a.npy", "a.wav", mini)
+    np.save("a.npy", np.vstack([CODES[:, 7], CODES.T])[None])
+    assert as_read("a.npy").shape == (25, 9)
+
+
+def test_csms_end_frames_are_no_sound(mini):
+    np.save("a.npy", np.pad(CODES.T, ((0, 0), (0, 12)))[None])
+    files.decode_file("a.npy", "a.wav", mini, observer=noting(notes := []))
+    assert soundfile.info("a.wav").duration == 2
+    assert "12 frames of zeros" in notes[0]
+    np.save("ours.npy", np.pad(CODES, ((0, 12), (0, 0))).astype("<i2"))
+    assert len(as_read("ours.npy")) == 37
+
+
+def test_csms_short_batch_with_its_codebooks_last_is_not_transposed():
+    codes = np.random.default_rng(0).integers(0, 2048, (1, 12, 32))
+    np.save("a.npy", codes)
+    with pytest.raises(codec.FormatError, match="--codebooks 12 or --codebooks 32"):
+        as_read("a.npy")
+    np.testing.assert_array_equal(as_read("a.npy", codebooks=32), codes[0])
