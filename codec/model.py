@@ -19,7 +19,7 @@ from .prior.exact import Prior
 from .prior.speech_end import SpeechEndDetector
 from .spec.checkpoint import Checkpoint
 from .spec.predictor import Predictor
-from .spec.registry import KNOWN_MODELS
+from .spec.registry import KNOWN_MODELS, by_fingerprint
 
 
 class Model:
@@ -106,6 +106,19 @@ class Model:
         return self._is_pinned or any(
             self.weights_digest in m.weights_digests for m in KNOWN_MODELS
         )
+
+    @cached_property
+    def stored_name(self) -> str:
+        """What files of its codes call it.
+
+        A retrained model can share a published one's fingerprint, so files go by the name too.
+        Only the published weights get the published name, in whichever folder they lie.
+        """
+        if (known := by_fingerprint(self.fingerprint)) is None:
+            return self.name
+        if self.is_published:
+            return known.name
+        return f"./{self.name}" if known.is_called(self.name) else self.name
 
     @cached_property
     def codebook_rows(self) -> Floats:

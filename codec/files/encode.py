@@ -152,7 +152,7 @@ class Encoding:
             settings.codebooks, sample_rate=rate, channels=self._audio.channels, beam=settings.beam
         )
         self.header = Header(
-            model=model.name,
+            model=model.stored_name,
             fingerprint=model.fingerprint,
             codebooks=self.encoder.codebooks,
             sample_rate=rate,

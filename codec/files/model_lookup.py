@@ -78,20 +78,26 @@ class ModelFinder:
         raise ModelError(cause, advice="give it with --prior")
 
     def _find(self, name: str, fingerprint: str) -> Model:
+        needs = f"needs the model {name!r:.70} ({fingerprint:.16})"
+        error = ModelError(needs, advice="give its folder with --model")
         specs = [self._given]
         if self._given is None:
             # A file may choose among our own models, but it never supplies a path.
             known = by_fingerprint(fingerprint) or by_name(name)
-            specs = [os.environ.get(MODEL_VARIABLE), known.name if known else None]
-        problem = "; give its folder with --model"
+            specs = [os.environ.get(MODEL_VARIABLE)]
+            if known and (not name or known.is_called(name)):
+                specs.append(known.name)
+            elif known:
+                advice = f"give its folder with --model, or settle for --model {known.name}"
+                error = ModelError(f"{needs}, which comes from {known.name}", advice=advice)
         for found in map(self._get, filter(None, specs)):
             if isinstance(found, ModelError):
-                problem = f": {found}"
+                error = ModelError(f"{needs}: {found}")
             elif found.fingerprint != fingerprint:
-                problem = f", not {found.name!r} ({found.fingerprint})"
+                error = ModelError(f"{needs}, not {found.name!r} ({found.fingerprint})")
             else:
                 return found
-        raise ModelError(f"needs the model {name!r:.70} ({fingerprint:.16}){problem}")
+        raise error
 
     def _get(self, spec: Model | ModelSpec | None) -> Model | ModelError:
         if isinstance(spec, Model):

@@ -27,6 +27,12 @@ class KnownModel:
     aliases: tuple[str, ...] = ()
     weights_digests: tuple[str, ...] = ()
     """Of the published checkpoint in each of its layouts, wherever a copy lies."""
+    copy_names: tuple[str, ...] = ()
+    """Of its publishers' folders and files, which stored codes may give as their model."""
+
+    def is_called(self, name: str) -> bool:
+        """Whether codes that name this model come from it, and not from one retrained from it."""
+        return name in (self.name, *self.aliases, *self.copy_names)
 
     def folder(self) -> Path:
         """Where its checkpoint is, after downloading it if need be."""
@@ -55,6 +61,7 @@ _MIMI = KnownModel(
         "c659f59e1d2e4d1d3c7ff80a47938fa44a22e6dcb734efac87e9b726ea808316",
         "efe0dda1d55a43080a7289f0f93849f31495fa9e2761898785a8ddecebbe05de",  # Moshi's
     ),
+    copy_names=("tokenizer-e351c8d8-checkpoint125", "csm-1b", MIMI.revision),
 )
 KNOWN_MODELS = (DEFAULT, _MIMI, BUNDLED)
 

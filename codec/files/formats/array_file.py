@@ -53,7 +53,7 @@ class ArrayFile:
 def header_for(model: Model, codebooks: int, sample_rate: int | None = None) -> Header:
     """For codes with no recording behind them, which play at the model's rate and channels."""
     return Header(
-        model=model.name,
+        model=model.stored_name,
         fingerprint=model.fingerprint,
         codebooks=codebooks,
         sample_rate=sample_rate or model.sample_rate,
