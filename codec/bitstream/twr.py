@@ -30,6 +30,7 @@ __all__ = [
     "MAX_NAME_BYTES",
     "VERSION",
     "CodedBlock",
+    "CutBlock",
     "Header",
     "Loss",
     "Reader",
@@ -58,6 +59,17 @@ class CodedBlock:
 
 
 @dataclass(frozen=True)
+class CutBlock:
+    """What is left of the block in which a file stops. No checksum covers it."""
+
+    frames: int
+    """As many as the whole block had."""
+    payload: bytes
+    is_coded: bool
+    restarts: bool
+
+
+@dataclass(frozen=True)
 class Loss:
     """A stretch that did not survive. Only a reader that salvages yields these."""
 
@@ -66,6 +78,7 @@ class Loss:
     """None if the end is lost, so that nobody knows how much is missing. 0 for a fault that
     costs no frame of this file."""
     cause: str
+    remains: CutBlock | None = None
 
 
 class Writer:
@@ -100,6 +113,10 @@ class Writer:
         self.frames += frames
 
 
+class _CutError(FormatError):
+    remains: CutBlock | None = None
+
+
 class _Block(NamedTuple):
     first_frame: int
     size: int
@@ -125,15 +142,18 @@ class Reader:
     def __iter__(self) -> Iterator[Codes | CodedBlock | Loss]:
         skipped = 0
         fault = ""
+        remains = None
         while self.samples is None:
             try:
                 block = self._peek_block(skipped)
             except FormatError as error:
                 if not self._salvage:
                     raise
-                fault = fault or str(error)
+                if not fault:
+                    fault = str(error)
+                    remains = error.remains if isinstance(error, _CutError) else None
                 if not self._buffer or self._at_header():
-                    yield Loss(self.frames, None, fault)
+                    yield Loss(self.frames, None, fault, None if self._buffer else remains)
                     break
                 skipped += self._skip_to_possible_start()
                 continue
@@ -147,9 +167,14 @@ class Reader:
             yield from self._take(block)
         yield from self._after_the_end()
 
+    @property
+    def has_next_file(self) -> bool:
+        """After salvaging a file, whether another is joined on to it."""
+        return bool(self._buffer)
+
     def next_file(self) -> bool:
-        """After salvaging a file, start on the one that is joined on to it, if there is one."""
-        if not self._buffer:
+        """Start on that file, if there is one."""
+        if not self.has_next_file:
             return False
         self._start_file()
         return True
@@ -242,7 +267,7 @@ class Reader:
         """The block at the buffer's start, after `skipped` bad bytes."""
         header = self.header
         at = f"at {header.seconds(self.frames):.2f} s"
-        truncated = FormatError(f"truncated: the file stops {at}, before its end mark")
+        truncated = _CutError(f"truncated: the file stops {at}, before its end mark")
         if not self._fill(_BLOCK.size):
             raise truncated
         sync, kind, first_frame, frames, payload_size = _BLOCK.unpack_from(self._buffer)
@@ -250,7 +275,11 @@ class Reader:
             raise FormatError(f"damaged: the block {at} has an impossible header")
         payload_at = _BLOCK.size + (CRC.size if self.version > 1 else 0)
         size = payload_at + payload_size + CRC.size
+        in_turn = first_frame == self.frames
         if not self._fill(size):
+            if in_turn and kind != _END and (kind != _CONTINUED or self._prior_runs):
+                payload = bytes(self._buffer[payload_at : size - CRC.size])
+                truncated.remains = CutBlock(frames, payload, kind != _PLAIN, kind == _RESTARTED)
             raise truncated
         if not is_intact(self._buffer[:size], self._seed):
             raise FormatError(f"damaged: the block {at} fails its checksum")
@@ -260,7 +289,6 @@ class Reader:
         longest_gap = MAX_BLOCK_FRAMES * (1 + skipped // _BLOCK.size) if self._salvage else 0
         if not 0 <= first_frame - self.frames <= longest_gap:
             raise FormatError(f"damaged: the block {at} is missing or out of order")
-        in_turn = first_frame == self.frames
         link = self._buffer[_BLOCK.size : payload_at]
         is_spliced = in_turn and bool(link) and checksum_of(link) != self._last_checksum
         if is_spliced and (not self._salvage or kind == _CONTINUED):

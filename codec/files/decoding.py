@@ -16,6 +16,7 @@ from ..audio.source import AudioSource
 from ..bitstream.twr import JOINED, READ_BOTH, Loss, Reader
 from ..errors import FormatError, InputError
 from ..model import Model
+from ..spec.registry import by_fingerprint
 from ..system.paths import can_seek, display_name
 from .formats.arrays import Axes
 from .formats.tokens import Tokens, is_lost
@@ -78,12 +79,16 @@ class Decoding:
         salvage = self.settings.salvage or self.settings.is_excerpt
         seconds = _checked_seconds(file, salvage) if can_seek(file) else None
         reader = Reader(file.read1, salvage=salvage)
-        self.finder.for_header(reader.header)
+        self._note_another_model(reader.header.model, self.finder.for_header(reader.header))
         self._set_format(reader.header.sample_rate, reader.header.channels)
         return self._source(self._twr_blocks(reader), seconds)
 
     def of_tokens(self, tokens: Tokens) -> AudioSource:
         model = self.finder.for_tokens(tokens)
+        self._note_another_model(tokens.model, model)
+        if tokens.end_marks:
+            marks = f"{tokens.end_marks} frames of zeros, with which CSM ends its speech"
+            self.observer.note(f"{self.name}: {marks}, are left out")
         lost = is_lost(tokens.codes)
         as_codes(np.where(lost[:, None], 0, tokens.codes), model.codebooks, model.codebook_size)
         if lost.any():
@@ -112,8 +117,11 @@ class Decoding:
         header = reader.header
         if (count := self.settings.codebooks) not in (None, header.codebooks):
             raise InputError(f"holds {header.codebooks} codebooks, not {count}")
+        kept_frames = 0
+        fault = None
         for item in read_blocks(reader, partial(self.finder.prior_for, header), first_frame):
             if not isinstance(item, Loss):
+                kept_frames += len(item)
                 yield item
                 continue
             end = earlier_seconds + header.seconds(item.first_frame + (item.frames or 0))
@@ -122,8 +130,18 @@ class Decoding:
                 raise FormatError(item.cause, advice=READ_BOTH if item.cause == JOINED else "")
             if matters or not self.settings.is_excerpt:
                 self.observer.note(f"{self.name}: {describe_loss(header, item, earlier_seconds)}")
+            if matters and item.frames != 0:
+                fault = fault or item.cause
             if item.frames:
                 yield item.frames
+        # A recording's last frame may be all padding, so one frame alone is nothing.
+        if fault and kept_frames <= 1 and not earlier_seconds and not reader.has_next_file:
+            raise FormatError(f"nothing could be salvaged ({fault})")
+
+    def _note_another_model(self, maker: str | None, model: Model) -> None:
+        known = by_fingerprint(model.fingerprint)
+        if maker and known and not known.is_called(maker) and model.is_published:
+            self.observer.note(f"{self.name}: made by {maker!r:.70}, and decoded by {model.name}")
 
     def _set_format(self, rate: int, channels: int) -> None:
         self._rate = self.settings.rate or rate
@@ -207,8 +225,9 @@ def _checked_seconds(file: io.BufferedReader, salvage: bool) -> float:
     reader = Reader(file.read1, salvage=salvage)
     seconds = 0.0
     while True:
-        for _ in reader:
-            pass
+        for item in reader:
+            if isinstance(item, Loss) and item.remains:  # at most so much more
+                seconds += reader.header.seconds(item.remains.frames)
         seconds += _seconds(reader)
         if not reader.next_file():
             file.seek(start)

@@ -1,5 +1,6 @@
 """Codes in fewer bytes: the exact prior's counts drive a range coder."""
 
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,19 @@ class EntropyCoder:
             return known
         plain = read_codes(data[:size], frames, plain_codebooks, self._code_bits)
         return np.hstack([known, plain])
+
+    def decode_start(self, data: bytes, frames: int, codebooks: int) -> Codes:
+        """The first frames of `decode`, from only the first of its bytes. This ends the stream.
+
+        The missing bytes lay between all zeros and all ones, so frames on which those agree are
+        the true ones.
+        """
+        twin = copy(self)
+        twin._state = deepcopy(self._state)
+        ones = b"\xff" * packed_size(frames, codebooks, self._code_bits)
+        low = twin.decode(data + bytes(len(ones)), frames, codebooks)
+        high = self.decode(data + ones, frames, codebooks)
+        return low[np.logical_and.accumulate((low == high).all(axis=1))]
 
     def skip(self, codes: ArrayLike) -> None:
         """Pass frames that travelled plain."""

@@ -6,8 +6,8 @@ from itertools import chain
 import numpy as np
 
 from ...arrays import Codes
-from ...bitstream.packing import packed_size
-from ...bitstream.twr import MAX_BLOCK_FRAMES, CodedBlock, Header, Loss, Reader, Writer
+from ...bitstream.packing import packed_size, read_codes
+from ...bitstream.twr import MAX_BLOCK_FRAMES, CodedBlock, CutBlock, Header, Loss, Reader, Writer
 from ...errors import FormatError
 from ...prior.entropy import EntropyCoder
 from ...prior.exact import Prior
@@ -80,19 +80,48 @@ def _frames_in(item: _Item) -> int:
 def _entropy_decoded(
     items: Iterable[_Item], header: Header, find_prior: Callable[[], Prior]
 ) -> Iterator[Codes | Loss]:
+    def new_coder() -> EntropyCoder:
+        if header.codebooks > (prior := find_prior()).config.most_codebooks:
+            raise FormatError("damaged: the header has more codebooks than its prior")
+        return EntropyCoder(prior)
+
     coder = None
-    codebooks = header.codebooks
     for item in items:
-        if not isinstance(item, CodedBlock):
-            if coder and not isinstance(item, Loss):
+        if isinstance(item, CodedBlock):
+            coder = new_coder() if item.restarts or coder is None else coder
+            yield coder.decode(item.payload, item.frames, header.codebooks)
+        elif not isinstance(item, Loss):
+            if coder:
                 coder.skip(item)
             yield item
-            continue
-        if item.restarts or coder is None:
-            if codebooks > (prior := find_prior()).config.most_codebooks:
-                raise FormatError("damaged: the header has more codebooks than its prior")
-            coder = EntropyCoder(prior)
-        yield coder.decode(item.payload, item.frames, codebooks)
+        elif cut := item.remains:
+            yield from _up_to_the_cut(item, cut, header, new_coder() if cut.restarts else coder)
+        else:
+            yield item
+
+
+def _up_to_the_cut(
+    loss: Loss, cut: CutBlock, header: Header, coder: EntropyCoder | None
+) -> Iterator[Codes | Loss]:
+    """The whole frames in what is left of a block, and then the loss of the rest."""
+    if not cut.is_coded:
+        frames = min(8 * len(cut.payload) // (header.codebooks * header.code_bits), cut.frames)
+        codes = read_codes(cut.payload, frames, header.codebooks, header.code_bits)
+    elif coder:
+        codes = coder.decode_start(cut.payload, cut.frames, header.codebooks)
+    else:  # an excerpt that starts here has not heard the blocks that this one goes on from
+        codes = np.empty((0, header.codebooks), np.int64)
+    if not len(codes):
+        yield loss
+        return
+    end = loss.first_frame + len(codes)
+    yield codes
+    yield Loss(
+        end,
+        None,
+        f"truncated: the file stops at {header.seconds(end):.2f} s, and the "
+        f"{header.seconds(len(codes)):.2f} s before that are kept unchecked",
+    )
 
 
 def _as_they_come(pieces: Iterable[Codes]) -> Iterator[Codes]:

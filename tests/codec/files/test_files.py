@@ -10,8 +10,9 @@ import pytest
 import soundfile
 
 from file_helpers import in_own_folder, lines, noting, record, states, tree  # noqa: F401
-from helpers import assert_same_codes, intelligibility
+from helpers import assert_same_codes, edited_checkpoint, intelligibility
 from tonewire import codec
+from tonewire.assets import MINI_FOLDER
 from tonewire.codec import files
 from tonewire.codec.bitstream import twr
 
@@ -75,8 +76,62 @@ def test_salvage_conceals_the_damage_keeps_the_rest_and_says_so(mini, speech):
 
     Path("a.twr").write_bytes(data[:2900])
     files.decode_file("a.twr", "c.wav", mini, salvage=True, observer=noting(notes))
-    assert soundfile.info("c.wav").frames == 160_000
-    assert "anything after 10.00 s is lost" in notes[1]
+    assert soundfile.info("c.wav").frames == 160_000 + 16 * 1280
+    assert "anything after 11.28 s is lost" in notes[1]
+
+
+@pytest.mark.parametrize("entropy", [False, True])
+def test_salvage_keeps_exactly_the_frames_before_a_cut(mini, speech, entropy):
+    record("a.wav", speech)
+    files.encode_file(mini, "a.wav", "a.twr", entropy=entropy)
+    files.decode_file("a.twr", "whole.npy")
+    whole = np.load("whole.npy")
+    data = Path("a.twr").read_bytes()
+    for size in (300, 301, 777, len(data) - 25):
+        Path("cut.twr").write_bytes(data[:size])
+        files.decode_file("cut.twr", "cut.npy", salvage=True, force=True)
+        kept = np.load("cut.npy")
+        assert len(kept) >= 0.9 * len(whole) * (size - 60) / len(data)
+        np.testing.assert_array_equal(kept, whole[: len(kept)])
+    Path("cut.twr").write_bytes(data[:1000])
+    files.decode_file("cut.twr", "b.wav", mini, salvage=True, observer=noting(notes := []))
+    assert intelligibility(speech[:48000], files.read_audio("b.wav")[0]) > 0.85
+    assert "unchecked" in notes[0]
+
+
+@pytest.mark.parametrize("target", ["b.wav", "b.npy"])
+def test_salvaging_nothing_is_a_failure(mini, speech, target):
+    record("a.wav", np.resize(speech, 160_000))
+    files.encode_file(mini, "a.wav", "a.twr")
+    data = Path("a.twr").read_bytes()
+    for damaged in (data[:65], data[:500] + bytes([data[500] ^ 1]) + data[501:]):
+        Path("a.twr").write_bytes(damaged)
+        with pytest.raises(codec.FormatError, match="nothing could be salvaged"):
+            files.decode_file("a.twr", target, mini, salvage=True)
+        assert not Path(target).exists()
+
+
+@pytest.mark.parametrize("folder", ["myvoice", "mini"])
+@pytest.mark.parametrize("name", ["a.twr", "a.npy"])
+def test_a_retrained_models_file_is_not_given_to_the_stock_one(mini, speech, folder, name):
+    def retrain(tensors):
+        tensors["head.bias"] += 0.5
+
+    own = codec.load(edited_checkpoint(MINI_FOLDER, Path(folder), tensors=retrain))
+    record("a.wav", speech[:4000])
+    files.encode_file(own, "a.wav", name)
+    with pytest.raises(codec.ModelError, match=f"needs the model '.*{folder}'.*--model mini"):
+        files.decode_file(name, "b.wav")
+    files.decode_file(name, "own.wav", own, observer=noting(notes := []))
+    files.decode_file(name, "stock.wav", mini, observer=noting(notes))
+    assert notes == [f"{name}: made by {own.stored_name!r}, and decoded by mini"]
+
+
+def test_a_copy_of_the_stock_model_writes_files_that_open_anywhere(speech):
+    record("a.wav", speech[:4000])
+    files.encode_file(codec.load(edited_checkpoint(MINI_FOLDER, Path("copy"))), "a.wav", "a.twr")
+    files.decode_file("a.twr", "b.wav")
+    assert files.file_info("a.twr").header.model == "mini"
 
 
 def test_the_header_finds_the_model_but_never_a_path(mini, other_folder, speech):
