@@ -40,8 +40,8 @@ _IMPLEMENTED = {
 
 def get_mimi(
     filename: ModelSpec | None,
-    mimi_config: Mapping[str, Any] | None = None,
-    device: torch.device | str = "cpu",
+    mimi_config: Mapping[str, Any] | torch.device | str | None = None,
+    device: torch.device | str | int = "cpu",
     num_codebooks: int = 8,
     **options: Any,
 ) -> "MimiModel":
@@ -50,7 +50,8 @@ def get_mimi(
     Args:
         filename: Moshi's `tokenizer-*.safetensors`, or any Mimi that `codec.load` takes. None
             gives `kyutai/mimi`, where `moshi` gives random weights.
-        mimi_config: Only checked: it must describe the published architecture.
+        mimi_config: Only checked: it must describe the published architecture. Up to 0.2.11,
+            `moshi` had no such argument, and so a device in this place is taken as it was there.
         device: Where it runs. Results are always on the device of their input.
         num_codebooks: The codes a frame that `encode` gives.
         options: More of `codec.load`'s, such as `precision` and `threads`.
@@ -60,6 +61,10 @@ def get_mimi(
         with mimi.streaming(1):
             audio = mimi.decode(mimi.encode(torch.zeros(1, 1, mimi.frame_size)))
     """
+    if isinstance(mimi_config, torch.device | str):
+        num_codebooks = device if isinstance(device, int) else num_codebooks
+        device = mimi_config
+        mimi_config = None
     _check_config(mimi_config or {})
     model = load("kyutai/mimi" if filename is None else filename, device=str(device), **options)
     return MimiModel(require_mimi(model), num_codebooks)

@@ -29,6 +29,7 @@ def create_backend(
     """With no name: `torch` off the CPU; on it `native` where that runs, and else `onnx`."""
     if threads is not None:
         check_range("threads", threads, 1, 1024)
+    needs_onnx = "the onnx backend" if name else "an install that could not compile the engine"
     name = name or ("torch" if device != "cpu" else _fastest_on_cpu(checkpoint))
     if name not in BACKENDS:
         raise BackendError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
@@ -46,6 +47,7 @@ def create_backend(
 
         return NativeBackend(checkpoint, threads, precision)
     if name == "onnx":
+        require_extra("onnx", needs_onnx, "onnx", "onnxruntime")
         from .onnx.backend import OnnxBackend
 
         return OnnxBackend(checkpoint, threads, precision)

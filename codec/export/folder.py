@@ -19,7 +19,7 @@ from ..spec.prior_file import PriorCheckpoint
 from ..spec.registry import ModelSpec, locate
 from ..system.atomic import atomic_folder
 from .guide import write_guide
-from .phase import vocoder_onnx, vocoder_signature
+from .phase import vocoder_signature
 
 MANIFEST_FILE = "manifest.json"
 _ANALYSIS_FILE = "analysis.safetensors"
@@ -80,7 +80,9 @@ def export_onnx(model: ModelSpec, folder: PathLike, *, force: bool = False) -> N
 
     A vocoder's graph takes one frame at a time.
     """
+    require_extra("onnx", "export onnx", "onnx")
     from ..backends.onnx.graph import decoder_graph, encoder_graph
+    from .phase_onnx import vocoder_onnx
 
     export = _Export(model, None, Path(folder), force)
 

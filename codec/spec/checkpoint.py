@@ -186,11 +186,19 @@ def _read_file(path: Path, prefix: str = "") -> StoredTensors:
     with _opened(path) as file:
         for name in filter(lambda name: name.startswith(prefix), file.keys()):
             is_bfloat16 = file.get_slice(name).get_dtype() == "BF16"
-            if is_bfloat16:
-                import ml_dtypes  # noqa: F401 (it gives NumPy the type)
-            tensor = file.get_tensor(name)
-            tensors[name.removeprefix(prefix)] = tensor.astype("f4") if is_bfloat16 else tensor
+            tensor = _read_bfloat16(path, name) if is_bfloat16 else file.get_tensor(name)
+            tensors[name.removeprefix(prefix)] = tensor
     return tensors
+
+
+def _read_bfloat16(path: Path, name: str) -> Floats:
+    """NumPy lacks the type, whose bits are a float32's upper half. The header has been checked."""
+    with path.open("rb") as file:
+        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        start, end = entry["data_offsets"]
+        file.seek(start, os.SEEK_CUR)
+        halves = np.frombuffer(file.read(end - start), "<u2")
+    return (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
 
 
 @contextmanager

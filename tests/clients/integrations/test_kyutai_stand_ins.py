@@ -236,3 +236,9 @@ def test_the_stand_in_for_rustymimi_needs_no_torch():
         "import tonewire.clients.integrations.rustymimi, sys; assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_get_mimi_takes_the_arguments_of_moshi_up_to_0_2_11(small_mimi):
+    assert get_mimi(small_mimi, "cpu").num_codebooks == 8
+    assert get_mimi(small_mimi, torch.device("cpu"), 4).num_codebooks == 4
+    assert get_mimi(small_mimi, "cpu", num_codebooks=3).num_codebooks == 3
