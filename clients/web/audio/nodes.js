@@ -23,8 +23,8 @@ export class Capture extends Emitter {
     super();
     this.#source = source;
     this.#node = new AudioWorkletNode(source.context, "tonewire-capture", {
-      channelCount: 1,
-      channelCountMode: "explicit",
+      channelCountMode: "max", // every channel, for our own mix
+      outputChannelCount: [1],
       processorOptions: { sampleRate, chunkSamples: Math.floor(frameSamples / 4) },
     });
     this.#node.port.onmessage = ({ data }) =>

@@ -1,6 +1,7 @@
 // The two ends that run on the audio thread. Both convert between the device's rate and the
 // model's, so that all audio between them is at the model's.
 
+import { Downmix } from "./downmix.js";
 import { JitterBuffer } from "./jitter.js";
 import { SampleQueue } from "./queue.js";
 import { Resampler } from "./resampler.js";
@@ -11,10 +12,11 @@ const REPORT_SECONDS = 0.25;
 /** @type {{AudioWorkletProcessor: new () => {port: MessagePort}, sampleRate: number, registerProcessor: (name: string, processor: unknown) => void}} */
 const scope = /** @type {any} */ (globalThis);
 
-/** Posts its input in chunks of one size. Any message makes it post the rest, and then null. */
+/** Posts its input as mono, in even chunks. Any message makes it post the rest, and then null. */
 class CaptureProcessor extends scope.AudioWorkletProcessor {
   #resampler;
   #chunkSamples;
+  #downmix = new Downmix(scope.sampleRate, 1);
   #pending = new SampleQueue();
   #isRunning = true;
 
@@ -32,8 +34,13 @@ class CaptureProcessor extends scope.AudioWorkletProcessor {
   }
 
   /** @param {Float32Array[][]} inputs An input that is not playing has no channel. */
-  process([[channel]]) {
-    if (this.#isRunning && channel) this.#pending.push(this.#resampler.push(channel));
+  process([block]) {
+    if (this.#isRunning && block.length) {
+      if (block.length !== this.#downmix.channels) {
+        this.#downmix = new Downmix(scope.sampleRate, block.length);
+      }
+      this.#pending.push(this.#resampler.push(this.#downmix.push(block)));
+    }
     while (this.#isRunning && this.#pending.length >= this.#chunkSamples) {
       this.port.postMessage(this.#pending.take(this.#chunkSamples).slice());
     }
