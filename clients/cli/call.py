@@ -30,7 +30,7 @@ from .live_options import (
     end_on_stop,
     stop_on_signal,
 )
-from .live_reports import LiveLine, announce, code_bitrate, line_words, network_line, tell
+from .live_reports import LiveLine, announce, code_bitrate, line_words, network_line, tell, watching
 
 if TYPE_CHECKING:
     from ..live.call import CallEnd
@@ -111,7 +111,9 @@ def call(
                 threading.Thread(target=_mute_on_enter, args=(end,), daemon=True).start()
             keys = "Enter mutes, Ctrl-C leaves" if can_mute else "Ctrl-C leaves"
             hint = "Wear headphones. " if playback and voice and not input_file else ""
-            say(f"{hint}In the call {name} through {ready.model}; {keys}.")
+            named = f" as {ready.name}" if ready.name else ""
+            say(f"{hint}In the call {name}{named} through {ready.model}; {keys}.")
+            running.enter_context(watching(client, stop))
             player.start()
             _follow(end, client, stop)
             last_line = line_words(client)
@@ -172,29 +174,51 @@ def _follow(end: "CallEnd", client: "Client", stop: threading.Event) -> None:
     """Run the call, saying who comes and goes."""
     showing = threading.Thread(target=_show_live_line, args=(end, client, stop), daemon=True)
     showing.start()
-    known: set[int] = set()
+    known: dict[int, Member] = {}
     try:
         for event in end:
             tell(event)
             if isinstance(event, Member):
-                change = "muted" if event.muted else "unmuted" if event.id in known else "is here"
-                announce(f"{_label(event)} {change if event.present else 'left'}")
-            known = set(end.members)
+                for change in _changes(known.get(event.id), event):
+                    announce(change)
+            known = dict(end.members)
     finally:
         stop.set()
         showing.join()
+
+
+def _changes(before: Member | None, member: Member) -> Iterator[str]:
+    label = _label(member)
+    if not member.present:
+        yield f"{label} left"
+    elif before is None:
+        yield f"{label} is here{_silence(member)}"
+    else:
+        if member.name != before.name:
+            yield f"{_label(before)} is now {label}"
+        if member.muted != before.muted and not member.listen_only:
+            yield f"{label} {'muted' if member.muted else 'unmuted'}"
 
 
 def _show_live_line(end: "CallEnd", client: "Client", stop: threading.Event) -> None:
     """By the clock, since a silent call has no events."""
     line = LiveLine(client)
     while not stop.wait(_REFRESH_SECONDS):
-        people = (_label(m) + "*" * (m.id in end.speaking) for m in list(end.members.values()))
-        line.show(", ".join(people) or "nobody else is here")
+        people = ", ".join(
+            _label(member) + (_silence(member) or "*" * (member.id in end.speaking))
+            for member in list(end.members.values())
+        )
+        line.show("you are muted; " * end.muted.is_set() + (people or "nobody else is here"))
 
 
 def _label(member: Member) -> str:
     return member.name or f"guest {member.id + 1}"
+
+
+def _silence(member: Member) -> str:
+    if member.listen_only:
+        return " (listening)"
+    return " (muted)" if member.muted else ""
 
 
 def _mute_on_enter(end: "CallEnd") -> None:

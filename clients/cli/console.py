@@ -1,7 +1,9 @@
 """Everything that is not data goes to stderr, through here."""
 
+import re
 import sys
 import threading
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -11,10 +13,18 @@ from ...codec.files import Observer
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+_JOINERS_AND_FLAG_TAGS = re.compile("[\u200c\u200d\U000e0020-\U000e007f]")
+
 
 def printable(text: str) -> str:
     """Names and messages from outside must not steer the terminal or forge a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(ascii(c)[1:-1] if _steers(c) else c for c in text)
+
+
+def _steers(character: str) -> bool:
+    """`str.isprintable` would also refuse joiners, and emoji that are newer than this Python."""
+    is_control = unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return is_control and not _JOINERS_AND_FLAG_TAGS.match(character)
 
 
 def say(text: str) -> None:

@@ -22,7 +22,7 @@ from .live_options import (
     end_on_stop,
     stop_on_signal,
 )
-from .live_reports import LiveLine, announce, network_line, tell
+from .live_reports import LiveLine, announce, network_line, tell, watching
 
 if TYPE_CHECKING:
     from ..live.devices import Speaker
@@ -70,6 +70,7 @@ def listen(
             stack.enter_context(closing(speaker.stream))
         listening = _Listening(client, speaker, seconds, once)
         say(f"Listening to {room} through {ready.model}; Ctrl-C stops.")
+        stack.enter_context(watching(client, listening.stop))
         audio = listening.audio(events)
         if save_audio:
             write_audio(save_audio, audio, ready.sample_rate, ready.channels, force=force)
@@ -86,11 +87,11 @@ class _Listening:
         self._speaker = speaker
         self._once = once
         self._line = LiveLine(client)
-        self._stop = threading.Event()
+        self.stop = threading.Event()
         self._seconds = 0.0
         self._failure: TonewireError | None = None
-        stop_on_signal(self._stop)
-        end_on_stop(client, self._stop, seconds)
+        stop_on_signal(self.stop)
+        end_on_stop(client, self.stop, seconds)
 
     def audio(self, events: Iterable[Event]) -> Iterator[Floats]:
         try:
@@ -99,7 +100,7 @@ class _Listening:
                 if self._speaker:
                     _play(self._speaker, event)
                 if event == Publisher(present=False) and self._once and self._seconds:
-                    self._stop.set()
+                    self.stop.set()
                 elif isinstance(event, Audio):
                     self._seconds += len(event.samples) / self._client.ready.sample_rate
                     self._line.show(f"{self._seconds:.0f} s")

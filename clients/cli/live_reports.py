@@ -1,9 +1,11 @@
 """What the commands that talk to a server print: news, a live line, and a summary."""
 
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ...codec.wire import (
@@ -13,16 +15,22 @@ from ...codec.wire import (
     Publisher,
     Ready,
     Reconnected,
+    Renamed,
     SpeechEnd,
 )
 from ..live.latency import percentiles
-from .console import printable, say
+from .console import printable
 
 if TYPE_CHECKING:
     from ..live.relay import Relay
     from ..protocol.client import Client
 
 _RATE_WINDOW_SECONDS = 2
+_WATCH_SECONDS = 0.05
+_TROUBLES = {
+    "stalled": "the server is not answering",
+    "reconnecting": "the connection was lost; reconnecting",
+}
 
 
 def tell(event: Event) -> None:
@@ -32,6 +40,8 @@ def tell(event: Event) -> None:
             announce(f"speech ended at frame {frame}")
         case Reconnected(lost_seconds):
             announce(f"reconnected; {lost_seconds:.2f} s of audio was lost")
+        case Renamed(name):
+            announce(f"the others now see you as {name}")
         case Publisher(present):
             announce("someone is publishing" if present else "nobody is publishing")
         case Overload(0):
@@ -40,11 +50,42 @@ def tell(event: Event) -> None:
             announce(f"the server is overloaded, and {late_ms:.0f} ms behind")
 
 
+@contextmanager
+def watching(client: "Client", stop: threading.Event) -> Iterator[None]:
+    """Announce what becomes of an open client's connection, since a lost one gives no events.
+
+    Once `stop` is set, a lost connection is given up, so that Ctrl-C does not wait for it.
+    """
+    ended = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(client, stop, ended), daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def _watch(client: "Client", stop: threading.Event, ended: threading.Event) -> None:
+    told_state, told_fallback = "open", None
+    while not ended.wait(_WATCH_SECONDS):
+        state, line = client.state, client.line
+        if state != told_state and state in _TROUBLES:
+            announce(_TROUBLES[state])
+        elif (told_state, state) == ("stalled", "open"):
+            announce("the server is answering again")
+        told_state = state
+        if state == "reconnecting" and stop.is_set():
+            client.__exit__()
+        if state == "open" and line and line.fallback != told_fallback:
+            told_fallback = line.fallback
+            announce(f"using the websocket: {line.fallback}" if line.fallback else "using UDP")
+
+
 def announce(text: str) -> None:
-    """`say`, over any live line."""
-    if sys.stderr.isatty():
-        print("\r\x1b[K", end="", file=sys.stderr)
-    say(text)
+    """`say`, over any live line. It is one write, as another thread may be drawing that line."""
+    erase = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{erase}{printable(text)}\n", end="", file=sys.stderr, flush=True)
 
 
 class LiveLine:
@@ -65,7 +106,9 @@ class LiveLine:
         (then, *before), (_, *after) = self._readings[0], self._readings[-1]
         up, down = (_kbit_s(new - old, now - then) for old, new in zip(before, after, strict=True))
         rates = f"up {up}, down {down} IP kbit/s"
-        if words := line_words(client):
+        if client.state in _TROUBLES:
+            rates = client.state
+        elif words := line_words(client):
             rates = f"{rates}, {words}"
         else:
             rates = f"codes {code_bitrate(client.ready) / 1000:.1f}, {rates}"

@@ -22,7 +22,7 @@ from .live_options import (
     check_recording,
     stop_on_signal,
 )
-from .live_reports import LiveLine, announce, level_meter, summary, tell
+from .live_reports import LiveLine, announce, level_meter, summary, tell, watching
 
 if TYPE_CHECKING:
     from ..live.devices import Microphone, Speaker
@@ -77,6 +77,7 @@ def mic(
         stop_on_signal(stop)
         hint = "Wear headphones, or the speaker will feed back. " if speaker else ""
         say(f"{hint}Listening at {rate} Hz through {client.ready.model}; Ctrl-C stops.")
+        stack.enter_context(watching(client, stop))
         relay = Relay(client, microphone.chunks(stop, seconds), codec, tell)
         _Monitor(relay, microphone, speaker).run(save_audio, save_codes, force)
 

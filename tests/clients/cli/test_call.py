@@ -1,15 +1,55 @@
 """`tonewire call`, and its guide."""
 
+import os
+import pty
 import re
+import select
+import signal
+import socket
+from contextlib import contextmanager
 
 import pytest
 import soundfile
 from lines import score_pieces
 
 from guides import blocks, follow, terminal
-from helpers import failure, free_port, need, run
+from helpers import failure, free_port, need, run, serving, started, wait_until
+from proxy import Proxy
 from tonewire.assets import SPEECH_CLIP
 from tonewire.clients import Client, MemberCodes, StreamConfig
+from tonewire.clients.cli.console import printable
+from tonewire.server import make_ticket
+
+TOKEN = "6f1d0c9be2a74853" * 4
+
+
+@contextmanager
+def on_a_terminal(*arguments):
+    """The process, with `shows(text)`, which waits for that to come next, and `press(keys)`."""
+    ours, theirs = pty.openpty()
+    unread = b""
+
+    def has_come(text):
+        nonlocal unread
+        while select.select([ours], [], [], 0)[0]:
+            unread += os.read(ours, 1 << 16)
+        _, found, rest = unread.partition(text.encode())
+        unread = rest if found else unread
+        return found
+
+    try:
+        with started(*arguments, "--no-playback", stdin=theirs, stderr=theirs) as process:
+            process.shows = lambda text: wait_until(lambda: has_come(text))
+            process.press = lambda keys: os.write(ours, keys)
+            yield process
+    finally:
+        print(unread.decode(errors="replace"))  # for a failure's report
+        os.close(ours)
+        os.close(theirs)
+
+
+def member(server, name="", token=TOKEN):
+    return Client(server.url, StreamConfig(mode="call", room="c", name=name, token=token))
 
 
 @pytest.mark.long
@@ -48,3 +88,58 @@ def test_a_told_line_is_kept_to(server, transport, codebooks):
 
 def test_a_line_too_thin_to_use_is_refused():
     assert "--line" in failure("call", "c", "--line", "1")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["👩\u200d👩\u200d👧", "🏴\U000e0067\U000e0062\U000e007f", "\U0001fae9", "گل\u200cرخ"],
+    ids=["family", "flag", "newer than Python", "Persian"],
+)
+def test_a_name_is_printed_as_it_is_spelt(name):
+    assert printable(f"{name}\x1b[2J\u202e\u2028") == name + r"\x1b[2J\u202e\u2028"
+
+
+def test_the_terminal_shows_mutes_and_renames(mini):
+    with serving(mini, token=TOKEN, max_streams=1) as server, member(server, "Ann") as ann:
+        ann.set_muted(True)
+        options = ["--url", server.url, "--token", TOKEN, "--as", "Bo", "--input", SPEECH_CLIP]
+        with on_a_terminal("call", "c", *options) as process:
+            process.shows("Ann is here (muted)\r\n")
+            process.shows("Ann (muted)  up ")
+            ann.set_muted(False)
+            process.shows("Ann unmuted\r\n")
+            process.press(b"\n")
+            process.shows("you are muted; Ann  up ")
+            with member(server, token=make_ticket(TOKEN, name="Ann", listen_only=True)):
+                process.shows("Ann is now Ann (2)\r\n")
+                process.shows("Ann (2), Ann (listening)  up ")
+            with member(server, token=make_ticket(TOKEN, name="Bo")):
+                process.shows("the others now see you as Bo (2)\r\n")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["call", "lost", "--input", SPEECH_CLIP, "--transport", "websocket"],
+        ["listen", "--room", "r"],
+    ],
+    ids=["call", "listen"],
+)
+def test_the_terminal_says_that_the_connection_is_lost_and_ctrl_c_still_leaves(server, command):
+    with Proxy(server) as proxy, on_a_terminal(*command, "--url", proxy.url) as process:
+        process.shows("Ctrl-C")
+        proxy.stall(60, down=False)
+        proxy.cut()
+        process.shows("the connection was lost; reconnecting\r\n")
+        process.send_signal(signal.SIGINT)
+        process.shows("the client was closed")
+
+
+def test_the_terminal_says_why_a_call_is_on_its_websocket(mini):
+    port = free_port()
+    with serving(mini, max_streams=1, udp_advertise=f":{port}") as server:
+        options = ["--url", server.url, "--input", SPEECH_CLIP]
+        with socket.socket(type=socket.SOCK_DGRAM) as deaf:
+            deaf.bind(("127.0.0.1", port))
+            with on_a_terminal("call", "c", *options) as process:
+                process.shows(f"using the websocket: nothing comes back from UDP port {port}")
