@@ -10,8 +10,9 @@ from .errors import ModelError
 from .model import Model
 from .prior.exact import Prior
 from .prior.loading import absolute_prior, load_prior, own_prior
-from .spec.checkpoint import Checkpoint, read_checkpoint
-from .spec.registry import ModelSpec, by_name, default_model, is_pinned, locate
+from .spec.checkpoint import Checkpoint, pinned_checkpoint, read_checkpoint
+from .spec.hub import Pin
+from .spec.registry import ModelSpec, by_name, default_model, locate, pin_of
 
 
 def load(
@@ -48,7 +49,8 @@ def load(
     """
     spec = default_model() if model is None else model
     name, path = locate(spec)
-    checkpoint, find_prior = read_model(name, path, prior)
+    pin = pin_of(spec)
+    checkpoint, find_prior = read_model(name, path, prior, pin)
     runtime = create_backend(checkpoint, backend, threads, device, precision, compute_units)
     # Absolute paths, since a pickle may be opened in another folder.
     arguments = (
@@ -56,7 +58,7 @@ def load(
         *(None if prior is None else absolute_prior(prior), compute_units),
     )
     load_again = partial(_load_again, arguments)
-    return Model(name, checkpoint, runtime, find_prior, load_again, is_pinned=is_pinned(spec))
+    return Model(name, checkpoint, runtime, find_prior, load_again, is_pinned=pin is not None)
 
 
 def _load_again(arguments: tuple[Any, ...], digest: str) -> Model:
@@ -67,10 +69,10 @@ def _load_again(arguments: tuple[Any, ...], digest: str) -> Model:
 
 
 def read_model(
-    name: str, path: Path, prior: ModelSpec | None
+    name: str, path: Path, prior: ModelSpec | None, pin: Pin | None = None
 ) -> tuple[Checkpoint, Callable[[], Prior | None]]:
     """The weights, and a way to the prior. A given one is checked now; any other when wanted."""
-    checkpoint = read_checkpoint(path)
+    checkpoint = pinned_checkpoint(pin, path) if pin else read_checkpoint(path)
     given = None if prior is None else load_prior(prior)
     if given and given.model_fingerprint != checkpoint.fingerprint:
         raise ModelError(

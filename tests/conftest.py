@@ -29,6 +29,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Packed weights go to a folder of this run's, which its workers share."""
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["TONEWIRE_CACHE"] = str(shared / "cache")
+
+
 @pytest.fixture(scope="session")
 def speech():
     """7.1 s at 16 kHz, [samples, 1]."""

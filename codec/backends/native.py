@@ -1,6 +1,7 @@
 """The C engine: the fastest backend on a CPU, and the default wherever it was built."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..engine.program import build_program, check_runnable
 from ..spec.blocks import Unpatch
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import TowerConfig
+from ..system.cache import Bytes, cached
 from ..system.cores import usable_cores
 from ..system.locks import ForkSafeLock
 from .interface import Backend, State, frames_in
@@ -105,9 +107,17 @@ class NativeBackend(Backend[StateHandle]):
         """A tower is packed with its first stream, since many programs need only one direction."""
         with self._packing:
             if tower.name not in self._engines:
-                program = build_program(self._checkpoint, self.precision, [tower.name])
                 self._engines[tower.name] = EngineModel(
-                    program, self.isa, self._threads, self._shared_frames
+                    self._program(tower), self.isa, self._threads, self._shared_frames
                 )
         direction = ENCODE if tower is self._config.encoder else DECODE
         return self._engines[tower.name].new_stream(direction)
+
+    def _program(self, tower: TowerConfig) -> Bytes:
+        """A heavy model's comes from the cache, already packed for this CPU."""
+        checkpoint = self._checkpoint
+        build = partial(build_program, checkpoint, self.precision, [tower.name])
+        if self._config.weight_values <= _HEAVY_WEIGHTS:
+            return build()
+        key = f"{checkpoint.source_digest} {tower.name} {self.precision} {self.isa}"
+        return cached(key, lambda: library.pack(build(), self.isa))

@@ -144,6 +144,7 @@ def pack(program: NDArray[np.uint8], isa: str) -> NDArray[np.uint8]:
     """A model's program in the layout of the kernels for `isa`, for this build of the engine."""
     library = require()
     model = load("model", program, isa)
+    del program  # or it, the model and the result would all be in memory at once
     pages = mmap.mmap(-1, library.tw_model_pack(model.address, None))  # aligned, as it must be
     packed = np.frombuffer(pages, np.uint8)
     library.tw_model_pack(model.address, packed.ctypes.data)

@@ -3,10 +3,10 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +17,12 @@ from safetensors.numpy import save
 from ..arrays import Floats
 from ..errors import ModelError
 from ..system.atomic import atomic_write
+from ..system.cache import cached
+from ..system.locks import ForkSafeLock
 from . import phase
 from .blocks import Shape
 from .description import Json, ModelConfig, TowerConfig
+from .hub import Pin, fetch
 from .readers import moshi, parse_config, reader_for
 from .readers.tensors import StoredTensors
 
@@ -32,6 +35,44 @@ _EMBEDDED_CONFIG = "codec_config"
 _EMBEDDED_PREFIX = "codec_model."
 
 Weights = Mapping[str, Floats]
+
+
+class PinnedWeights(Mapping[str, Floats]):
+    """A published model's, which are read only when one is wanted. With the cache, most runs
+    want none."""
+
+    def __init__(self, pin: Pin) -> None:
+        self.pin = pin
+        self._weights: Weights | None = None
+        self._reading = ForkSafeLock()
+
+    def __getitem__(self, name: str) -> Floats:
+        return self._read()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._read())
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def _read(self) -> Weights:
+        with self._reading:
+            if self._weights is None:
+                self._weights = read_checkpoint(fetch(self.pin)).weights
+            return self._weights
+
+
+def _remembered(compute: Callable[["Checkpoint"], str]) -> "cached_property[str]":
+    """A property that takes the weights to compute. For pinned ones, the cache has it."""
+
+    def get(self: "Checkpoint") -> str:
+        if not isinstance(self.weights, PinnedWeights):
+            return compute(self)
+        key = f"{self.source_digest} {compute.__name__}"
+        entry = cached(key, lambda: np.frombuffer(compute(self).encode(), np.uint8))
+        return entry.tobytes().decode()
+
+    return cached_property(wraps(compute)(get))
 
 
 @dataclass(frozen=True)
@@ -48,7 +89,7 @@ class Checkpoint:
         """Weights are immutable, so the copy of a stream shares them."""
         return self
 
-    @cached_property
+    @_remembered
     def fingerprint(self) -> str:
         """16 hex digits for what gives codes their meaning: the framing and the quantizer.
 
@@ -62,20 +103,27 @@ class Checkpoint:
             digest.update(self.weights[name].astype("<f4", order="C", copy=False).data)
         return digest.hexdigest()[:16]
 
-    @cached_property
+    @_remembered
     def weights_digest(self) -> str:
         """A hash of the config and of every weight."""
         return self._digest(self.weights, self.phase or {})
 
-    @cached_property
+    @_remembered
     def encoder_digest(self) -> str:
         """A hash of all that decides which codes a recording gets. Stored work holds this."""
         return self._digest(self._weights_without(self.config.decoder))
 
-    @cached_property
+    @_remembered
     def decoder_digest(self) -> str:
         """A hash of all that decides how codes sound. Stored work holds this."""
         return self._digest(self._weights_without(self.config.encoder), self.phase or {})
+
+    @property
+    def source_digest(self) -> str:
+        """Changes whenever `weights_digest` does, but takes no reading of pinned weights."""
+        if isinstance(self.weights, PinnedWeights):
+            return f"{self.weights.pin} {self._digest(self.phase or {})}"
+        return self.weights_digest
 
     def _weights_without(self, tower: TowerConfig) -> Weights:
         others = {name for block in tower.blocks for name, _ in block.tensor_shapes()}
@@ -113,6 +161,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
     with _naming(path):
         weights = _converted(raw_config, config, stored)
     return Checkpoint(raw_config, config, weights, _read_phase(path / phase.PHASE_FILE, config))
+
+
+def pinned_checkpoint(pin: Pin, folder: Path) -> Checkpoint:
+    """`read_checkpoint` for the folder that `fetch` gave, whose files are known by their hashes."""
+    raw_config = _read_json(folder / CONFIG_FILE)
+    return Checkpoint(raw_config, parse_config(raw_config), PinnedWeights(pin))
 
 
 def write_checkpoint(folder: Path, raw_config: Json, weights: Weights) -> None:

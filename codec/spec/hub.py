@@ -49,12 +49,14 @@ MIMI = Pin(
 
 def fetch(pin: Pin) -> Path:
     """Return the cache folder that holds `pin`, downloading what is missing or damaged."""
-    import huggingface_hub as hub
+    # The cache's layout is documented. Asking the client for a path would import all of it.
+    from huggingface_hub.constants import HF_HUB_CACHE
 
+    snapshot = Path(
+        HF_HUB_CACHE, f"models--{pin.repo.replace('/', '--')}", "snapshots", pin.revision
+    )
     for name, sha256 in pin.sha256.items():
-        cached = hub.try_to_load_from_cache(pin.repo, name, revision=pin.revision)
-        if isinstance(cached, str):
-            path = Path(cached)
+        if (path := snapshot / name).is_file():
             if _sha256(path) == sha256:
                 continue
             _discard(path)  # and not `force_download`, which turns off the client's retries

@@ -75,10 +75,10 @@ def by_fingerprint(fingerprint: str) -> KnownModel | None:
     return next((m for m in KNOWN_MODELS if m.fingerprint == fingerprint), None)
 
 
-def is_pinned(model: ModelSpec) -> bool:
-    """Whether `locate` checks every byte of this model against the published files' hashes."""
+def pin_of(model: ModelSpec) -> Pin | None:
+    """The published files' hashes, if `locate` checks every byte of this model against them."""
     known = by_name(model)
-    return known is not None and isinstance(known.source, Pin)
+    return known.source if known and isinstance(known.source, Pin) else None
 
 
 def default_model() -> str:

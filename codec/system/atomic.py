@@ -17,11 +17,12 @@ def already_exists(path: Path) -> FileError:
 
 
 @contextmanager
-def atomic_write(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, replace: bool = True, durable: bool = True) -> Iterator[BinaryIO]:
     """Yield a seekable file that becomes `path` only if the block ends without an error.
 
     A file that it replaces passes on its permissions. Without `replace`, a file that is at `path`
     by then is kept, and a `FileError` is raised.
+    Without `durable`, a power cut may leave it damaged.
     """
     real = Path(os.path.realpath(path))  # write through a symbolic link, not over it
     partial = _partial_beside(real)
@@ -32,7 +33,8 @@ def atomic_write(path: Path, *, replace: bool = True) -> Iterator[BinaryIO]:
             _copy_permissions(real, file.fileno())
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
             if nameless is not None:
                 # Any dir_fd selects linkat(), which can follow the link; absolute paths ignore it.
                 os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless)

@@ -1,7 +1,6 @@
 """Core ML on macOS: one frame of one stream a call, from packages converted on first use."""
 
 import hashlib
-import os
 import platform
 import sys
 import threading
@@ -20,6 +19,7 @@ from ...spec.checkpoint import Checkpoint
 from ...spec.description import TowerConfig
 from ...spec.prior import PriorConfig
 from ...spec.prior_file import PriorCheckpoint
+from ...system import cache
 from ...system.atomic import atomic_folder
 from ..interface import Backend, State
 from ..signature import Port, Signature, codec_signatures, from_latent, prior_signature
@@ -62,8 +62,7 @@ def _cache_entry(*recipe: object) -> Path:
 
 
 def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "tonewire" / "coreml"
+    return cache.cache_folder() / "coreml"
 
 
 class _Graph:
