@@ -17,7 +17,7 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 CODE_BITS = 10
 """A code's width wherever a format states none: version 1 of `.twr`, and priors."""
 CODEBOOK_SIZE = 1 << CODE_BITS
-MAX_CODE_BITS = 11
+MAX_CODE_BITS = 12
 MAX_CODEBOOKS = 32
 DEFAULT_CODEBOOKS = 16
 MAX_CHANNELS = 1024

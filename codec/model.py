@@ -34,6 +34,9 @@ class Model:
         sample_rate, channels: The audio that it works on.
         frame_samples: Samples a channel in one frame, at `sample_rate`.
         delay_samples: How far a decoder's output lags behind its frames.
+        lookahead_samples: For a model that is not causal, how long a stream waits for what
+            follows, once in the encoder and once more in the decoder. Unlike the delay, it adds
+            no frames to a recording.
         codebooks, default_codebooks: The most codes in a frame, and how many are used unasked.
         codebook_size, code_bits: A code is below the first, and is stored in the second.
     """
@@ -58,6 +61,7 @@ class Model:
         self.channels = config.channels
         self.frame_samples = config.frame_samples
         self.delay_samples = config.delay_samples
+        self.lookahead_samples = config.lookahead_samples
         self.codebooks = config.quantizer.codebooks
         self.default_codebooks = min(self.codebooks, DEFAULT_CODEBOOKS)
         self.codebook_size = config.quantizer.codebook_size

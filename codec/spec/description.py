@@ -93,6 +93,10 @@ class ModelConfig:
     decoder: TowerConfig
     spectral: SpectralConfig | None = None
     """None for a model that works on the waveform."""
+    lookahead_samples: int = 0
+    """How far past a frame's end the encoder reads, and how late the decoder's samples come."""
+    level_codes: tuple[int, ...] = ()
+    """Where codebooks run at several rates: how many of a frame's codes each one has."""
 
     @property
     def delay_samples(self) -> int:

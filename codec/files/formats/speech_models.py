@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...arrays import MAX_CODE_BITS
 from ...errors import FormatError
 
 _MOSHI_ROWS = (9, 17)  # text, and then 8 codebooks for each of one or two talkers
+_MOSHI_LAST_AUDIO_ID = 2048
 _MOSHI_TEXT_PADDING = 3
 _LEAST_MARK_CODEBOOKS = 4  # with fewer, a frame of zeros can be sound
 
@@ -18,7 +18,7 @@ def refuse_text_row(codes: NDArray[Any]) -> None:
     if codes.shape[1] not in _MOSHI_ROWS or codes.dtype.kind not in "iu" or not len(codes):
         return
     padding = (codes == _MOSHI_TEXT_PADDING).mean(axis=0)
-    is_beyond = codes.max(axis=0) > 1 << MAX_CODE_BITS
+    is_beyond = codes.max(axis=0) > _MOSHI_LAST_AUDIO_ID
     if padding[0] >= 0.25 > padding[1:].max() or (is_beyond[0] and not is_beyond[1:].any()):
         raise FormatError(
             f"the first of its {codes.shape[1]} rows is Moshi's text row, not a codebook; "

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...arrays import MAX_CODE_BITS, MAX_CODEBOOKS, MAX_RATE, Floats
+from ...arrays import MAX_CODEBOOKS, MAX_RATE, Floats
 from ...errors import ModelError
 from ..blocks import Block, ConvConfig, ResidualConfig, StageConfig, Unpatch
 from ..description import Json, ModelConfig, TowerConfig
@@ -56,7 +56,7 @@ def describe(raw: Json) -> ModelConfig:
     expect(raw, "head_dim", width // heads)
     expect(raw, "upsample_groups", width)
     expect(raw, "vector_quantization_hidden_dimension", size(raw, "codebook_dim"))
-    expect(raw, "codebook_size", 1 << MAX_CODE_BITS, 1 << MAX_CODE_BITS - 1)
+    expect(raw, "codebook_size", 2048, 1024)
 
     strides = [size({"a ratio": ratio}, "a ratio", _MAX_TAPS) for ratio in raw["upsampling_ratios"]]
     frame_samples = math.prod(strides) * _TOKENS_PER_FRAME
