@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..arrays import MAX_CODEBOOKS, Codes
 from ..errors import FormatError
-from .packing import pack_codes, packed_size, unpack_codes
+from .packing import pack_codes, packed_size, read_codes, unpack_codes
 from .twr_header import (
     CRC,
     MAGIC,
@@ -18,7 +18,9 @@ from .twr_header import (
     checksum_of,
     header_size,
     is_intact,
+    number_at,
     pack_header,
+    pack_number,
     sealed,
     unpack_header,
 )
@@ -35,6 +37,7 @@ __all__ = [
     "Loss",
     "Reader",
     "Writer",
+    "short_file",
 ]
 
 MAX_BLOCK_FRAMES = 1024
@@ -113,6 +116,15 @@ class Writer:
         self.frames += frames
 
 
+def short_file(header: Header, block: Codes | CodedBlock, samples: int) -> bytes:
+    """A whole file of one block, of up to `MAX_BLOCK_FRAMES`, with the least framing."""
+    start = pack_header(header, samples)
+    payload = (
+        block.payload if isinstance(block, CodedBlock) else pack_codes(block, header.code_bits)
+    )
+    return start + sealed(pack_number(len(payload)) + payload, checksum_of(start))
+
+
 class _CutError(FormatError):
     remains: CutBlock | None = None
 
@@ -140,6 +152,12 @@ class Reader:
         self._start_file()
 
     def __iter__(self) -> Iterator[Codes | CodedBlock | Loss]:
+        if self.samples is None:
+            is_short = self._stated_samples is not None
+            yield from self._only_block(self._stated_samples or 0) if is_short else self._blocks()
+        yield from self._after_the_end()
+
+    def _blocks(self) -> Iterator[Codes | CodedBlock | Loss]:
         skipped = 0
         fault = ""
         remains = None
@@ -165,7 +183,51 @@ class Reader:
             skipped = 0
             fault = ""
             yield from self._take(block)
-        yield from self._after_the_end()
+
+    def _only_block(self, samples: int) -> Iterator[Codes | CodedBlock | Loss]:
+        """A short file's. It is entropy-coded if it is shorter than plain codes would be."""
+        header = self.header
+        frames = header.frames_for(samples)
+        try:
+            payload, is_coded = self._take_only_payload(frames)
+        except FormatError as error:
+            if not self._salvage:
+                raise
+            while self._buffer and not self._at_header():
+                self._skip_to_possible_start()
+                self._fill(1 << 12)
+            remains = error.remains if isinstance(error, _CutError) else None
+            yield Loss(0, None, str(error), None if self._buffer else remains)
+            return
+        self.frames = frames
+        self.samples = samples
+        if is_coded:
+            yield CodedBlock(frames, payload, restarts=True)
+        elif frames:
+            yield read_codes(payload, frames, header.codebooks, header.code_bits)
+
+    def _take_only_payload(self, frames: int) -> tuple[bytes, bool]:
+        truncated = _CutError("truncated: the file stops inside its codes")
+        size, payload_at = number_at(self._buffer, 0)
+        while size is None:
+            if not self._fill(payload_at):
+                raise truncated
+            size, payload_at = number_at(self._buffer, 0)
+        is_coded = size < packed_size(frames, self.header.codebooks, self.header.code_bits)
+        if (frames or size) and not self._is_possible(
+            _RESTARTED if is_coded else _PLAIN, frames, size
+        ):
+            raise FormatError("damaged: the size of the codes does not fit their length")
+        end = payload_at + size + CRC.size
+        is_whole = self._fill(end)
+        payload = bytes(self._buffer[payload_at : payload_at + size])
+        if not is_whole:
+            truncated.remains = CutBlock(frames, payload, is_coded, restarts=is_coded)
+            raise truncated
+        if not is_intact(self._buffer[:end], self._seed):
+            raise FormatError("damaged: the codes fail their checksum")
+        del self._buffer[:end]
+        return payload, is_coded
 
     @property
     def has_next_file(self) -> bool:
@@ -182,7 +244,7 @@ class Reader:
     def _start_file(self) -> None:
         data = self._peek_header()
         del self._buffer[: len(data)]
-        self.version, self.header = unpack_header(data)
+        self.version, self.header, self._stated_samples = unpack_header(data)
         self.frames = 0
         self.samples: int | None = None
         """The source's length, once the end has been read."""

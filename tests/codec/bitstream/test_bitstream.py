@@ -89,7 +89,7 @@ def test_a_long_name_is_cut_between_characters():
     [
         (lambda p: [], "empty"),
         (lambda p: [b"RIFF" + bytes(100)], "not a Tonewire file"),
-        (lambda p: [p[0][:4] + b"\x03"], "version 3 is newer"),
+        (lambda p: [p[0][:4] + b"\x04"], "version 4 is newer"),
         (lambda p: p[:-1], "truncated: the file stops at 0.96 s"),
         (lambda p: [p[0], p[1], p[3], p[4]], "at 0.32 s is missing"),
         (lambda p: [*p, b"x"], "bytes after the end"),
