@@ -3,6 +3,8 @@
 import { bundledUrl } from "../bundling.js";
 import { TonewireError } from "../errors.js";
 
+const LOAD_MS = 120_000; // the worklets take over a minute at 3 kbit/s
+
 /**
  * Makes an AudioContext and starts it. Call this in a click's handler, before any `await`: Safari
  * starts none later. Throws `insecure` where the browser allows no live audio.
@@ -27,8 +29,12 @@ export async function loadWorklets(context) {
   const url = bundledUrl(
     () => new Worker(new URL("./worklets.js", import.meta.url), { type: "module" }),
   );
+  const deadline = AbortSignal.timeout(LOAD_MS); // a browser would wait for ever
   try {
-    await context.audioWorklet.addModule(url);
+    await new Promise((resolve, reject) => {
+      deadline.addEventListener("abort", () => reject(deadline.reason));
+      context.audioWorklet.addModule(url).then(resolve, reject);
+    });
   } catch (cause) {
     throw new TonewireError("unreachable", "Cannot connect to the server.", { cause });
   }
