@@ -27,7 +27,8 @@ class Agreement:
 
     def passes(self, precision: str) -> bool:
         """The limits leave room for each precision's rounding, and little more."""
-        limit, eos_limit = {"fp32": (-80, 0.1), "fp16": (-40, 0.3)}.get(precision, (-15, 4))
+        limits = {"fp32": (-80, 0.1), "fp16": (-40, 0.3), "int16": (-40, 0.3)}
+        limit, eos_limit = limits.get(precision, (-15, 4))
         return (
             max(self.latent_db, self.decoder_db) < limit
             and self.first_codes_equal > 0.6

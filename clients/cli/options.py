@@ -41,7 +41,7 @@ Threads = Annotated[int | None, Option(min=1, help="CPU threads for the model.")
 Device = Annotated[str, Option(help="cpu, cuda or mps. The last two use torch.")]
 Precision = Annotated[
     str,
-    Option(help="fp32; compact, faster with nearly the same codes; or fp16, bf16 or int8."),
+    Option(help="fp32; compact, faster with nearly the same codes; or int16 or int8."),
 ]
 ComputeUnits = Annotated[
     str | None, Option(help="For coreml: all (the default), cpu_only, cpu_and_gpu or cpu_and_ne.")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..arrays import check_range
+from ..engine.precisions import SYNONYMS
 from ..errors import BackendError, require_extra
 from ..spec.checkpoint import Checkpoint
 from .interface import Backend
@@ -10,7 +11,7 @@ from .interface import Backend
 __all__ = ["Backend", "create_backend"]
 
 BACKENDS = {
-    "native": ("fp32", "fp16", "bf16", "int8", "compact"),
+    "native": ("fp32", "compact", "int16", "int8"),
     "onnx": ("fp32", "int8"),
     "torch": ("fp32",),
     "coreml": ("fp32", "fp16"),
@@ -35,6 +36,8 @@ def create_backend(
         raise BackendError(f"unknown backend {name!r}; choose from {', '.join(BACKENDS)}")
     if precision == "compact" and name != "native":
         precision = "fp32"  # it promises fp32's results, as fast as the backend can give them
+    if name == "native":
+        precision = SYNONYMS.get(precision, precision)
     if precision not in BACKENDS[name]:
         choices = " or ".join(BACKENDS[name])
         raise BackendError(f"on {name} the precision must be {choices}, not {precision!r}")

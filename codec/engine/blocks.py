@@ -7,13 +7,14 @@ from typing import Protocol
 import numpy as np
 
 from ..arrays import Floats
-from ..spec.blocks import StageConfig
+from ..spec.blocks import ConvConfig, StageConfig
 from ..spec.checkpoint import Weights
 from ..spec.folding import fold_layer
-from .storage import Storage
+from .storage import Format, Storage
 from .winograd import RUN_OUTPUTS, WIDTH_MULTIPLE, write_fast_convolution
 from .writer import ProgramWriter
 
+RUN_SAMPLES = 8
 _MIN_FAST_ROWS = 64
 
 
@@ -41,14 +42,14 @@ class Convolution:
 
     weight: Floats
     """[outputs, taps * the width of a token]"""
-    storage: Storage
+    storage: Format
     bias: Floats | None = None
     taps: int = 1
     stride: int = 1
     elu: bool = False
     repeats_first: bool = False
-    rows: int = 1
-    """Its outputs in a frame."""
+    is_fast: bool = False
+    """By Winograd's method, which magnifies rounding errors. See `suits_winograd`."""
 
     def write(self, out: ProgramWriter) -> None:
         out.words(Kind.CONVOLUTION)
@@ -57,30 +58,41 @@ class Convolution:
     def write_fields(self, out: ProgramWriter) -> None:
         width = self.weight.shape[1] // self.taps
         bias = 0.0 if self.bias is None else self.bias
-        out.words(width, self.taps, self.stride, self.elu, self.repeats_first, self._is_fast)
-        if self._is_fast:
-            write_fast_convolution(out, self.weight, self.taps // self.stride, bias)
+        out.words(width, self.taps, self.stride, self.elu, self.repeats_first, self.is_fast)
+        if self.is_fast:
+            write_fast_convolution(out, self.weight, self.taps // self.stride, bias, self.storage)
         else:
             out.matrix(self.weight, self.storage, biases=bias)
 
-    @property
-    def _is_fast(self) -> bool:
-        """Whether Winograd's method suits it, and repays the larger weights that it needs."""
-        outputs, inputs = self.weight.shape
-        return (
-            not self.storage.rounds_activations
-            and self.taps in (2 * self.stride, 3 * self.stride)
-            and self.rows >= _MIN_FAST_ROWS
-            and self.rows % RUN_OUTPUTS == 0
-            and outputs % WIDTH_MULTIPLE == 0
-            and inputs // self.taps * self.stride % WIDTH_MULTIPLE == 0
-        )
+    def in_runs(self) -> "Convolution":
+        """The same with one output and a stride of 1, as `RUN_SAMPLES` outputs at a time.
+
+        A lone output would leave the rest of each vector idle.
+        """
+        width = self.weight.shape[1] // self.taps
+        rows = [
+            np.pad(self.weight[0], (sample * width, (RUN_SAMPLES - 1 - sample) * width))
+            for sample in range(RUN_SAMPLES)
+        ]
+        taps = self.taps + RUN_SAMPLES - 1
+        return replace(self, weight=np.array(rows), taps=taps, stride=RUN_SAMPLES)
 
     def unpatched(self, size: int) -> "Convolution":
         """With its outputs reordered, so that each row of them is `size` tokens in turn."""
         order = np.arange(len(self.weight)).reshape(-1, size).T.ravel()
         bias = None if self.bias is None else self.bias[order]
         return replace(self, weight=self.weight[order], bias=bias)
+
+
+def suits_winograd(conv: ConvConfig, rows: int) -> bool:
+    """Whether it can take that method, and has the `rows` a frame to repay its larger weights."""
+    return (
+        conv.taps in (2 * conv.stride, 3 * conv.stride)
+        and rows >= _MIN_FAST_ROWS
+        and rows % RUN_OUTPUTS == 0
+        and conv.out_width % WIDTH_MULTIPLE == 0
+        and conv.in_width * conv.stride % WIDTH_MULTIPLE == 0
+    )
 
 
 def after_patch(weight: Floats, size: int) -> Floats:
@@ -105,7 +117,7 @@ class Transformer:
 
     stage: StageConfig
     weights: Weights
-    storage: Storage
+    storage: Format
     caches: Storage
 
     def write(self, out: ProgramWriter) -> None:

@@ -13,8 +13,16 @@ from ..errors import BackendError
 from ..spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint, Weights
 from ..spec.description import ModelConfig, TowerConfig
-from .blocks import Convolution, EngineBlock, Residual, Transformer, after_patch
-from .precisions import PRECISIONS, Precision
+from .blocks import (
+    RUN_SAMPLES,
+    Convolution,
+    EngineBlock,
+    Residual,
+    Transformer,
+    after_patch,
+    suits_winograd,
+)
+from .precisions import PRECISIONS, SYNONYMS, Precision, decoder_precision
 from .quantizer import Search, codes_to_latent
 from .spectral import HarmonicHead, samples_to_features
 from .vocoder import Vocoder
@@ -50,9 +58,8 @@ def build_program(
     checkpoint: Checkpoint, precision: str, towers: Collection[str]
 ) -> NDArray[np.uint8]:
     """A program may leave out either of the `towers`, which are named `encoder` and `decoder`."""
-    config = checkpoint.config
+    config, precision = checkpoint.config, SYNONYMS.get(precision, precision)
     check_runnable(config, precision)
-    encoding, decoding = PRECISIONS[precision]
     quantizer = config.quantizer
     out = ProgramWriter(b"TWEM")
     out.words(config.sample_rate, config.channels, config.frame_samples, config.delay_samples)
@@ -60,8 +67,8 @@ def build_program(
     decodes = "decoder" in towers
     vocoder = [Vocoder(checkpoint.phase)] if decodes and checkpoint.phase else []
     for blocks in (
-        _encoder(checkpoint, encoding) if "encoder" in towers else [],
-        _decoder(checkpoint, decoding) if decodes else [],
+        _encoder(checkpoint, PRECISIONS[precision].encoder) if "encoder" in towers else [],
+        _decoder(checkpoint, decoder_precision(checkpoint, precision)) if decodes else [],
         vocoder,
     ):
         out.words(len(blocks))
@@ -139,16 +146,19 @@ def _convolution(
     conv: ConvConfig, rows: int, weights: Weights, precision: Precision
 ) -> Convolution:
     weight = _ungrouped(weights[f"{conv.name}.weight"], conv.groups)
-    return Convolution(
+    is_fast = suits_winograd(conv, rows)
+    plain = Convolution(
         weight.mT.reshape(conv.out_width, -1),
-        precision.convolution(conv),
+        precision.convolution(conv, rows, is_fast),
         weights[f"{conv.name}.bias"] if conv.bias else None,
         conv.taps,
         conv.stride,
         conv.elu,
         conv.repeats_first,
-        rows,
+        is_fast,
     )
+    makes_samples = conv.out_width == conv.stride == 1 and rows % RUN_SAMPLES == 0
+    return plain.in_runs() if makes_samples else plain
 
 
 def _ungrouped(weight: Floats, groups: int) -> Floats:

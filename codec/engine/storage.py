@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 
 _INT12_TOP = 2047
-_SCALED_GROUP = 256
+_INT16_TOP = 32767
+_GROUP_LENGTH = 65500  # rounded, it stays under the 2^16 that csrc/kernels.h counts on
 _MULTIPLIED_GROUP = 64
 _CHUNK_WEIGHTS = 1 << 16  # rounding makes many passes, so it takes what fits in the CPU's cache
 # Clipping a group's largest weight a little makes its other 4-bit levels finer.
@@ -17,51 +18,57 @@ _TRIED_REACHES = {4: (8.0, 8.7, 7.3), 8: (127.0,)}
 
 
 class Storage(IntEnum):
+    """The engine also reads 2 and 5, which only earlier releases wrote."""
+
     FLOAT32 = 0
     FLOAT16 = 1
-    BFLOAT16 = 2
     INT8 = 3
-    INT16 = 4
-    GROUPED16 = 5
+    INT12 = 4
     GROUPED8 = 6
     GROUPED4 = 7
+    PAIRS16 = 8
+    """See `Pairs`."""
 
-    @property
-    def rounds_activations(self) -> bool:
-        return self in (Storage.INT8, Storage.INT16, Storage.GROUPED8, Storage.GROUPED4)
+
+class Pairs(NamedTuple):
+    """16-bit integers on both sides of a product."""
+
+    group: int
+    """How many inputs share a scale and a 32-bit sum: a power of two from 16 to 512. Half as many
+    leave 3 dB less noise, and take a little longer."""
+
+
+Format = Storage | Pairs
 
 
 class Stored(NamedTuple):
-    storage: Storage
+    words: tuple[int, ...]
+    """The storage, as a program states it."""
     rows: NDArray[Any]
     units: Floats | float = 1.0
     """What a 1 in each row is worth."""
 
 
-def store(weight: Floats, storage: Storage) -> Stored:
-    """[outputs, inputs] in `storage`, or in a wider one where its shape or range needs that."""
+def store(weight: Floats, wanted: Format) -> Stored:
+    """[outputs, inputs] as `wanted`, or in a wider format where its shape or range needs that."""
     inputs = weight.shape[1]
-    if storage in (Storage.GROUPED8, Storage.GROUPED4):
+    if wanted in (Storage.GROUPED8, Storage.GROUPED4):
         if inputs % _MULTIPLIED_GROUP == 0:
-            return _with_multipliers(weight, storage)
-        storage = Storage.GROUPED16
-    if storage == Storage.INT8 and inputs % 4 == 0:
-        return _as_integers(weight, storage, np.int8, 127)
-    if storage == Storage.INT16 and inputs % 2 == 0:
-        return _as_integers(weight, storage, np.int16, _INT12_TOP)
-    if storage in (Storage.FLOAT32, Storage.GROUPED16):
-        # A live frame's time goes to reading weights, so those that came as float16 stay so.
-        if _is_exact_in_float16(weight):
-            return Stored(Storage.FLOAT16, weight.astype("<f2"))
-        if storage == Storage.GROUPED16 and inputs % 2 == 0:
-            return _with_group_scales(weight)
-        return Stored(Storage.FLOAT32, weight)
-    if _largest(weight).max() > np.finfo(np.float16).max / 2:  # bfloat16 may run as float16 too
-        return Stored(Storage.FLOAT32, weight)
-    if storage == Storage.BFLOAT16 and inputs % 2 == 0:
-        bits = weight.view(np.uint32)
-        return Stored(storage, ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2"))
-    return Stored(Storage.FLOAT16, weight.astype("<f2"))
+            return _with_multipliers(weight, wanted)
+        wanted = Pairs(256)
+    if isinstance(wanted, Pairs) and inputs % 2 == 0:
+        units = np.maximum(
+            _longest_group(weight, wanted.group) / _GROUP_LENGTH, _largest(weight) / _INT16_TOP
+        )
+        return _as_integers(weight, (Storage.PAIRS16, wanted.group), np.int16, units)
+    if wanted == Storage.INT12 and inputs % 2 == 0:
+        return _as_integers(weight, (wanted,), np.int16, _largest(weight) / _INT12_TOP)
+    if wanted == Storage.INT8 and inputs % 4 == 0:
+        return _as_integers(weight, (wanted,), np.int8, _largest(weight) / 127)
+    # A live frame's time goes to reading weights, so those that came as float16 stay so.
+    if _is_exact_in_float16(weight):
+        return Stored((Storage.FLOAT16,), weight.astype("<f2"))
+    return Stored((Storage.FLOAT32,), weight)
 
 
 def _is_exact_in_float16(weight: Floats) -> bool:
@@ -76,20 +83,14 @@ def _largest(weight: Floats) -> Floats:
     return np.asarray(np.maximum(weight.max(axis=-1), -weight.min(axis=-1)).clip(1e-20))
 
 
-def _as_integers(weight: Floats, storage: Storage, dtype: type, top: int) -> Stored:
-    units = _largest(weight) / np.float32(top)
-    return Stored(storage, np.rint(weight / units[:, None]).astype(dtype), units)
+def _longest_group(weight: Floats, group: int) -> Floats:
+    """For each row, the greatest Euclidean length among its groups."""
+    squares = np.add.reduceat(np.square(weight), range(0, weight.shape[1], group), axis=1)
+    return np.asarray(np.sqrt(squares.max(axis=1)))
 
 
-def _with_group_scales(weight: Floats) -> Stored:
-    """Each group is a float32 scale, and then its 16-bit integers."""
-    parts = []
-    for first in range(0, weight.shape[1], _SCALED_GROUP):
-        group = weight[:, first : first + _SCALED_GROUP]
-        unit = _largest(group)[:, None] / np.float32(32767)
-        scale = (unit / 65536).astype("<f4")  # the kernels read an integer in a word's top half
-        parts += [scale.view("<i2"), np.rint(group / unit).astype("<i2")]
-    return Stored(Storage.GROUPED16, np.hstack(parts))
+def _as_integers(weight: Floats, words: tuple[int, ...], dtype: type, units: Floats) -> Stored:
+    return Stored(words, np.rint(weight / units[:, None]).astype(dtype), units)
 
 
 def _with_multipliers(weight: Floats, storage: Storage) -> Stored:
@@ -100,7 +101,7 @@ def _with_multipliers(weight: Floats, storage: Storage) -> Stored:
         _pack_groups(weight[first : first + step] / units[first : first + step, None], bits)
         for first in range(0, len(weight), step)
     ]
-    return Stored(storage, np.concatenate(rows), units)
+    return Stored((storage,), np.concatenate(rows), units)
 
 
 def _pack_groups(weight: Floats, bits: int) -> NDArray[np.uint16]:

@@ -7,6 +7,7 @@ from ..spec.checkpoint import Weights
 from ..spec.phase import DILATIONS, widths_of
 from .blocks import Kind
 from .spectral import Stft
+from .storage import Storage
 from .winograd import write_fast_convolution
 from .writer import ProgramWriter
 
@@ -23,7 +24,7 @@ class Vocoder:
             self._write_layer(out, layer)
         for block in (f"blocks.{index}" for index in range(len(DILATIONS))):
             weight = self.weights[f"{block}.weight"]
-            write_fast_convolution(out, weight, taps=3, bias=self.weights[f"{block}.bias"])
+            write_fast_convolution(out, weight, 3, self.weights[f"{block}.bias"], Storage.FLOAT32)
         self._write_layer(out, "output")
         out.floats(self.weights["hop_bias"])
         out.floats(self.weights["group_bias"])

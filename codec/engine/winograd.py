@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Floats
+from .storage import Format
 from .writer import ProgramWriter
 
 RUN_OUTPUTS = 4
@@ -14,13 +15,12 @@ _TAPS_TO_POINTS = (
 )
 
 
-def write_fast_convolution(out: ProgramWriter, weight: Floats, taps: int, bias: ArrayLike) -> None:
-    """`weight` is [outputs, taps * inputs], with two taps or three.
-
-    It stays float32 in every precision, since the transform magnifies rounding errors.
-    """
+def write_fast_convolution(
+    out: ProgramWriter, weight: Floats, taps: int, bias: ArrayLike, storage: Format
+) -> None:
+    """`weight` is [outputs, taps * inputs], with two taps or three."""
     by_tap = weight.reshape(len(weight), taps, -1)
     out.words(len(weight))
     for at_point in np.tensordot(_TAPS_TO_POINTS[: taps + 3, :taps], by_tap, (1, 1)):
-        out.matrix(at_point)
+        out.matrix(at_point, storage)
     out.floats(np.broadcast_to(bias, len(weight)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..arrays import Floats
-from .storage import Storage, store
+from .storage import Format, Storage, store
 
 VERSION = 2
 _ALIGNMENT = 16
@@ -40,7 +40,7 @@ class ProgramWriter:
     def matrix(
         self,
         weight: Floats,
-        storage: Storage = Storage.FLOAT32,
+        storage: Format = Storage.FLOAT32,
         scales: ArrayLike = 1.0,
         biases: ArrayLike = 0.0,
     ) -> None:
@@ -48,10 +48,10 @@ class ProgramWriter:
         self.table(weight, storage, scales)
         self.floats(np.broadcast_to(biases, len(weight)))
 
-    def table(self, rows: Floats, storage: Storage, scales: ArrayLike = 1.0) -> None:
+    def table(self, rows: Floats, storage: Format, scales: ArrayLike = 1.0) -> None:
         """[rows, width], each row times its scale."""
         stored = store(np.asarray(rows, np.float32), storage)
-        self.words(stored.storage, rows.shape[1], len(rows))
+        self.words(*stored.words, rows.shape[1], len(rows))
         self.tensor(stored.rows)
         self.floats(np.broadcast_to(np.multiply(scales, stored.units), len(rows)))
 

@@ -49,7 +49,7 @@ def export_engine(
     Args:
         model: A model's name or folder.
         folder: The folder to make.
-        precision: `fp32`, `compact`, `fp16`, `bf16` or `int8`.
+        precision: `fp32`, `compact`, `int16` or `int8`.
         force: Whether to replace an export that is there.
 
     Raises:
@@ -58,7 +58,7 @@ def export_engine(
         BackendError: The engine cannot run a model of this shape.
 
     Example:
-        export_engine("kyutai/mimi", "mimi-engine", precision="fp16")
+        export_engine("kyutai/mimi", "mimi-engine", precision="compact")
     """
     check_export_folder(Path(folder), force)
     name, source = locate(model)

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, Response
 
 from ...codec import BackendError, InputError, Model
-from ...codec.engine.precisions import PRECISIONS
+from ...codec.engine.precisions import PRECISIONS, SYNONYMS
 from ...codec.engine.program import build_program
 from ...codec.wire.packets import wire_code_bits
 from ..streams.handshake import features_of
@@ -54,6 +54,7 @@ class Programs:
     async def describe(self, request: Request) -> Response:
         """model.json"""
         precision = request.query_params.get("precision", "fp32")
+        precision = SYNONYMS.get(precision, precision)
         if precision not in PRECISIONS:
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}")
         towers = request.query_params.get("towers", "both")

@@ -8,7 +8,7 @@
 #include "tonewire.h"
 
 extern const Kernels tw_kernels_generic, tw_kernels_avx2, tw_kernels_avx512, tw_kernels_avx512_vnni,
-    tw_kernels_avx512_bf16, tw_kernels_neon, tw_kernels_neon_dot, tw_kernels_wasm;
+    tw_kernels_neon, tw_kernels_neon_dot, tw_kernels_wasm;
 
 #define HAS_ALL(word, bits) (((word) & (bits)) == (bits))
 
@@ -22,19 +22,14 @@ static bool is_amd(void) {
 
 // Fastest first. The operating system must also save the wide registers, which XCR0 tells.
 static size_t x86_kernels(const Kernels **found) {
-  unsigned a, b, c, d, saved, highest_subleaf;
+  unsigned a, b, c, d, saved;
   if (!__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_FMA | bit_F16C)) return 0;
   __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-  if (!__get_cpuid_count(7, 0, &highest_subleaf, &b, &c, &d)) return 0;
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
   const bool avx2 = HAS_ALL(saved, 0x6) && HAS_ALL(b, bit_AVX2);
   const bool avx512 = HAS_ALL(saved, 0xe6) && HAS_ALL(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
-  const bool vnni = avx512 && HAS_ALL(c, bit_AVX512VNNI);
-  const bool bf16 = vnni && highest_subleaf >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && HAS_ALL(a, bit_AVX512BF16);
   size_t count = 0;
-  // Intel's bfloat16 dot product is slower than its float32 multiply-add.
-  if (bf16 && is_amd()) found[count++] = &tw_kernels_avx512_bf16;
-  if (vnni) found[count++] = &tw_kernels_avx512_vnni;
-  if (bf16 && !is_amd()) found[count++] = &tw_kernels_avx512_bf16;
+  if (avx512 && HAS_ALL(c, bit_AVX512VNNI)) found[count++] = &tw_kernels_avx512_vnni;
   if (avx512) found[count++] = &tw_kernels_avx512;
   if (avx2) found[count++] = &tw_kernels_avx2;
   return count;
@@ -62,7 +57,7 @@ static bool has_dot_and_fp16(void) { return false; }
 #endif
 
 const Kernels *tw_find_kernels(const char *isa) {
-  const Kernels *found[5];
+  const Kernels *found[4];
   size_t count = 0;
 #if defined(__x86_64__)
   count = x86_kernels(found);

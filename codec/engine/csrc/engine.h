@@ -43,7 +43,7 @@ typedef struct {
   float *x;      // the activations, [count][frames][values a frame]
   float *spare;  // as large, for a block that cannot work in place
   float *temporary;
-  void *rounded;        // a product's rows in bfloat16 or integers
+  void *rounded;        // a product's rows in integers
   float *thread_space;  // `thread_floats` for each thread
   size_t thread_floats;
 
@@ -125,6 +125,8 @@ typedef struct {
   Storage storage;
   size_t inputs, outputs;
   size_t steps;            // see Storage
+  size_t group_steps;      // of pairs: how many share a scale
+  size_t row_words;        // of a row of activations once it is rounded, or 0 if they stay floats
   size_t column_multiple;  // the last panel is padded to this
   // [vector of a panel][panel][word][lane]. So a product reads four long runs of memory at once,
   // which a core does a third faster than one.
@@ -132,8 +134,7 @@ typedef struct {
   size_t quarter_bytes;
   const float *scales, *biases, *offsets;
   bool halves_are_free;
-  bool rounds_rows;  // its activations are not floats
-  bool is_bare;      // its sums are the result: floats in whole vectors, with no scales or biases
+  bool is_bare;  // its sums are the result: floats in whole vectors, with no scales or biases
 } Matrix;
 
 // Row `i` of group `g` starts at first + g * group_stride + i * stride. Rows may overlap.
@@ -182,8 +183,9 @@ typedef struct {
 
 FastConvolution tw_load_fast_convolution(Loader *loader, Sizes *sizes, size_t taps, size_t inputs);
 
-// The floats of working memory that MAX_RUNS runs need.
-#define FAST_CONVOLUTION_FLOATS(inputs, outputs) (MAX_RUNS * (WINOGRAD_POINTS * ((inputs) + (outputs)) + 2 * MAX_LANES))
+// The floats of working memory that MAX_RUNS runs need: their points, one of those rounded, and the products.
+#define FAST_CONVOLUTION_FLOATS(inputs, outputs) \
+  (MAX_RUNS * (WINOGRAD_POINTS * ((inputs) + (outputs) + 2 * MAX_LANES) + (inputs)))
 
 // On this thread alone. It reads all its inputs first, so the outputs may replace them.
 void tw_convolve_runs(const Kernels *kernels, const FastConvolution *c, const Runs *runs, Output how, float *space);

@@ -22,6 +22,11 @@ INLINE vec signed_to_float(words x) { return _mm256_cvtepi32_ps((__m256i)x); }
 INLINE vec load_halves(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 INLINE void store_halves(void *to, vec x) { _mm_storeu_si128(to, _mm256_cvtps_ph(x, 0)); }
 
+INLINE void store_pairs(void *to, vec x) {
+  const __m256i integers = _mm256_cvtps_epi32(x);
+  _mm_storeu_si128(to, _mm_packs_epi32(_mm256_castsi256_si128(integers), _mm256_extracti128_si256(integers, 1)));
+}
+
 // In assembly, so that a tile's sums stay where they are. GCC would reorder them and run out of registers.
 #define add_product add_product
 INLINE vec add_product(vec sums, vec a, vec b) {

@@ -1,4 +1,4 @@
-// x86-64 with AVX-512. Three files include this, with and without its extensions for dot products.
+// x86-64 with AVX-512. Two files include this, with and without its extension for dot products.
 
 #include <immintrin.h>
 #include <stdint.h>
@@ -17,6 +17,7 @@ INLINE vec vmin(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE vec signed_to_float(words x) { return _mm512_cvtepi32_ps((__m512i)x); }
 INLINE vec load_halves(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 INLINE void store_halves(void *to, vec x) { _mm256_storeu_si256(to, _mm512_cvtps_ph(x, 0)); }
+INLINE void store_pairs(void *to, vec x) { _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(_mm512_cvtps_epi32(x))); }
 
 #ifdef HAS_VNNI
 #define INT8_OFFSET 128
@@ -45,12 +46,6 @@ INLINE words dot_int8(words sums, words a, words b) {
   const __m512i signed_a = _mm512_mask_sub_epi8((__m512i)a, negative, (__m512i){0}, (__m512i)a);
   const __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8((__m512i)b), signed_a);
   return add_to(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-}
-#endif
-
-#ifdef HAS_BFLOAT_DOT
-INLINE vec dot_bfloat16(vec sums, words a, words b) {
-  return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
 }
 #endif
 

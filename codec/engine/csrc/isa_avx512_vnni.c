@@ -1,4 +1,4 @@
-// AVX-512 with int8 dot products, as on Cascade Lake and Ice Lake.
+// AVX-512 with integer dot products, as on Cascade Lake, Zen 4 and later.
 
 #if defined(__x86_64__)
 #define KERNELS tw_kernels_avx512_vnni

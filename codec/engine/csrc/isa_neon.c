@@ -8,6 +8,8 @@
 
 #define READS_ONE_LANE(storage) (storage != INT8)
 
+INLINE void store_pairs(void *to, vec x) { vst1_u8(to, (uint8x8_t)vmovn_s32(vcvtnq_s32_f32(x))); }
+
 INLINE words dot_int8(words sums, words a, words b) {
   const int16x8_t low = vmull_s8(vget_low_s8((int8x16_t)a), vget_low_s8((int8x16_t)b));
   const int16x8_t high = vmull_high_s8((int8x16_t)a, (int8x16_t)b);

@@ -17,7 +17,7 @@
 #define EXTENDED ".arch armv8.2-a+dotprod+fp16\n"
 #endif
 
-#define READS_ONE_LANE(storage) (!has_pairs(storage))
+#define READS_ONE_LANE(storage) (!tw_has_pairs(storage))
 
 INLINE words dot_int8(words sums, words a, words b) {
   __asm__ volatile(EXTENDED "sdot %0.4s, %2.16b, %1.4b[0]" : "+w"(sums) : "w"(a), "w"(b));
@@ -25,19 +25,16 @@ INLINE words dot_int8(words sums, words a, words b) {
 }
 
 // These cores multiply 16-bit integers at half the speed of float32, and float16 at twice that speed.
-// So a pair is held as two float16s, each its integer / 2048, which is exact. The sums round, by about
-// as much as the activations did on their way to 12 bits.
-#define HAS_OWN_PAIRS
+// So a pair is held as two float16s, each its integer / 2048, which is exact for weights of 12 bits. The
+// activations and the sums round by about as much. Weights of 16 bits are multiplied as float32.
+#define HAS_OWN_PAIRS 1
 
 INLINE words pairs_of(words integers) {
   __asm__(EXTENDED "scvtf %0.8h, %0.8h, #11" : "+w"(integers));
   return integers;
 }
 
-INLINE uint16_t half_pair_of(int16_t integer) {
-  const union { __fp16 value; uint16_t bits; } half = {integer * (1.0f / 2048)};
-  return half.bits;
-}
+INLINE void store_pairs(void *to, vec x) { store_halves(to, x * (1.0f / 2048)); }
 
 INLINE words dot_pairs(words sums, words a, words b) {
   __asm__ volatile(EXTENDED "fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(a), "w"(b));

@@ -19,6 +19,11 @@ INLINE vec vmax(vec a, vec b) { return (vec)wasm_f32x4_pmax((v128_t)a, (v128_t)b
 INLINE vec vmin(vec a, vec b) { return (vec)wasm_f32x4_pmin((v128_t)a, (v128_t)b); }
 INLINE vec signed_to_float(words x) { return (vec)wasm_f32x4_convert_i32x4((v128_t)x); }
 
+INLINE void store_pairs(void *to, vec x) {
+  const v128_t rounded = (v128_t)(x + 0x1.8p23f);  // its low bits are now the nearest integer
+  wasm_v128_store64_lane(to, wasm_i16x8_shuffle(rounded, rounded, 0, 2, 4, 6, 0, 2, 4, 6), 0);
+}
+
 // Shifts widen the even and the odd bytes in place, so each column stays in its own lane.
 INLINE v128_t odd_bytes(words x) { return wasm_i16x8_shr((v128_t)x, 8); }
 INLINE v128_t even_bytes(words x) { return wasm_i16x8_shr(wasm_i16x8_shl((v128_t)x, 8), 8); }

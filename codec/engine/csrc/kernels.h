@@ -17,24 +17,34 @@
 enum { MAX_LANES = 16, PANEL_VECTORS = 4, MAX_PANEL = PANEL_VECTORS * MAX_LANES };
 
 // A product takes this many steps at most, so that its weights, and the next that are being fetched,
-// stay in the L2 cache. INT16 activations stay within INT16_TOP, so its sums cannot overflow 32 bits.
-enum { BLOCK_STEPS = 256, INT16_TOP = 2047, MULTIPLIER_STEPS = 32 };
+// stay in the L2 cache.
+enum { BLOCK_STEPS = 256, MULTIPLIER_STEPS = 32 };
+
+// A pair is two neighbouring 16-bit integers in one word. A row of activations becomes groups of
+// pairs, each after a float that says what its 1 is worth. Rounded, a group's Euclidean length is under
+// 2^15, and that of the weights that it meets is under 2^16. So no signal can make a sum overflow 32 bits.
+enum { GROUP_LENGTH = 32750, PAIRS_MULTIPLE = MAX_LANES / 2 };
 
 // How one output's weights lie in memory. A step is what one 32-bit word of activations holds.
 typedef enum {
   FLOAT32,    // a step is one input, a float
   FLOAT16,    // the same
-  BFLOAT16,   // a step is two inputs, in bfloat16 on both sides
-  INT8,       // four, in 8 bits on both sides
-  INT16,      // a pair: two, in 12 bits of 16 on both sides
-  GROUPED16,  // one, a float. Each BLOCK_STEPS have a float scale, and then 16-bit integers
+  BFLOAT16,   // only in programs that earlier releases wrote: it is widened as it is loaded
+  INT8,       // a step is four inputs, in 8 bits on both sides
+  PAIRS,      // a pair. In a program these weights have 12 bits, and their groups are BLOCK_STEPS
+  GROUPED16,  // as BFLOAT16. Each BLOCK_STEPS inputs have a float scale, and then 16-bit integers
   GROUPED8,   // a pair. Each MULTIPLIER_STEPS have a word of two integer multipliers, for the even
   GROUPED4,   //   inputs and the odd. Each half of the words that follow holds 2 or 4 steps' fields
+  PAIRS16,    // only in a program: weights of 16 bits, in the groups that it states. It runs as PAIRS
+  INT16,      // or, see `has_own_pairs`, as this: a step is one input, a float, and a word holds two steps
 } Storage;
 
 static inline size_t tw_column_bytes(Storage storage, size_t steps) {
   switch (storage) {
-    case FLOAT16: return 2 * steps;
+    case FLOAT16:
+    case BFLOAT16:
+    case INT16:
+    case PAIRS16: return 2 * steps;
     case GROUPED16: return 2 * steps + 4 * ((steps + BLOCK_STEPS - 1) / BLOCK_STEPS);
     case GROUPED8: return 2 * steps + 4 * (steps / MULTIPLIER_STEPS);
     case GROUPED4: return steps + 4 * (steps / MULTIPLIER_STEPS);
@@ -42,11 +52,14 @@ static inline size_t tw_column_bytes(Storage storage, size_t steps) {
   }
 }
 
+static inline bool tw_has_multipliers(Storage storage) { return storage == GROUPED8 || storage == GROUPED4; }
+static inline bool tw_has_pairs(Storage storage) { return storage == PAIRS || tw_has_multipliers(storage); }
+
 typedef enum { NO_ACTIVATION, GELU, ELU } Activation;
 
 // out[row][column] (+)= the sum over steps of a[row][first_step + step] * b[step][column].
 // `b` is a strip for each vector of columns: their first words, then their second, and so on. In
-// FLOAT16 those are half words.
+// FLOAT16 those are half words. With pairs, `first_step` counts the groups' scales too.
 typedef struct {
   Storage storage;
   size_t rows, columns, first_step, steps;  // columns are whole vectors, and one panel at most
@@ -56,6 +69,7 @@ typedef struct {
   float *out;
   size_t out_stride;
   bool accumulate;
+  size_t group_steps;  // of pairs
   const char *next;  // the next product's `b`, to be prefetched at an even pace
   size_t next_stride;
   const float *finished;  // where a `Finish` will put `out`, also to be prefetched; may be NULL
@@ -89,15 +103,16 @@ typedef struct {
 typedef struct {
   const char *name;
   size_t lanes, panel;  // the floats in a vector, and the columns in a product
-  bool has_halves, has_bfloat_dot;
+  bool has_halves;
+  bool has_own_pairs;   // they hold only 12 bits, so PAIRS16 runs as INT16
   int int8_offset;      // added to activations, where the dot product wants them unsigned
 
   void (*product)(const Product *);
   void (*to_pairs)(void *integers, size_t words);  // in place, in whole vectors: see products_template.h
   void (*finish)(const Finish *);
   float (*round_to_int8)(const float *x, size_t count, void *out);  // returns the scale
-  float (*round_to_pairs)(const float *x, size_t count, void *out);
-  void (*round_to_bfloat16)(const float *x, size_t count, void *out);
+  // In groups of `group` inputs. The last is padded with zeros to a whole PAIRS_MULTIPLE.
+  void (*round_to_pairs)(const float *x, size_t count, size_t group, float *out);
   void (*round_to_halves)(const float *x, size_t count, void *out);
 
   // These may write to the end of their last vector.

@@ -3,15 +3,14 @@
 //   KERNELS, ISA_NAME, TARGET       the table's name, the ISA's name, each function's attribute
 //   LANES, TILE_ROWS, TILE_VECTORS  a vector's floats, and the sums that fit in registers
 //   vec, words                      floats and uint32s, on which C's operators work
-//   vfma, vmax, vmin, signed_to_float, dot_int16, dot_int8, INT8_OFFSET
-//   HAS_HALVES with load_halves and store_halves; HAS_BFLOAT_DOT with dot_bfloat16
+//   vfma, vmax, vmin, signed_to_float, store_pairs, dot_int16, dot_int8, INT8_OFFSET
+//   HAS_HALVES with load_halves and store_halves
 //   and perhaps some that products_template.h lists
 
 #include <math.h>
 #include <string.h>
 
 #include "kernels.h"
-#include "vector_math.h"
 
 // GCC does not align the stack for wide vectors on Windows, and yet spills them with aligned moves
 // (its bug 54412). These assembler macros turn each such move into its unaligned twin.
@@ -35,39 +34,49 @@ __asm__(REPLACE("vmovaps", "vmovups") REPLACE("vmovapd", "vmovupd") REPLACE("vmo
 #define store_halves store
 #endif
 
-#ifndef HAS_BFLOAT_DOT
-#define HAS_BFLOAT_DOT 0
-#endif
-
+#include "vector_math.h"
 #include "products_template.h"
 
 // `activation` is a constant at each call, so that no loop has to test it. `f` is a copy, which
 // stores to `out` cannot alias.
 INLINE void finish_with(const Finish f, const Activation activation) {
+  const int count = PANEL_VECTORS;
+  vec scales[PANEL_VECTORS], biases[PANEL_VECTORS];
+  EACH(v) scales[v] = load(f.scales + v * LANES), biases[v] = load(f.biases + v * LANES);
   for (size_t r = 0; r < f.rows; r++) {
-    for (size_t c = 0; c < f.columns; c += LANES) {
-      float *out = f.out + r * f.out_stride + c;
-      vec y = load(f.sums + r * PANEL + c);
-      if (f.row_scales) y = (y - load(f.offsets + c)) * f.row_scales[r];
-      y = vfma(y, load(f.scales + c), load(f.biases + c));
-      if (activation == GELU) y = vgelu(y);
-      if (activation == ELU) y = velu(y);
-      if (c + LANES <= f.columns) {
-        store(out, f.accumulate ? y + load(out) : y);
-        continue;
+    float *out = f.out + r * f.out_stride;
+    vec y[PANEL_VECTORS];
+    EACH(v) y[v] = (size_t)v * LANES < f.columns ? load(f.sums + r * PANEL + v * LANES) : splat(0);
+    if (f.row_scales) EACH(v) y[v] = (y[v] - load(f.offsets + v * LANES)) * f.row_scales[r];
+    EACH(v) y[v] = vfma(y[v], scales[v], biases[v]);
+    activate(y, count, activation);
+    EACH(v) {
+      float *to = out + v * LANES;
+      if ((size_t)(v + 1) * LANES <= f.columns) {
+        store(to, f.accumulate ? y[v] + load(to) : y[v]);
+      } else if ((size_t)v * LANES < f.columns) {
+        float last[LANES];
+        store(last, y[v]);
+        for (size_t i = 0; i < f.columns % LANES; i++) to[i] = last[i] + (f.accumulate ? to[i] : 0);
       }
-      float last[LANES];
-      store(last, y);
-      for (size_t i = 0; i < f.columns - c; i++) out[i] = last[i] + (f.accumulate ? out[i] : 0);
     }
   }
 }
 
+INLINE void finish_panel(Finish f, const Activation activation) {
+  if (f.columns < PANEL) {
+    finish_with(f, activation);
+    return;
+  }
+  f.columns = PANEL;  // now a constant, which takes the tests out of the loop
+  finish_with(f, activation);
+}
+
 static TARGET void finish(const Finish *f) {
   switch (f->activation) {
-    case NO_ACTIVATION: finish_with(*f, NO_ACTIVATION); break;
-    case GELU: finish_with(*f, GELU); break;
-    case ELU: finish_with(*f, ELU); break;
+    case NO_ACTIVATION: finish_panel(*f, NO_ACTIVATION); break;
+    case GELU: finish_panel(*f, GELU); break;
+    case ELU: finish_panel(*f, ELU); break;
   }
 }
 
@@ -104,10 +113,9 @@ static TARGET void from_points(const Transform *given, const float *biases, Acti
         vfma(even_at_2, splat(4), even_at_1),
         vfma(odd_at_2, splat(8), odd_at_1) + m[5],
     };
+    activate(y, WINOGRAD_OUTPUTS, activation);
     UNROLLED for (int i = 0; i < WINOGRAD_OUTPUTS; i++) {
       float *out = t.tokens + i * t.token_stride + c;
-      if (activation == GELU) y[i] = vgelu(y[i]);
-      if (activation == ELU) y[i] = velu(y[i]);
       store(out, accumulate ? y[i] + load(out) : y[i]);
     }
   }
@@ -146,18 +154,28 @@ static TARGET float round_to_int8(const float *restrict x, size_t count, void *r
   return unit;
 }
 
-static TARGET float round_to_pairs(const float *restrict x, size_t count, void *restrict out) {
-  const float unit = largest_size(x, count) * (1.0f / INT16_TOP);
-  const float units = 1 / unit;
-  for (size_t i = 0; i < count; i++) ((uint16_t *)out)[i] = half_pair_of((int16_t)nearest_integer(x[i] * units));
-  return unit;
+// Rounds `count` groups of `size` inputs, which is a multiple of MAX_LANES. Finding a group's scale is
+// one long chain, so several go side by side.
+INLINE void round_groups(const float *restrict x, size_t size, float *restrict out, const int count) {
+  vec squares[SIDE_BY_SIDE];
+  float lengths[SIDE_BY_SIDE], units[SIDE_BY_SIDE];
+  EACH(g) squares[g] = splat(1e-30f);  // silence needs a scale too
+  for (size_t i = 0; i < size; i += LANES)
+    EACH(g) squares[g] = vfma(load(x + g * size + i), load(x + g * size + i), squares[g]);
+  EACH(g) lengths[g] = sqrtf(lane_sum(squares[g]));
+  EACH(g) units[g] = GROUP_LENGTH / lengths[g];
+  EACH(g) out[g * (1 + size / 2)] = lengths[g] * (1.0f / GROUP_LENGTH);
+  for (size_t i = 0; i < size; i += LANES)
+    EACH(g) store_pairs((char *)(out + g * (1 + size / 2) + 1) + 2 * i, load(x + g * size + i) * units[g]);
 }
 
-static TARGET void round_to_bfloat16(const float *restrict x, size_t count, void *restrict out) {
-  for (size_t i = 0; i < count; i++) {
-    uint32_t bits;
-    memcpy(&bits, x + i, 4);
-    ((uint16_t *)out)[i] = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+static TARGET void round_to_pairs(const float *x, size_t count, size_t group, float *out) {
+  for (const size_t many = SIDE_BY_SIDE * group; count >= many; count -= many, x += many, out += SIDE_BY_SIDE + many / 2)
+    round_groups(x, group, out, SIDE_BY_SIDE);
+  for (size_t size; (size = MIN(count, group)); count -= size, x += size, out += 1 + size / 2) {
+    float padded[2 * BLOCK_STEPS];
+    if (size % MAX_LANES) memcpy(memset(padded, 0, sizeof(float) * ROUND_UP(size, MAX_LANES)), x, sizeof(float) * size);
+    round_groups(size % MAX_LANES ? padded : x, ROUND_UP(size, MAX_LANES), out, 1);
   }
 }
 
@@ -166,13 +184,22 @@ static TARGET void round_to_halves(const float *x, size_t count, void *out) {
 }
 
 #define ELEMENTWISE(name, function)                                       \
+  INLINE void name##_at(const float *x, float *out, const int count) {    \
+    vec y[SIDE_BY_SIDE];                                                  \
+    EACH(v) y[v] = load(x + v * LANES);                                   \
+    function(y, count);                                                   \
+    EACH(v) store(out + v * LANES, y[v]);                                 \
+  }                                                                       \
   static TARGET void name(const float *x, size_t count, float *out) {     \
-    for (size_t i = 0; i < count; i += LANES) store(out + i, function(load(x + i))); \
+    size_t i = 0;                                                         \
+    for (; i + SIDE_BY_SIDE * LANES <= count; i += SIDE_BY_SIDE * LANES)  \
+      name##_at(x + i, out + i, SIDE_BY_SIDE);                            \
+    for (; i < count; i += LANES) name##_at(x + i, out + i, 1);           \
   }
-ELEMENTWISE(elu_each, velu)
-ELEMENTWISE(gelu_each, vgelu)
-ELEMENTWISE(exp_each, vexp)
-ELEMENTWISE(log_each, vlog)
+ELEMENTWISE(elu_each, elus)
+ELEMENTWISE(gelu_each, gelus)
+ELEMENTWISE(exp_each, exps)
+ELEMENTWISE(log_each, logs)
 
 static TARGET void layer_norm(const float *x, size_t width, const float *gain, const float *bias,
                               float *out) {
@@ -196,6 +223,14 @@ static TARGET void rotate(float *restrict x, const float *restrict turns, size_t
   }
 }
 
+INLINE vec add_weights(vec sums, float *scores, float top, const int count) {
+  vec weights[SIDE_BY_SIDE];
+  EACH(v) weights[v] = load(scores + v * LANES) - top;
+  exp_of_negatives(weights, count);
+  EACH(v) store(scores + v * LANES, weights[v]), sums += weights[v];
+  return sums;
+}
+
 static TARGET float softmax(float *scores, size_t from, size_t to, size_t span) {
   const size_t first = from / LANES * LANES;
   const size_t end = ROUND_UP(to, LANES);
@@ -203,11 +238,9 @@ static TARGET float softmax(float *scores, size_t from, size_t to, size_t span) 
   for (size_t i = to; i < end; i++) scores[i] = -INFINITY;
   const float top = largest(scores + first, end - first);
   vec sums = splat(0);
-  for (size_t i = first; i < end; i += LANES) {
-    const vec weights = exp_of_negative(load(scores + i) - top);
-    store(scores + i, weights);
-    sums += weights;
-  }
+  size_t i = first;
+  for (; i + SIDE_BY_SIDE * LANES <= end; i += SIDE_BY_SIDE * LANES) sums = add_weights(sums, scores + i, top, SIDE_BY_SIDE);
+  for (; i < end; i += LANES) sums = add_weights(sums, scores + i, top, 1);
   memset(scores, 0, from * sizeof(float));
   memset(scores + to, 0, (span - to) * sizeof(float));
   return lane_sum(sums);
@@ -243,14 +276,13 @@ const Kernels KERNELS = {
     .lanes = LANES,
     .panel = PANEL,
     .has_halves = HAS_HALVES,
-    .has_bfloat_dot = HAS_BFLOAT_DOT,
+    .has_own_pairs = HAS_OWN_PAIRS,
     .int8_offset = INT8_OFFSET,
     .product = product,
     .to_pairs = to_pairs,
     .finish = finish,
     .round_to_int8 = round_to_int8,
     .round_to_pairs = round_to_pairs,
-    .round_to_bfloat16 = round_to_bfloat16,
     .round_to_halves = round_to_halves,
     .elu = elu_each,
     .gelu = gelu_each,

@@ -9,7 +9,7 @@ typedef struct {
   const Kernels *kernels;
   const Matrix *matrix;
   Rows rows;
-  float *rounded, *row_scales;  // each row as the matrix takes it, if that is not in floats
+  float *rounded;  // each row as the matrix takes it, if that is not in floats
   float *out;
   Output how;
   size_t count, block_rows, piece_columns, column_pieces;
@@ -25,28 +25,38 @@ static void find_rows(const Rows *rows, size_t first, size_t count, const void *
   }
 }
 
-// In integers each row has a scale of its own, so its result depends on neither chunk nor batch.
+// Finds each row of a block in `rounded`, and first puts it there if `writes` is set. A row's scales
+// are its own, so its result depends on neither chunk nor batch. A convolution's rows overlap, and
+// where they do so by whole groups, each group is rounded once.
+static void rounded_rows(const Multiplication *m, size_t block, bool writes, const void **starts) {
+  const Matrix *matrix = m->matrix;
+  const Rows *rows = &m->rows;
+  const size_t first = block * m->block_rows, count = MIN(m->count - first, m->block_rows);
+  const size_t group = 2 * matrix->group_steps;
+  const bool share_groups =
+      tw_has_pairs(matrix->storage) && rows->stride <= matrix->inputs && (rows->stride | matrix->inputs) % group == 0;
+  const size_t stride = rows->stride / group * (1 + matrix->group_steps);
+  find_rows(rows, first, count, starts);
+  for (size_t r = 0, run; r < count; r += run) {
+    run = share_groups ? MIN(count - r, rows->group_rows - (first + r) % rows->group_rows) : 1;
+    float *to = m->rounded + (first + r) * matrix->row_words;
+    if (writes && matrix->storage == INT8) to[matrix->steps] = m->kernels->round_to_int8(starts[r], matrix->inputs, to);
+    else if (writes) m->kernels->round_to_pairs(starts[r], (run - 1) * rows->stride + matrix->inputs, group, to);
+    for (size_t i = 0; i < run; i++) starts[r + i] = to + i * stride;
+  }
+}
+
 static void round_block(const void *context, size_t block, size_t thread) {
   (void)thread;
-  const Multiplication *m = context;
-  const Matrix *matrix = m->matrix;
-  const size_t first = block * m->block_rows;
-  const size_t rows = MIN(m->count - first, m->block_rows);
   const void *starts[BLOCK_ROWS];
-  find_rows(&m->rows, first, rows, starts);
-  for (size_t r = 0; r < rows; r++) {
-    float *to = m->rounded + (first + r) * matrix->steps;
-    if (matrix->storage == BFLOAT16) m->kernels->round_to_bfloat16(starts[r], matrix->inputs, to);
-    else if (matrix->storage == INT8) m->row_scales[first + r] = m->kernels->round_to_int8(starts[r], matrix->inputs, to);
-    else m->row_scales[first + r] = m->kernels->round_to_pairs(starts[r], matrix->inputs, to);
-  }
+  rounded_rows(context, block, true, starts);
 }
 
 // `product` has its rows and its place to write. This takes it through all the steps of one panel.
 static void multiply_panel(const Kernels *kernels, const Matrix *matrix, size_t column, Product *product) {
   product->next = matrix->quarters + column / PANEL_VECTORS * tw_column_bytes(matrix->storage, matrix->steps);
   for (size_t first = 0; first < matrix->steps; first += BLOCK_STEPS) {
-    product->first_step = first;
+    product->first_step = first + (tw_has_pairs(matrix->storage) ? first / matrix->group_steps : 0);
     product->steps = MIN(matrix->steps - first, BLOCK_STEPS);
     product->accumulate = first > 0;
     product->b = product->next;
@@ -57,19 +67,21 @@ static void multiply_panel(const Kernels *kernels, const Matrix *matrix, size_t 
 }
 
 static void multiply_piece(const void *context, size_t piece, size_t thread) {
+  (void)thread;
   const Multiplication *m = context;
   const Kernels *kernels = m->kernels;
   const Matrix *matrix = m->matrix;
   const size_t first_row = piece / m->column_pieces * m->block_rows;
   const size_t rows = MIN(m->count - first_row, m->block_rows);
-  const Rows rounded = tw_rows(m->rounded, m->count, matrix->steps);
   const void *starts[BLOCK_ROWS];
-  if (matrix->rounds_rows && m->column_pieces == 1) round_block(m, piece, thread);
-  find_rows(matrix->rounds_rows ? &rounded : &m->rows, first_row, rows, starts);
+  if (matrix->row_words) rounded_rows(m, piece / m->column_pieces, m->column_pieces == 1, starts);
+  else find_rows(&m->rows, first_row, rows, starts);
+  float row_scales[BLOCK_ROWS];
+  for (size_t r = 0; matrix->storage == INT8 && r < rows; r++) row_scales[r] = ((const float *)starts[r])[matrix->steps];
   const bool needs_finish = !matrix->is_bare || m->how.activation || m->how.accumulate;
 
   _Alignas(64) float sums[BLOCK_ROWS * MAX_PANEL];
-  Product product = {matrix->storage, rows, .a = starts, .finished_stride = m->how.stride};
+  Product product = {matrix->storage, rows, .a = starts, .group_steps = matrix->group_steps, .finished_stride = m->how.stride};
   product.halves_are_free = matrix->halves_are_free;
   product.vector_stride = product.next_stride = matrix->quarter_bytes;
   product.out_stride = needs_finish ? kernels->panel : m->how.stride;
@@ -90,7 +102,7 @@ static void multiply_piece(const void *context, size_t piece, size_t thread) {
         .offsets = matrix->offsets + column,
         .scales = matrix->scales + column,
         .biases = matrix->biases + column,
-        .row_scales = m->row_scales ? m->row_scales + first_row : NULL,
+        .row_scales = matrix->storage == INT8 ? row_scales : NULL,
         .activation = m->how.activation,
         .out = out,
         .out_stride = m->how.stride,
@@ -103,17 +115,13 @@ static size_t divide_up(size_t x, size_t by) { return (x + by - 1) / by; }
 
 void tw_multiply(const Step *step, const Matrix *matrix, Rows rows, float *out, Output how) {
   if (!how.stride) how.stride = matrix->outputs;
-  Multiplication m = {step->kernels, matrix, rows, .out = out, .how = how, .count = rows.groups * rows.group_rows};
+  Multiplication m = {step->kernels, matrix, rows, step->rounded, out, how, .count = rows.groups * rows.group_rows};
   m.block_rows = divide_up(m.count, divide_up(m.count, BLOCK_ROWS));
   const size_t row_blocks = divide_up(m.count, m.block_rows);
   const size_t cuts = tw_has_help(step->team) ? divide_up(SHARED_PIECES, row_blocks) : 1;
   m.piece_columns = ROUND_UP(divide_up(matrix->outputs, cuts), MAX_PANEL);
   m.column_pieces = divide_up(matrix->outputs, m.piece_columns);
-  if (matrix->rounds_rows) {
-    m.rounded = step->rounded;
-    m.row_scales = matrix->storage == BFLOAT16 ? NULL : m.rounded + m.count * matrix->steps;
-    // A piece that has its rows to itself rounds them, while they are in its cache.
-    if (m.column_pieces > 1) tw_share(step->team, round_block, &m, row_blocks);
-  }
+  // A piece that has its rows to itself rounds them, while they are in its cache.
+  if (matrix->row_words && m.column_pieces > 1) tw_share(step->team, round_block, &m, row_blocks);
   tw_share(step->team, multiply_piece, &m, row_blocks * m.column_pieces);
 }

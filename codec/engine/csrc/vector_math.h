@@ -44,21 +44,39 @@ INLINE float lane_max(vec x) {
 INLINE vec vabs(vec x) { return as_floats(as_words(x) & 0x7fffffffu); }
 INLINE vec horner(vec p, vec x, float coefficient) { return vfma(p, x, splat(coefficient)); }
 
+// These polynomials are long chains, of which a core overlaps only those that lie close together in
+// the code. So they take `count` vectors, SIDE_BY_SIDE at most, through each step in turn.
+enum { SIDE_BY_SIDE = 4 };
+#define EACH(i) UNROLLED for (int i = 0; i < count; i++)
+
 // To two units in the last place. The floor keeps results, and products with them, from becoming
 // denormal, which is slow. It is also right for positive x up to 88.
-INLINE vec exp_of_negative(vec x) {
-  x = vmax(x, splat(-60));
-  const vec shifted = horner(x, splat(1.44269504f), ROUNDER);
-  const vec twos = shifted - ROUNDER;
-  const vec r = vfma(twos, splat(2.12194440e-4f), vfma(twos, splat(-0.693359375f), x));  // ln 2
-  vec p = horner(splat(1.39485811e-3f), r, 8.37512589e-3f);
-  p = horner(horner(p, r, 4.16662183e-2f), r, 1.66664155e-1f);
-  p = horner(horner(horner(p, r, 0.5f), r, 1), r, 1);
-  return as_floats(as_words(p) + (as_words(shifted) << 23));
+INLINE void exp_of_negatives(vec *x, const int count) {
+  vec shifted[SIDE_BY_SIDE], p[SIDE_BY_SIDE];
+  EACH(i) x[i] = vmax(x[i], splat(-60));
+  EACH(i) shifted[i] = horner(x[i], splat(1.44269504f), ROUNDER);
+  EACH(i) x[i] = vfma(shifted[i] - ROUNDER, splat(-0.693359375f), x[i]);  // ln 2, in two parts
+  EACH(i) x[i] = vfma(shifted[i] - ROUNDER, splat(2.12194440e-4f), x[i]);
+  EACH(i) p[i] = horner(splat(1.39485811e-3f), x[i], 8.37512589e-3f);
+  EACH(i) p[i] = horner(p[i], x[i], 4.16662183e-2f);
+  EACH(i) p[i] = horner(p[i], x[i], 1.66664155e-1f);
+  EACH(i) p[i] = horner(p[i], x[i], 0.5f);
+  EACH(i) p[i] = horner(p[i], x[i], 1);
+  EACH(i) p[i] = horner(p[i], x[i], 1);
+  EACH(i) x[i] = as_floats(as_words(p[i]) + (as_words(shifted[i]) << 23));
 }
 
-INLINE vec vexp(vec x) { return exp_of_negative(vmin(x, splat(88))); }
-INLINE vec velu(vec x) { return vmax(x, exp_of_negative(vmin(x, splat(0))) - 1.0f); }
+INLINE void exps(vec *x, const int count) {
+  EACH(i) x[i] = vmin(x[i], splat(88));
+  exp_of_negatives(x, count);
+}
+
+INLINE void elus(vec *x, const int count) {
+  vec below[SIDE_BY_SIDE];
+  EACH(i) below[i] = vmin(x[i], splat(0));
+  exp_of_negatives(below, count);
+  EACH(i) x[i] = vmax(x[i], below[i] - 1.0f);
+}
 
 // For positive x: with x = 2^e m and m near 1, log m is 2 artanh((m - 1) / (m + 1)).
 INLINE vec vlog(vec x) {
@@ -73,13 +91,21 @@ INLINE vec vlog(vec x) {
   return vfma(exponent, splat(0.693147181f), s * p);
 }
 
+INLINE void logs(vec *x, const int count) { EACH(i) x[i] = vlog(x[i]); }
+
 // The eighth root of the normal tail is nearly a polynomial. This fit makes GELU good to 1.1e-7.
-INLINE vec vgelu(vec x) {
-  const vec size = vmin(splat(5.5f), vabs(x));
-  vec p = horner(horner(splat(-2.92132029e-7f), size, 7.42224165e-6f), size, -5.990098e-5f);
-  p = horner(horner(horner(p, size, 3.31266492e-5f), size, 1.50653615e-3f), size, -6.74263341e-4f);
-  p = horner(horner(horner(p, size, -3.19267511e-2f), size, -9.14577767e-2f), size, 0.917004049f);
-  p *= p;
-  p *= p;
-  return vfma(-size * p, p, vmax(x, splat(0)));
+INLINE void gelus(vec *x, const int count) {
+  static const float terms[] = {7.42224165e-6f, -5.990098e-5f,   3.31266492e-5f,  1.50653615e-3f,
+                                -6.74263341e-4f, -3.19267511e-2f, -9.14577767e-2f, 0.917004049f};
+  vec size[SIDE_BY_SIDE], p[SIDE_BY_SIDE];
+  EACH(i) size[i] = vmin(splat(5.5f), vabs(x[i])), p[i] = splat(-2.92132029e-7f);
+  UNROLLED for (int term = 0; term < 8; term++) EACH(i) p[i] = horner(p[i], size[i], terms[term]);
+  EACH(i) p[i] *= p[i];
+  EACH(i) p[i] *= p[i];
+  EACH(i) x[i] = vfma(-size[i] * p[i], p[i], vmax(x[i], splat(0)));
+}
+
+INLINE void activate(vec *x, const int count, Activation activation) {
+  if (activation == GELU) gelus(x, count);
+  if (activation == ELU) elus(x, count);
 }

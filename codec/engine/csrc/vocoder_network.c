@@ -10,7 +10,7 @@ static const size_t DILATIONS[BLOCKS] = {1, 2, 1, 1};
 // Streams run on threads of their own, so a layer must not need the step's one buffer for rounding.
 static Matrix load_layer(Loader *loader, Sizes *sizes, size_t inputs, size_t outputs) {
   const Matrix layer = tw_load_matrix(loader, sizes, inputs, 0);
-  tw_require(loader, layer.outputs == outputs && !layer.rounds_rows);
+  tw_require(loader, layer.outputs == outputs && !layer.row_words);
   return layer;
 }
 

@@ -10,27 +10,25 @@ enum { MAX_INPUTS = 1 << 20, PAGE = 4096 };
 // The outputs of a matrix, or the rows of a table, as the program has them.
 typedef struct {
   Storage storage;
-  size_t inputs, outputs, row_bytes;
+  size_t inputs, outputs, group_steps, row_bytes;
   const uint8_t *rows;  // NULL in a packed program
 } Stored;
 
-static size_t step_inputs(Storage storage) {
-  if (storage == INT8) return 4;
-  return storage == FLOAT32 || storage == FLOAT16 || storage == GROUPED16 ? 1 : 2;
-}
+static size_t step_inputs(Storage storage) { return storage == INT8 ? 4 : tw_has_pairs(storage) ? 2 : 1; }
 
 static size_t input_multiple(Storage storage) {
-  if (storage == GROUPED8 || storage == GROUPED4) return 2 * MULTIPLIER_STEPS;
-  return storage == GROUPED16 ? 2 : step_inputs(storage);
+  if (tw_has_multipliers(storage)) return 2 * MULTIPLIER_STEPS;
+  return storage == PAIRS16 ? 2 : step_inputs(storage);
 }
 
 static Stored read_stored(Loader *loader) {
-  Stored s = {.storage = tw_read_word(loader, FLOAT32, GROUPED4)};
+  Stored s = {.storage = tw_read_word(loader, FLOAT32, PAIRS16)};
+  s.group_steps = s.storage == PAIRS16 ? tw_read_word(loader, MAX_LANES, 2 * BLOCK_STEPS) / 2 : BLOCK_STEPS;
   s.inputs = tw_read_word(loader, 0, MAX_INPUTS);
   s.outputs = tw_read_word(loader, 1, MAX_WIDTH);
   s.row_bytes = tw_column_bytes(s.storage, s.inputs / step_inputs(s.storage));
   s.rows = tw_read_tensor(loader, (uint64_t)s.outputs * s.row_bytes);
-  tw_require(loader, s.inputs % input_multiple(s.storage) == 0);
+  tw_require(loader, s.inputs % input_multiple(s.storage) == 0 && BLOCK_STEPS % s.group_steps == 0);
   return s;
 }
 
@@ -72,6 +70,8 @@ static void expand_row(Storage storage, const uint8_t *row, size_t inputs, float
     case FLOAT16: EACH_INPUT(widen_half(short_at(row, i)));
     case BFLOAT16: EACH_INPUT(float_of((uint32_t)short_at(row, i) << 16));
     case INT8: EACH_INPUT((int8_t)row[i]);
+    case PAIRS:
+    case PAIRS16:
     case INT16: EACH_INPUT((int16_t)short_at(row, i));
     case GROUPED16: EACH_INPUT(grouped16_at(row, i));
     case GROUPED8: EACH_INPUT(multiplied_at(GROUPED8, row, i));
@@ -99,9 +99,15 @@ void tw_table_row(const Table *table, size_t row, float *out) {
 
 // A storage that this CPU has no fast instructions for is widened once, to one that it has.
 static Storage storage_to_run(const Kernels *kernels, Storage storage) {
-  if (storage == BFLOAT16 && !kernels->has_bfloat_dot) storage = FLOAT16;
-  if (storage == FLOAT16 && !kernels->has_halves) return FLOAT32;
-  return kernels->lanes == 1 && storage > INT8 ? FLOAT32 : storage;
+  switch (storage) {
+    case FLOAT16:
+    case BFLOAT16: return kernels->has_halves ? FLOAT16 : FLOAT32;
+    case GROUPED16: return FLOAT32;
+    case GROUPED8:
+    case GROUPED4: return kernels->lanes > 1 ? storage : FLOAT32;
+    case PAIRS16: return kernels->has_own_pairs ? INT16 : PAIRS;
+    default: return storage;
+  }
 }
 
 // Transposes one vector's columns. Sixteen units of each row at a time keep both sides in the cache.
@@ -117,10 +123,10 @@ static void pack_strip(const uint8_t *rows, size_t count, size_t row_bytes, size
   }
 }
 
-// Puts a strip's INT16 weights, or its multipliers, in the form that the kernels multiply.
+// Puts a strip's PAIRS, or its multipliers, in the form that the kernels multiply.
 static void convert_pairs(const Kernels *kernels, const Matrix *matrix, char *strip) {
-  if (matrix->storage == INT16) kernels->to_pairs(strip, kernels->lanes * matrix->steps);
-  if (matrix->storage != GROUPED8 && matrix->storage != GROUPED4) return;
+  if (matrix->storage == PAIRS) kernels->to_pairs(strip, kernels->lanes * matrix->steps);
+  if (!tw_has_multipliers(matrix->storage)) return;
   for (size_t step = 0; step < matrix->steps; step += MULTIPLIER_STEPS)
     kernels->to_pairs(strip + kernels->lanes * tw_column_bytes(matrix->storage, step), kernels->lanes);
 }
@@ -149,7 +155,7 @@ static void pack(Loader *loader, const Stored *stored, Matrix *matrix) {
   matrix->quarters = quarters;
   matrix->quarter_bytes = quarter_bytes;
   if (!stored->rows) return;
-  const bool widens = matrix->storage != stored->storage;
+  const bool widens = matrix->storage != stored->storage && matrix->storage <= FLOAT16;
   float *space = widens ? calloc((1 + lanes) * (matrix->inputs + MAX_LANES), sizeof(float)) : NULL;
   if (widens && !space) loader->status = TW_NO_MEMORY;
   for (size_t v = 0; v * lanes < matrix->outputs && loader->status == TW_OK; v++) {
@@ -157,7 +163,7 @@ static void pack(Loader *loader, const Stored *stored, Matrix *matrix) {
     const uint8_t *rows = stored->rows + v * lanes * stored->row_bytes;
     if (widens) rows = widen_rows(kernels, matrix, stored, rows, count, space);
     char *strip = quarters + v % PANEL_VECTORS * quarter_bytes + v / PANEL_VECTORS * lanes * row_bytes;
-    pack_strip(rows, count, row_bytes, unit, lanes * unit, strip);
+    pack_strip(rows, count, widens ? row_bytes : stored->row_bytes, unit, lanes * unit, strip);
     convert_pairs(kernels, matrix, strip);
   }
   free(space);
@@ -183,14 +189,20 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows) 
   const Kernels *kernels = loader->kernels;
   matrix.storage = storage_to_run(kernels, stored.storage);
   matrix.steps = inputs / step_inputs(matrix.storage);
+  matrix.group_steps = stored.group_steps;
+  if (matrix.storage == INT8) matrix.row_words = matrix.steps + 1;
+  if (tw_has_pairs(matrix.storage)) {
+    matrix.steps = ROUND_UP(matrix.steps, PAIRS_MULTIPLE);
+    while (matrix.group_steps / 2 >= matrix.steps) matrix.group_steps /= 2;  // whole groups are rounded faster
+    matrix.row_words = matrix.steps + (matrix.steps + matrix.group_steps - 1) / matrix.group_steps;
+  }
   matrix.halves_are_free = loader->halves_are_free;
-  matrix.rounds_rows = step_inputs(matrix.storage) > 1;
-  matrix.column_multiple = matrix.storage >= GROUPED16 ? kernels->panel : kernels->lanes;
+  matrix.column_multiple = matrix.storage >= GROUPED8 ? kernels->panel : kernels->lanes;
   matrix.offsets = activation_offsets(loader, &stored);
   pack(loader, &stored, &matrix);
-  matrix.is_bare = !matrix.rounds_rows && matrix.outputs % matrix.column_multiple == 0;
+  matrix.is_bare = !matrix.row_words && matrix.outputs % matrix.column_multiple == 0;
   for (size_t c = 0; matrix.is_bare && c < matrix.outputs; c++) matrix.is_bare = matrix.scales[c] == 1 && matrix.biases[c] == 0;
   sizes->gains_from_batches |= rows < BLOCK_ROWS;
-  if (matrix.rounds_rows) sizes->rounded = MAX(sizes->rounded, (uint64_t)rows * (matrix.steps + 1));
+  sizes->rounded = MAX(sizes->rounded, (uint64_t)rows * matrix.row_words);
   return matrix;
 }

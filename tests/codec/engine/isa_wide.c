@@ -12,7 +12,6 @@
 #define INLINE static inline
 #define INT8_OFFSET 128
 #define HAS_HALVES 1
-#define HAS_BFLOAT_DOT 1
 enum { LANES = 16, TILE_ROWS = 6, TILE_VECTORS = 4 };
 
 typedef float vec __attribute__((vector_size(64)));
@@ -49,8 +48,8 @@ INLINE words dot_int16(words sums, words a, words b) {
   return sums + signed_field(a, 0, 16) * signed_field(b, 0, 16) + signed_field(a, 16, 16) * signed_field(b, 16, 16);
 }
 
-INLINE vec dot_bfloat16(vec sums, words a, words b) {
-  return sums + (vec)(a << 16) * (vec)(b << 16) + (vec)(a >> 16 << 16) * (vec)(b >> 16 << 16);
+INLINE void store_pairs(void *to, vec x) {
+  for (int i = 0; i < LANES; i++) ((uint16_t *)to)[i] = ((words)(x + 0x1.8p23f))[i];
 }
 
 #include "kernels_template.h"

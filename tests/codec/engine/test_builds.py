@@ -27,8 +27,11 @@ from tonewire import codec
 from tonewire.codec.arrays import with_omitted
 from tonewire.codec.backends import create_backend
 from tonewire.codec.engine import blocks, library, precisions
+from tonewire.codec.engine.precisions import Towers
 from tonewire.codec.engine.prior import prior_program
 from tonewire.codec.engine.program import PRECISIONS, model_program
+from tonewire.codec.engine.storage import Pairs, Storage
+from tonewire.codec.engine.writer import ProgramWriter
 from tonewire.codec.spec.readers import parse_config
 
 pytestmark = [
@@ -37,7 +40,7 @@ pytestmark = [
     pytest.mark.timeout(900),
 ]
 
-HOST_ISAS = ["generic", "avx2", "avx512f", "avx512vnni", "avx512bf16"]
+HOST_ISAS = ["generic", "avx2", "avx512f", "avx512vnni"]
 ARM_CORES = {"neon": "cortex-a72", "neondot": "neoverse-n1"}
 SLOW_ISAS = {"generic": 4, "neon": 2, "neondot": 2, "avx512f": 4, "avx512vnni": 4}
 """With the frames of Nano that each runs. In floats, the AVX-512 builds are the same code."""
@@ -151,9 +154,7 @@ def test_mimis_layout_against_the_oracle(build, small_mimi):
     assert_close(build.decode(checkpoint, expected.codes), expected.audio[:, 0], 1e-4)
 
 
-@pytest.mark.parametrize(
-    ("precision", "error_db"), [("fp16", -55), ("bf16", -35), ("int8", -25), ("compact", -60)]
-)
+@pytest.mark.parametrize(("precision", "error_db"), [("int8", -25), ("compact", -60)])
 def test_every_precision_runs_everywhere(build, small_mimi, precision, error_db):
     model, signal = codec.load(small_mimi), mimi_oracle.speech_frames(7)
     exact, rounded = model.latent(signal), build.encode(model.checkpoint, signal, precision)[0]
@@ -163,8 +164,8 @@ def test_every_precision_runs_everywhere(build, small_mimi, precision, error_db)
 @pytest.fixture
 def grouped_model(small_mimi, monkeypatch):
     """Small, and yet `compact` gives it weights of 4 bits and of 8."""
-    encoding, decoding = PRECISIONS["compact"]
-    monkeypatch.setitem(PRECISIONS, "compact", (encoding, replace(decoding, min_weights=0)))
+    encoder, _, decoder = PRECISIONS["compact"]
+    monkeypatch.setitem(PRECISIONS, "compact", Towers(encoder, replace(decoder, min_weights=0)))
     monkeypatch.setattr(precisions, "_WIDE_STAGE", 0)
     monkeypatch.setattr(precisions, "_COARSE_CODEBOOKS", 2)
     sizes = {"hidden_size": 64, "upsample_groups": 64, "num_attention_heads": 2, "head_dim": 32}
@@ -208,6 +209,62 @@ def test_arms_extensions_are_used_only_on_a_core_that_has_them(grouped_model):
         np.testing.assert_array_equal(chosen, forced)
     with pytest.raises(subprocess.CalledProcessError, match="exit status 1"):
         on_arm(ARM_CORES["neon"], "neondot").decode(grouped_model, codes)
+
+
+def convolved(build, tokens, weight, group, frames):
+    """By a program that looks each of `tokens` up, and then has one convolution in 16-bit pairs."""
+    count, width = tokens.shape
+    out = ProgramWriter(b"TWEM")
+    out.words(8000, 1, 1, 0, 1, count, 1)
+    out.words(0, 2, blocks.Kind.LOOKUP, width, 0)
+    out.table(tokens, Storage.FLOAT32)
+    out.words(width)
+    blocks.Convolution(weight, Pairs(group), taps=weight.shape[1] // width).write(out)
+    out.words(0, 0)
+    steps = build.run(out.finish(), "steps", frames, np.arange(count, dtype="<i4").tobytes())
+    return np.frombuffer(steps, "<f4").reshape(count, -1)
+
+
+def check_pairs(build, width, taps, group):
+    """Tokens of any loudness: silent ones, lone peaks, and ones that match a row of weights, which
+    make the largest sums there can be."""
+    rng = np.random.default_rng(0)
+    weight = rng.normal(size=(37, taps * width)).astype(np.float32)
+    weight[:2] = [[1], [-1]]
+    weight[2, 1:] = 0
+    tokens = np.concatenate([weight[:7].reshape(-1, width), rng.normal(size=(9, width))])
+    tokens = np.concatenate([tokens * 1e-9, 0 * tokens[:taps], tokens * 1e9]).astype(np.float32)
+    padded = np.pad(tokens.astype(float), ((taps - 1, 0), (0, 0)))
+    rows = np.hstack([padded[tap:][: len(tokens)] for tap in range(taps)])
+    live, file = (convolved(build, tokens, weight, group, frames) for frames in (1, 100))
+    np.testing.assert_array_equal(live, file)
+    largest = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(weight, axis=1))
+    assert (np.abs(file - rows @ weight.T) <= 4e-4 * largest).all()
+
+
+PAIR_SHAPES = [(2, 1, 16), (38, 3, 64), (64, 3, 64), (96, 7, 32), (600, 1, 256), (512, 2, 512)]
+
+
+@pytest.mark.parametrize(("width", "taps", "group"), PAIR_SHAPES)
+def test_no_signal_overflows_a_product_of_pairs(build, width, taps, group):
+    check_pairs(build, width, taps, group)
+
+
+@pytest.mark.long
+def test_pairs_under_the_sanitizers(sanitized):
+    for shape in PAIR_SHAPES:
+        check_pairs(sanitized, *shape)
+
+
+def test_a_released_program_with_every_storage_gives_what_it_did(build):
+    """Release b02d80c wrote it, with its float storages in the encoder and its integer ones in the
+    decoder, and computed these results on AVX2."""
+    program, then = (GOLDEN / "v2-program.twe").read_bytes(), np.load(GOLDEN / "v2-program.npz")
+    encoded = np.frombuffer(build.run(program, "encode", 3, then["audio"].tobytes()), "<f4")
+    latent = encoded.reshape(len(then["latent"]), -1)[:, 2:]
+    assert level_db(latent - then["latent"]) - level_db(latent) < -70
+    heard = np.frombuffer(build.run(program, "decode", 3, then["codes"].tobytes()), "<f4")
+    assert level_db(heard - then["heard"]) - level_db(heard) < -45
 
 
 def test_the_prior_to_the_bit(build, mini, speech):
@@ -284,6 +341,21 @@ def test_winograds_method_gives_what_the_plain_product_does(
         assert -150 < level_db(ours - plain) - level_db(plain) < -105
 
 
+def check_winograd_in_pairs(build, checkpoint):
+    codes = np.random.default_rng(0).integers(1024, size=(3, 3))
+    exact, rounded = (build.decode(checkpoint, codes, name) for name in ("fp32", "int16"))
+    assert -90 < level_db(rounded - exact) - level_db(exact) < -55
+
+
+def test_winograds_method_in_16_bits_stays_close(build, winograd_model):
+    check_winograd_in_pairs(build, winograd_model)
+
+
+@pytest.mark.long
+def test_winograds_method_in_16_bits_under_the_sanitizers(sanitized, winograd_model):
+    check_winograd_in_pairs(sanitized, winograd_model)
+
+
 @pytest.mark.long
 def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
     config, reference = odd_model.config, create_backend(odd_model, "torch", 1, "cpu", "fp32", None)
@@ -292,7 +364,7 @@ def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
     latent, codes = reference.encode([reference.new_state(config.encoder)], padded, 3)
     trust = np.ones(codes.shape, np.float32)
     steps = reference.decode_steps([reference.new_state(config.decoder)], codes, trust).ravel()
-    for precision, error_db in zip(PRECISIONS, (-80, -40, -25, -15, -30), strict=True):
+    for precision, error_db in zip(PRECISIONS, (-80, -40, -40, -15), strict=True):
         ours = sanitized.encode(odd_model, audio, precision)[0]
         assert level_db(ours - latent[0]) - level_db(latent) < error_db
         ours = sanitized.decode(odd_model, codes[0], precision)
@@ -311,8 +383,9 @@ def test_damaged_programs_are_refused_or_harmless(odd_model):
 
 
 @pytest.mark.long
-def test_damaged_winograd_convolutions_are_refused_or_harmless(winograd_model):
-    assert 1 < load_damaged(model_program(winograd_model), 40) < 35
+@pytest.mark.parametrize("precision", ["fp32", "int16"])
+def test_damaged_winograd_convolutions_are_refused_or_harmless(winograd_model, precision):
+    assert 1 < load_damaged(model_program(winograd_model, precision), 40) < 35
 
 
 @pytest.mark.long

@@ -27,7 +27,7 @@ def test_the_example_compiles_and_takes_speech_from_pcm_to_pcm(tmp_path, speech)
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["-m", "mini", "--precision", "int4"], "one of fp32, fp16"),
+        (["-m", "mini", "--precision", "int4"], "one of fp32, compact"),
         (["-m", "old"], "no learned phase"),
     ],
 )

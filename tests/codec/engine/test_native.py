@@ -18,10 +18,11 @@ from tonewire.codec.backends import native
 from tonewire.codec.dsp.resample import resample
 from tonewire.codec.engine import library
 from tonewire.codec.engine.program import build_program
+from tonewire.codec.spec.checkpoint import write_checkpoint
 
 pytestmark = pytest.mark.skipif(library.find() is None, reason="the engine was not built")
 
-PRECISIONS = ["fp32", "fp16", "bf16", "int8", "compact"]
+PRECISIONS = ["fp32", "compact", "int16", "int8"]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -44,7 +45,7 @@ def test_neither_threads_nor_chunks_nor_batches_change_a_bit(
     np.testing.assert_allclose(np.concatenate(streamed), one.decode(codes), rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("precision", "error_db"), [("fp16", -60), ("bf16", -40), ("int8", -30)])
+@pytest.mark.parametrize(("precision", "error_db"), [("int16", -60), ("int8", -30)])
 def test_each_precision_is_close_to_fp32_but_not_the_same(mini, speech, precision, error_db):
     model = codec.load("mini", "native", precision=precision)
     error = level_db(model.latent(speech) - mini.latent(speech)) - level_db(mini.latent(speech))
@@ -52,16 +53,46 @@ def test_each_precision_is_close_to_fp32_but_not_the_same(mini, speech, precisio
     assert intelligibility(speech, model.decode(model.encode(speech))) > 0.91
 
 
+@pytest.mark.parametrize("name", ["fp16", "bf16"])
+def test_the_16_bit_floats_are_names_for_int16(mini, name):
+    assert codec.load("mini", precision=name).backend.precision == "int16"
+    programs = (build_program(mini.checkpoint, each, ["decoder"]) for each in (name, "int16"))
+    np.testing.assert_array_equal(*programs)
+
+
+def decoder_error_db(folder, precision):
+    """Before any vocoder, whose phases would magnify it."""
+    steps = []
+    for name in ("fp32", precision):
+        model = codec.load(folder, precision=name)
+        codes = np.random.default_rng(0).integers(1024, size=(1, 6, model.codebooks))
+        state = model.backend.new_state(model.config.decoder)
+        steps.append(model.backend.decode_steps([state], codes, np.ones(codes.shape, np.float32)))
+    return level_db(steps[1] - steps[0]) - level_db(steps[0])
+
+
+def test_compact_goes_below_16_bits_only_where_the_loss_was_measured(small_nano, tmp_path):
+    tuned, checkpoint = tmp_path / "tuned", codec.load("mini").checkpoint
+    name = next(name for name in checkpoint.weights if name.startswith("decoder"))
+    tuned.mkdir()
+    weights = {**checkpoint.weights, name: checkpoint.weights[name] * 1.01}
+    write_checkpoint(tuned, checkpoint.raw_config, weights)
+    assert decoder_error_db(small_nano, "compact") < -58
+    assert decoder_error_db(tuned, "compact") < decoder_error_db("mini", "compact") - 15
+
+
 @pytest.mark.long
 def test_compact_keeps_mimis_codes_and_its_sound(mimi_folder, speech):
     exact, compact = (codec.load(mimi_folder, precision=name) for name in ("fp32", "compact"))
     audio = resample(speech, 16000, exact.sample_rate)
     latent, codes = exact.latent(audio), exact.encode(audio)
-    assert level_db(compact.latent(audio) - latent) - level_db(latent) < -74  # fp16 gives -70
+    assert level_db(compact.latent(audio) - latent) - level_db(latent) < -74
     assert np.mean(compact.encode(audio) == codes) > 0.99
     heard = exact.decode(codes)
     assert level_db(compact.decode(codes) - heard) - level_db(heard) < -22
     assert len(build_program(exact.checkpoint, "compact", ["decoder"])) < 60e6
+    in_16_bits = codec.load(mimi_folder, precision="int16").decode(codes)
+    assert level_db(in_16_bits - heard) - level_db(heard) < -63
 
 
 def test_a_rounded_search_picks_the_rows_that_an_exact_one_would(small_mimi, speech):

@@ -7,7 +7,7 @@ export type LoadOptions = {
      * Default: compact for
      * `decodeOnly`; otherwise fp32 for a small model, and int8 for a large one.
      */
-    precision?: "fp32" | "fp16" | "bf16" | "int8" | "compact";
+    precision?: "fp32" | "compact" | "int16" | "int8" | "fp16" | "bf16";
     /**
      * Leaves out the encoder, which a listener does not need.
      */
@@ -32,7 +32,7 @@ export type Download = {
 /**
  * @typedef {object} LoadOptions
  * @property {string} [token] The server's token, or a ticket.
- * @property {"fp32" | "fp16" | "bf16" | "int8" | "compact"} [precision] Default: compact for
+ * @property {"fp32" | "compact" | "int16" | "int8" | "fp16" | "bf16"} [precision] Default: compact for
  *   `decodeOnly`; otherwise fp32 for a small model, and int8 for a large one.
  * @property {boolean} [decodeOnly] Leaves out the encoder, which a listener does not need.
  * @property {(loadedBytes: number, totalBytes: number) => void} [onProgress]
