@@ -62,9 +62,9 @@ def store(weight: Floats, wanted: Format) -> Stored:
         )
         return _as_integers(weight, (Storage.PAIRS16, wanted.group), np.int16, units)
     if wanted == Storage.INT12 and inputs % 2 == 0:
-        return _as_integers(weight, (wanted,), np.int16, _largest(weight) / _INT12_TOP)
+        return _as_integers(weight, (wanted,), np.int16, _largest(weight) / np.float32(_INT12_TOP))
     if wanted == Storage.INT8 and inputs % 4 == 0:
-        return _as_integers(weight, (wanted,), np.int8, _largest(weight) / 127)
+        return _as_integers(weight, (wanted,), np.int8, _largest(weight) / np.float32(127))
     # A live frame's time goes to reading weights, so those that came as float16 stay so.
     if _is_exact_in_float16(weight):
         return Stored((Storage.FLOAT16,), weight.astype("<f2"))
