@@ -107,6 +107,29 @@ def as_codes(
     return codes.astype(np.int64, copy=False)
 
 
+def from_levels(data: Any, level_codes: Sequence[int]) -> Any:
+    """[frames, codebooks] from one array for each rate, as SNAC's package gives its codes.
+
+    Args:
+        data: Arrays of [codes] or [1, codes], coarsest first. Anything else is returned as it is.
+        level_codes: How many codes each has in a frame.
+    """
+    if not isinstance(data, list | tuple) or not 1 < len(data) == len(level_codes):
+        return data
+    levels = [as_array(level, "codes") for level in data]
+    if len({level.shape for level in levels}) == 1 and levels[0].ndim == 1 and levels[0].size:
+        return data  # these are frames
+    frames = levels[0].size // level_codes[0]
+    for level, count in zip(levels, level_codes, strict=True):
+        if level.shape not in ((frames * count,), (1, frames * count)):
+            shapes = ", ".join(str(list(level.shape)) for level in levels)
+            raise InputError(
+                f"the levels of one recording's codes have {', '.join(map(str, level_codes))} "
+                f"for each frame, so they cannot have the shapes {shapes}"
+            )
+    return np.hstack([x.reshape(frames, n) for x, n in zip(levels, level_codes, strict=True)])
+
+
 def outside_the_codebook(ids: ArrayLike, codebook_size: int) -> InputError:
     distinct = np.unique(ids).tolist()
     named = ", ".join(map(str, distinct[:_NAMED_IDS])) + " and more" * (len(distinct) > _NAMED_IDS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from .arrays import (
     as_frames,
     as_latent,
     check_range,
+    from_levels,
     joined,
     remix,
     with_omitted,
@@ -85,7 +87,9 @@ class Decoder:
         self._pending_trust = np.empty(self._pending.shape, np.float32)
         self._pending_gains: list[float] = []  # the level at the end of each pending frame
         self._gain: float | None = None  # at the end of the last decoded frame
-        self._lead_in = config.delay_samples  # output from before the input began
+        self._late_gains = np.ones(config.lookahead_samples)  # of the samples that are held back
+        # Output from before the input began.
+        self._lead_in = config.delay_samples + config.lookahead_samples
         self._ended = False
         self._flushed = False
 
@@ -94,10 +98,11 @@ class Decoder:
 
         Args:
             codes: Integers [frames, codebooks]. The count may differ from push to push, unless
-                the decoder was made with `codebooks`.
+                the decoder was made with `codebooks`. SNAC's may also be three arrays.
 
         Returns:
-            Float32 [samples, channels], `delay_samples` behind the frames.
+            Float32 [samples, channels], behind the frames by the model's `delay_samples` and
+            `lookahead_samples`.
 
         Raises:
             InputError: The codes are unusable, or the stream has ended. The stream is unchanged.
@@ -138,6 +143,7 @@ class Decoder:
     def feed(self, codes: ArrayLike) -> None:
         """The first half of `push`: check and buffer. `drain_decoders` is the second."""
         quantizer = self._checkpoint.config.quantizer
+        codes = from_levels(codes, self._checkpoint.config.level_codes)
         if self.codebooks is None:
             checked = as_codes(codes, quantizer.codebooks, quantizer.codebook_size)
         else:
@@ -181,13 +187,15 @@ class Decoder:
     def _at_levels(self, audio: Floats, goals: list[float]) -> Floats:
         """Fade each frame of `audio` to its level in `goals`, and convert it for the caller."""
         samples = len(audio) // len(goals)
-        for index, goal in enumerate(goals):
-            gain = goal if self._gain is None else self._gain
-            if gain < 1 or goal < 1:
+        levels = [goals[0] if self._gain is None else self._gain, *goals]
+        self._gain = goals[-1]
+        if min(levels) < 1 or self._late_gains.min(initial=1) < 1:
+            ramps = [self._late_gains]
+            for gain, goal in pairwise(levels):
                 span = samples // _RECOVERY_SHARE if goal > gain else samples
-                ramp = np.interp(np.arange(samples), [0, span], [gain, goal])
-                audio[index * samples : (index + 1) * samples] *= ramp[:, None]
-            self._gain = goal
+                ramps.append(np.interp(np.arange(samples), [0, span], [gain, goal]))
+            gains, self._late_gains = np.split(np.concatenate(ramps), [len(audio)])
+            audio *= gains[:, None]
         return self._convert(audio)
 
     def _convert(self, audio: Floats) -> Floats:
@@ -200,12 +208,13 @@ class Decoder:
         return remix(self._downmix.push(audio) if self._downmix else audio, self.channels)
 
     def _held_back(self) -> list[Floats]:
-        """Once the stream has ended, what the synthesizer and the resampler still hold."""
+        """Once the stream has ended, what the model and the resampler still hold."""
         if not self._ended or self._flushed or self._gain is None:
             return []
         self._flushed = True
-        tail = self._convert(self._backend.tail(self._state) * self._gain)
-        return [tail, self._in_callers_channels(self._resampler.flush())]
+        tail = self._backend.tail(self._state)
+        tail *= self._late_gains[:, None] if len(self._late_gains) else self._gain
+        return [self._convert(tail), self._in_callers_channels(self._resampler.flush())]
 
 
 def drain_decoders(decoders: Sequence[Decoder]) -> list[Floats]:

@@ -63,7 +63,8 @@ class Encoder:
         self._downmix = Downmix(self.sample_rate, self.channels) if is_mixed else None
         self._state = self._backend.new_state(config.encoder)
         # At the model's rate. It starts with the history that the first window overlaps.
-        self._pending = np.zeros((config.delay_samples, config.channels), np.float32)
+        history = config.delay_samples + config.lead_samples
+        self._pending = np.zeros((history, config.channels), np.float32)
         self._samples_in = 0
         self._flushed_at = 0
         self._ended = False
@@ -80,7 +81,8 @@ class Encoder:
     @property
     def samples_wanted(self) -> int:
         """How many more samples will complete the next frame."""
-        return self._samples_until(self._state.frames + self._frames_ready + 1)
+        steps = self._state.frames + self._frames_ready
+        return self._samples_until(max(steps - self._config.lookahead_frames, 0) + 1)
 
     def push(self, chunk: ArrayLike) -> Codes:
         """Encode some more audio.
@@ -137,19 +139,23 @@ class Encoder:
             return 0
         config = self._config
         resampled = -(-self._samples_in * config.sample_rate // self.sample_rate)
-        padding = self._samples_until(
-            -(-(resampled + config.delay_samples) // config.frame_samples)
-        )
+        lag = config.delay_samples + config.lookahead_samples  # a decoder's
+        padding = self._samples_until(-(-(resampled + lag) // config.frame_samples))
         self.feed(np.zeros((padding, self.channels), np.float32))
         self._flushed_at = self._samples_in
         return padding
 
     def feed_end(self) -> None:
         """The first half of `flush`."""
+        config = self._config
         if self._samples_in > self._flushed_at and not self._ended:
             pending = np.concatenate([self._pending, self._resampler.flush()])
-            zeros = -len(pending) % self._config.frame_samples + self._config.delay_samples
-            self._pending = np.pad(pending, ((0, zeros), (0, 0)))
+            frames = -(-(len(pending) - config.lead_samples) // config.frame_samples)
+            self._backend.end(self._state, self._state.frames + frames)
+            length = (frames + config.lookahead_frames) * config.frame_samples
+            self._pending = np.pad(
+                pending, ((0, config.delay_samples + length - len(pending)), (0, 0))
+            )
         self._ended = True
 
     def _in_model_channels(self, audio: Floats) -> Floats:
@@ -165,7 +171,8 @@ class Encoder:
 
     def _samples_until(self, frames: int) -> int:
         """How many more must be fed before the stream has `frames` in all."""
-        return self._resampler.inputs_for(frames * self._config.frame_samples) - self._samples_in
+        needed = frames * self._config.frame_samples + self._config.lookahead_samples
+        return self._resampler.inputs_for(needed) - self._samples_in
 
 
 def drain_encoders(encoders: Sequence[Encoder]) -> list[Codes]:
@@ -223,4 +230,7 @@ def _encode_ready(
         latent, codes = backend.encode([encoder._state for encoder in batch], audio, codebooks)
         for encoder in batch:
             encoder._pending = encoder._pending[samples:]
-        yield from zip(members, latent, codes, strict=True)
+        for row, index in enumerate(members):  # a stream's first steps only fill the look-ahead
+            early = max(config.lookahead_frames + frames - batch[row]._state.frames, 0)
+            if early < frames:
+                yield index, latent[row, early:], codes[row, early:]

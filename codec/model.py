@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import DEFAULT_CODEBOOKS, Codes, Floats, as_codes, check_range
+from .arrays import DEFAULT_CODEBOOKS, Codes, Floats, as_codes, check_range, from_levels
 from .backends import Backend
 from .decoder import Decoder
 from .dsp.quantizer import embed
@@ -236,7 +236,8 @@ class Model:
         """Decode a whole recording.
 
         Args:
-            codes: Integers [frames, codebooks], each below `codebook_size`.
+            codes: Integers [frames, codebooks], each below `codebook_size`. SNAC's may also be
+                the three arrays that its own package gives.
             codebooks: If given, frames of any other count are refused. So is a speech model's
                 [codebooks, frames], which could otherwise pass for [frames, codebooks].
             sample_rate: The rate to return. Default: the model's.
@@ -265,6 +266,7 @@ class Model:
 
     def embed(self, codes: ArrayLike) -> Floats:
         """Codes to [frames, width]: the quantizer's output, which is the decoder's input."""
+        codes = from_levels(codes, self.config.level_codes)
         return embed(self.checkpoint, as_codes(codes, self.codebooks, self.codebook_size))
 
     def _format(self, sample_rate: int | None, channels: int | None) -> tuple[int, int]:

@@ -13,8 +13,10 @@ for variable in ("TONEWIRE_MODEL", "TONEWIRE_TOKEN", "PYTHONDONTWRITEBYTECODE"):
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
+import makers
 import pytest
 from hypothesis import settings
 
@@ -97,6 +99,15 @@ def small_mimi(tmp_path_factory):
     import mimi_oracle
 
     return mimi_oracle.write_small(tmp_path_factory.mktemp("models") / "small-mimi")
+
+
+@pytest.fixture(scope="session")
+def seeded(tmp_path_factory):
+    """`seeded("qwen3")` or `seeded("snac")`: a folder in that layout, with the makers' results."""
+    if not makers.ORACLES.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("`make build/oracles` has not run")
+    root = tmp_path_factory.mktemp("models")
+    return cache(lambda family, size="small": makers.write(family, size, root / f"{size}-{family}"))
 
 
 @pytest.fixture(scope="session")

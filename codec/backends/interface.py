@@ -9,12 +9,13 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Codes, Floats
+from ..arrays import OMITTED, Codes, Floats
 from ..dsp.beam_search import BeamSearch
 from ..dsp.steps import FrontEnd, Synthesizer, front_end, synthesizer
 from ..spec.blocks import StageConfig
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import ModelConfig, TowerConfig
+from ..spec.lookahead import ENDLESS
 from ..spec.predictor import Predictor
 from ..spec.prior_file import PriorCheckpoint
 
@@ -32,6 +33,8 @@ class State(Generic[Memory]):
     frames: int = 0
     synthesis: Any = None
     """A decoder's `Synthesizer` state."""
+    end: int = ENDLESS
+    """The stream's length in frames, once that is known. See `Backend.end`."""
 
 
 class Backend(ABC, Generic[Memory]):
@@ -83,9 +86,22 @@ class Backend(ABC, Generic[Memory]):
         steps = self.latent_steps(states, latent)
         return self._synthesizer.step([state.synthesis for state in states], steps)
 
+    def end(self, state: State[Memory], frames: int) -> None:
+        """Say that a stream has `frames` in all, before it is stepped past them.
+
+        Blocks that look ahead then find their padding there, whatever the steps are given.
+        """
+        state.end = frames
+
     def tail(self, state: State[Memory]) -> Floats:
-        """[delay_samples, channels]: the end of a stream whose last frame has been decoded."""
-        return self._synthesizer.tail(state.synthesis)
+        """The end of a stream whose last frame has been decoded: its delay, or its look-ahead."""
+        config = self._config
+        if not config.lookahead_frames:
+            return self._synthesizer.tail(state.synthesis)
+        self.end(state, state.frames)
+        nothing = np.full((1, config.lookahead_frames, config.quantizer.codebooks), OMITTED)
+        audio = self.decode([state], nothing, np.ones(nothing.shape, np.float32))
+        return audio[0, : config.lookahead_samples]
 
     def predictor(self, prior: PriorCheckpoint) -> Predictor | None:
         """The float prior on this runtime, or None to leave its jobs to the exact one."""
@@ -124,7 +140,7 @@ def first_tokens(states: Sequence[State[Any]], stage: StageConfig) -> NDArray[np
 def frames_in(tokens: int, config: ModelConfig) -> int:
     """How many frames give the densest stage `tokens`. A convolutional model gets fewer."""
     stages = config.encoder.stages + config.decoder.stages
-    densest = max(stage.tokens_per_frame for stage in stages)
+    densest = max((stage.tokens_per_frame for stage in stages), default=1)
     return max(tokens // max(densest, 8 if config.encoder.convolutions else 1), 1)
 
 

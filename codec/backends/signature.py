@@ -12,11 +12,18 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats
-from ..spec import kv_cache
-from ..spec.blocks import ConvConfig, StageConfig
+from ..spec import kv_cache, lookahead
+from ..spec.blocks import ConvConfig, StageConfig, Timing
 from ..spec.description import ModelConfig
 from ..spec.kv_cache import HIDDEN, port_name, ring_slots
 from ..spec.prior import STATE_VECTORS, PriorConfig
+from .interface import State
+
+INSIDE = "inside"
+
+
+def noise_port(block_name: str) -> str:
+    return f"{block_name.replace('.', '_')}_noise"
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,9 @@ class Signature:
     stateful: bool = False
     """The graph keeps its own memory, with caches oldest token first. Otherwise they are rings."""
     values_transposed: bool = False
+    lookahead_frames: int = 0
+    noises: tuple[tuple[str, Timing], ...] = ()
+    """The name of each block that takes noise, and its timing."""
 
     def positions(self, stage: StageConfig) -> list[Port]:
         tokens = stage.tokens_per_frame
@@ -90,6 +100,15 @@ class Signature:
         return [Port(port_name(conv, "is_first"), (1, 1, 1)) for conv in flagged]
 
     @property
+    def edges(self) -> list[Port]:
+        """For a model that looks ahead: which frames lie inside the stream."""
+        return [Port(INSIDE, (1, self.lookahead_frames + 1))] if self.lookahead_frames else []
+
+    @property
+    def noise_ports(self) -> list[Port]:
+        return [Port(noise_port(name), (1, t.tokens_per_frame, 1)) for name, t in self.noises]
+
+    @property
     def states(self) -> list[Port]:
         return [memory.held for memory in self.memories if self.stateful]
 
@@ -97,7 +116,7 @@ class Signature:
     def inputs(self) -> list[Port]:
         positions = (port for stage in self.stages for port in self.positions(stage))
         held = (memory.held for memory in self.memories if not self.stateful)
-        return [*self.data, *positions, *self.start_flags, *held]
+        return [*self.data, *positions, *self.start_flags, *self.edges, *self.noise_ports, *held]
 
     @property
     def outputs(self) -> list[Port]:
@@ -111,11 +130,17 @@ class Signature:
         """One stream's. Unlike `zeros`, `full` maps the pages now, and not in its first frames."""
         return {m.held.name: np.full(m.held.shape, 0, np.float32) for m in self.memories}
 
-    def position_inputs(self, first_frames: Sequence[int], frames: int) -> dict[str, Floats]:
-        """For streams that have each done `first_frames`, and now do `frames` more."""
+    def position_inputs(self, states: Sequence[State[Any]], frames: int) -> dict[str, Floats]:
+        """For streams that now do `frames` more."""
+        first_frames = [state.frames for state in states]
         done = np.array(first_frames, np.int64)
         is_first = (done == 0).astype(np.float32).reshape(-1, 1, 1)
         feed = {port.name: is_first for port in self.start_flags}
+        if self.lookahead_frames:
+            ends = [state.end for state in states]
+            feed[INSIDE] = lookahead.inside(first_frames, ends, frames, self.lookahead_frames)
+        for name, timing in self.noises:
+            feed[noise_port(name)] = lookahead.noise(timing, first_frames, frames)
         for stage in self.stages:
             starts = done * stage.tokens_per_frame
             tokens = frames * stage.tokens_per_frame
@@ -152,6 +177,7 @@ class Signature:
             "stages": [self._describe_stage(stage) for stage in self.stages],
             "histories": [{"input": h.held.name, "new": h.new.name} for h in histories],
             "start_flags": [port.name for port in self.start_flags],
+            "noises": [{"input": noise_port(name), **asdict(t)} for name, t in self.noises],
         }
 
     def _describe_stage(self, stage: StageConfig) -> dict[str, Any]:
@@ -169,7 +195,9 @@ class Signature:
         }
 
 
-def codec_signatures(config: ModelConfig, integer: str, **layout: bool) -> list[Signature]:
+def codec_signatures(
+    config: ModelConfig, integer: str, *, stateful: bool = False, values_transposed: bool = False
+) -> list[Signature]:
     """The encoder's, then the decoder's. `integer` is the dtype of codes."""
     codes = Port("codes", (1, 1, config.quantizer.codebooks), integer)
     trust = Port("trust", codes.shape)
@@ -177,7 +205,13 @@ def codec_signatures(config: ModelConfig, integer: str, **layout: bool) -> list[
     steps_in = Port("steps", (1, config.steps_per_frame, config.encoder.in_width))
     steps_out = Port("steps", (1, config.steps_per_frame, config.synthesis_width))
     return [
-        Signature(tower.name, tower.stages, tower.convolutions, data, results, **layout)
+        replace(
+            Signature(tower.name, tower.stages, tower.convolutions, data, results),
+            stateful=stateful,
+            values_transposed=values_transposed,
+            lookahead_frames=config.lookahead_frames,
+            noises=tuple(tower.noises.items()),
+        )
         for tower, data, results in (
             (config.encoder, (steps_in,), (latent, codes)),
             (config.decoder, (codes, trust), (steps_out,)),

@@ -16,6 +16,7 @@ from ..spec.blocks import StageConfig
 from ..spec.checkpoint import Checkpoint
 from ..spec.folding import affine, half_squares, rows_with_ones
 from ..spec.quantizers import SplitQuantizerConfig
+from .quantizer import project
 
 MAX_BEAM = 256
 
@@ -77,27 +78,26 @@ class BeamSearch:
     """Immutable, so any streams may share it."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        weights = checkpoint.weights
+        self._weights = weights = checkpoint.weights
         quantizer = checkpoint.config.quantizer
-        self._groups: list[tuple[Floats, Floats | float, Sequence[_Codebook]]] = []
-        """Each is searched on its own: the weight and bias that lead into it, and its codebooks."""
+        self._groups: list[tuple[str, Sequence[_Codebook]]] = []
+        """Each is searched on its own: the projection that leads into it, and its codebooks."""
         if isinstance(quantizer, SplitQuantizerConfig):
             for index, group in enumerate(quantizer.groups):
                 books = [_ByDistance(weights[quantizer.codebook_name(k)]) for k in group]
-                self._groups.append((weights[f"quantizer.input_proj.{index}.weight"], 0, books))
+                self._groups.append((f"input_proj.{index}", books))
         else:
             metric = _decoder_metric(checkpoint)
             angled = [_ByAngle(checkpoint, k, metric) for k in range(quantizer.codebooks)]
-            weight, bias = (weights[f"quantizer.input_proj.{part}"] for part in ("weight", "bias"))
-            self._groups.append((weight, bias, angled))
+            self._groups.append(("input_proj", angled))
 
     def codes(self, latent: Floats, codebooks: int, beam: int) -> Codes:
         """[frames, latent width] -> [frames, codebooks], keeping `beam` paths."""
         frames = max(_PATHS_AT_ONCE // beam, 1)
         columns = []
-        for weight, bias, books in self._groups:
+        for projection, books in self._groups:
             if used := books[:codebooks]:
-                residuals = np.asarray(latent @ weight.T + bias, np.float32)
+                residuals = project(self._weights, projection, latent)
                 pieces = np.split(residuals, range(frames, len(latent), frames))
                 columns.append(np.concatenate([_search(piece, used, beam) for piece in pieces]))
                 codebooks -= len(used)
@@ -145,11 +145,14 @@ def _decoder_metric(checkpoint: Checkpoint) -> NDArray[np.float64]:
     The middle codebook's rows have an energy of 1 on average.
     """
     weights = checkpoint.weights
+    middle = checkpoint.config.quantizer.codebooks // 2
+    outward = affine(weights, f"quantizers.{middle}.out_proj")
+    rows = rows_with_ones(weights, middle)
+    if "quantizer.output_proj.weight" not in weights:  # the residual is that input already
+        return np.eye(len(outward)) / max(np.square(rows @ outward.T).sum(1).mean(), 1e-30)
     seen = affine(weights, "output_proj")[:, :-1]
     first = checkpoint.config.decoder.blocks[0]
     if isinstance(first, StageConfig) and first.projects:
         seen = weights[f"{first.name}.input_proj.weight"] @ seen
-    middle = checkpoint.config.quantizer.codebooks // 2
-    outward = seen @ affine(weights, f"quantizers.{middle}.out_proj")
-    energy = np.square(rows_with_ones(weights, middle) @ outward.T).sum(1).mean()
+    energy = np.square(rows @ (seen @ outward).T).sum(1).mean()
     return np.asarray(seen.T @ seen / max(energy, 1e-30))

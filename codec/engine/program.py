@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..errors import BackendError
-from ..spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
+from ..spec.blocks import ConvConfig, Limiter, Patch, ResidualConfig, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint, Weights
 from ..spec.description import ModelConfig, TowerConfig
 from .blocks import (
@@ -34,6 +34,8 @@ _MAX_HEAD_WIDTH = 256
 
 def fits(config: ModelConfig) -> bool:
     """Whether the engine can run a model of this shape."""
+    if isinstance(config.decoder.blocks[-1], Limiter):
+        return False
     widths = [stage.head_width for stage in config.encoder.stages + config.decoder.stages]
     return all(width % _HEAD_MULTIPLE == 0 and width <= _MAX_HEAD_WIDTH for width in widths)
 
@@ -137,7 +139,7 @@ def _add_tower(
             case ConvConfig():
                 tokens //= block.stride
                 blocks.append(convolution(block))
-            case ResidualConfig(_, inner, outer):
+            case ResidualConfig(_, (inner, outer)):
                 blocks.append(Residual(convolution(inner), convolution(outer)))
     return patch
 
@@ -153,7 +155,7 @@ def _convolution(
         weights[f"{conv.name}.bias"] if conv.bias else None,
         conv.taps,
         conv.stride,
-        conv.elu,
+        conv.activation == "elu",
         conv.repeats_first,
         is_fast,
     )

@@ -43,6 +43,18 @@ and up to {codebooks} codes below {codebook_size}.
 A port in fp32 should meet them to about 1e-3, with codes that differ only at near-ties.
 """
 
+_LOOKAHEAD_README = """
+The model looks {lookahead_samples} samples ahead, so both graphs run late.
+Put {lead_samples} zeros before the encoder's audio, and drop its first {lookahead_frames} frames.
+Drop the decoder's first {lookahead_samples} samples.
+To end a stream, give either graph {lookahead_frames} more frames.
+
+`inside` has a number for each of the {lookahead_frames} frames before this call's, and one for its
+own: 1 if that frame is part of the stream, and 0 if it lies before its start or past its end. Fill
+each of the `noises` with standard normal numbers. The vectors are the graphs' own inputs and
+outputs, with nothing dropped and with the noise of docs/backends.md.
+"""
+
 _VOCODER_README = """
 The `vocoder` graph turns one frame of the decoder's `steps` into `audio`. Its `histories` work as
 in step 3. The sound runs {delay_samples} samples late, so drop that many at a stream's start, and
@@ -94,6 +106,8 @@ def write_guide(folder: Path, checkpoint: Checkpoint, manifest: dict[str, Any]) 
     text = _README.format(
         **manifest, credit=credit, steps=steps, vectors=VECTORS_FILE, frames=_FRAMES
     )
+    if checkpoint.config.lookahead_samples:
+        text += _LOOKAHEAD_README.format(**manifest)
     if "vocoder" in manifest["graphs"]:
         text += _VOCODER_README.format(**manifest)
     (folder / "README.md").write_text(text, encoding="utf-8")

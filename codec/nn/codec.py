@@ -12,11 +12,12 @@ from ..arrays import DEFAULT_CODEBOOKS, OMITTED, check_range, outside_the_codebo
 from ..dsp.features import shared_analysis
 from ..dsp.griffin_lim import shared_griffin_lim
 from ..errors import InputError
+from ..spec import lookahead
 from ..spec.checkpoint import read_checkpoint
-from ..spec.description import ModelConfig
+from ..spec.description import ModelConfig, TowerConfig
 from ..spec.registry import ModelSpec, default_model, locate
 from .float32 import exact_products
-from .network import Network
+from .network import Network, Past
 from .phase import Vocoder
 from .straight_through import Quantized, straight_through
 
@@ -153,14 +154,17 @@ class Codec(Network):
         most = int(frames.max()) if len(frames) else 0
         if not most:
             return self._weight.new_zeros(len(audio), 0, self.config.quantizer.in_width), frames
-        padded = F.pad(audio, (delay, most * self.frame_samples - audio.shape[2])).mT
+        late = self.config.lookahead_frames
+        after = most * self.frame_samples + self.config.lookahead_samples - audio.shape[2]
+        padded = F.pad(audio, (delay + self.config.lead_samples, after)).mT
         if self.config.spectral:
             analysis = shared_analysis(self.config.spectral, self.sample_rate)
             steps = torch.from_numpy(analysis.steps(padded.detach().cpu().float().numpy()))
         else:
             steps = padded.reshape(len(audio), -1, 1)  # interleaves the channels
-        latent, _ = self.encoder(steps.to(self._weight))
-        return latent * _within(frames, most).mT, frames
+        past = self._start(self.config.encoder, frames, most + late)
+        latent, _ = self.encoder(steps.to(self._weight), past)
+        return latent[:, late:] * _within(frames, most).mT, frames
 
     def quantize(self, latent: Tensor, codebooks: int | Tensor | None = None) -> Quantized:
         """Round [batch, frames, width] to the codebooks, with straight-through gradients.
@@ -178,10 +182,12 @@ class Codec(Network):
         samples = latent.shape[1] * self.frame_samples
         if not latent.numel():
             return latent.new_zeros(len(latent), self.channels, samples)
-        hidden, _ = self.decoder(latent)
+        padded = F.pad(latent, (0, 0, 0, self.config.lookahead_frames))
+        hidden, _ = self.decoder(padded, self._start(self.config.decoder, frames, padded.shape[1]))
         steps: Tensor = self.head(hidden)
         if self.config.spectral is None:
-            audio = steps.reshape(len(latent), samples, self.channels).mT
+            audio = steps.reshape(len(latent), -1, self.channels).mT
+            audio = audio.narrow(2, self.config.lookahead_samples, samples)
             return audio * _within(frames * self.frame_samples, samples)
 
         # A synthesizer finishes a stream's last samples apart, so each length has its own run.
@@ -191,6 +197,17 @@ class Codec(Network):
             signal = self._synthesize(steps[members, : count * self.config.steps_per_frame])
             audio[members, : count * self.frame_samples] = signal[:, self.config.delay_samples :]
         return audio[:, None]
+
+    def _start(self, tower: TowerConfig, ends: Tensor, frames: int) -> Past:
+        """For one step of `frames`, through whole sequences that have `ends` frames of sound."""
+        if not self.config.lookahead_frames:
+            return Past()
+        inside = lookahead.inside([0], ends.tolist(), frames, self.config.lookahead_frames)
+        noises = {
+            name: torch.from_numpy(lookahead.noise(timing, [0], frames)).to(self._weight)
+            for name, timing in tower.noises.items()
+        }
+        return Past(inside=torch.from_numpy(inside).to(self._weight), noises=noises)
 
     def _synthesize(self, log_magnitude: Tensor) -> Tensor:
         """[batch, hops, bins] -> [batch, delay_samples + samples], computed in float32."""

@@ -20,10 +20,11 @@ _INHERITED = "none"
 
 
 def conv1d_by_products(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, groups: int
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, dilation: int, groups: int
 ) -> Tensor:
     """`F.conv1d` on [batch, tokens, width], as one matrix product for each group."""
-    windows = x.unfold(1, weight.shape[2], stride).unflatten(2, (groups, -1))
+    span = (weight.shape[2] - 1) * dilation + 1
+    windows = x.unfold(1, span, stride)[..., ::dilation].unflatten(2, (groups, -1))
     out = torch.einsum("btgik,goik->btgo", windows, weight.unflatten(0, (groups, -1))).flatten(2)
     return out if bias is None else out + bias
 

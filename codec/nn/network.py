@@ -10,21 +10,27 @@ from typing import Self, cast
 import torch
 from torch import Tensor, nn
 
-from ..spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
+from ..spec.blocks import ConvConfig, Limiter, Patch, ResidualConfig, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint
 from ..spec.description import ModelConfig, SpectralConfig, TowerConfig
 from ..spec.quantizers import CosineQuantizerConfig
-from .convolution import CausalConv, History, Residual
+from .convolution import CausalConv, History, Residual, after_history
 from .quantizers import CosineQuantizer, SplitQuantizer
 from .transformer import Context, KeysAndValues, Stage
 
 
 @dataclass(frozen=True)
 class Past:
-    """What a step of some streams is given, by the name of the block. Empty for whole sequences."""
+    """What a step of some streams is given, by the name of the block.
+
+    Whole sequences have no contexts and no histories.
+    """
 
     contexts: Mapping[str, Context] = field(default_factory=dict)
     histories: Mapping[str, History] = field(default_factory=dict)
+    inside: Tensor | None = None
+    noises: Mapping[str, Tensor] = field(default_factory=dict)
+    """These two are those of `spec.lookahead`."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,21 @@ class Tower(nn.Module):
 
         def convolve(config: ConvConfig, x: Tensor) -> Tensor:
             conv = cast(CausalConv, self.get_submodule(_child_name(config.name)))
-            out, updates.histories[config.name] = conv.forward(x, past.histories.get(config.name))
+            history = past.histories.get(config.name)
+            out, updates.histories[config.name] = conv.forward(x, history, past.inside)
             return out
+
+        def add_branch(config: ResidualConfig, x: Tensor) -> Tensor:
+            branch = x
+            for conv in config.branch:
+                branch = convolve(conv, branch)
+            if config.noise:
+                branch = branch * past.noises[config.name]
+            if (skip := config.skip).history_tokens:
+                history = past.histories.get(skip.name)
+                x, updates.histories[skip.name] = after_history(x, skip, history)
+                x = x[:, : branch.shape[1]]
+            return x + branch
 
         for block in self.config.blocks:
             match block:
@@ -72,7 +91,9 @@ class Tower(nn.Module):
                 case ConvConfig():
                     x = convolve(block, x)
                 case ResidualConfig():
-                    x = x + convolve(block.outer, convolve(block.inner, x))
+                    x = add_branch(block, x)
+                case Limiter(soft):
+                    x = x.tanh() if soft else x.clamp(-1.0, 1.0)
         return x, updates
 
 

@@ -27,8 +27,9 @@ class Codebook(nn.Module):
 class CosineQuantizer(nn.Module):
     def __init__(self, config: CosineQuantizerConfig) -> None:
         super().__init__()
-        self.input_proj = nn.Linear(config.in_width, config.residual_width)
-        self.output_proj = nn.Linear(config.residual_width, config.out_width)
+        projection = nn.Linear if config.projects else nn.Identity
+        self.input_proj = projection(config.in_width, config.residual_width)
+        self.output_proj = projection(config.residual_width, config.out_width)
         self.quantizers = nn.ModuleList(Codebook(config) for _ in range(config.codebooks))
 
     @property
@@ -63,8 +64,10 @@ class SplitQuantizer(nn.Module):
         inner = config.code_width
         self.input_proj = nn.ModuleList(nn.Linear(outer, inner, bias=False) for _ in self.groups)
         self.output_proj = nn.ModuleList(nn.Linear(inner, outer, bias=False) for _ in self.groups)
-        self.codebooks = nn.ModuleList(
-            nn.Embedding(config.codebook_size, inner) for _ in range(config.codebooks)
+        books = range(config.codebooks)
+        self.codebooks = nn.ModuleList(nn.Embedding(config.codebook_size, inner) for _ in books)
+        self.decoder_codebooks = nn.ModuleList(
+            nn.Embedding(config.codebook_size, inner) for _ in books if not config.shares_codebooks
         )
 
     def encode(self, latent: Tensor, codebooks: int | None = None) -> Tensor:
@@ -82,8 +85,9 @@ class SplitQuantizer(nn.Module):
         kept = (codes >= 0).to(codes.dtype)
         rows = codes * kept
         scales = trust * kept.to(trust.dtype)
+        books = self.decoder_codebooks or self.codebooks
         parts = []
         for group, project in zip(self.groups, self.output_proj, strict=True):
-            vectors = [self.codebooks[k](rows[..., k]) * scales[..., k, None] for k in group]
+            vectors = [books[k](rows[..., k]) * scales[..., k, None] for k in group]
             parts.append(project(torch.stack(vectors).sum(0)))
         return torch.stack(parts).sum(0)

@@ -71,7 +71,8 @@ def _split(
             residuals.append(residual)
             rows.append(cast(nn.Embedding, quantizer.codebooks[k])(codes[..., k]))
             residual = residual - rows[-1].detach()
-            total = total + weights[k] * rows[-1]
+            own = quantizer.decoder_codebooks
+            total = total + weights[k] * (own[k](codes[..., k]) if own else rows[-1])
         # A group is one quantizer, so its input gets the gradient once, if it is used at all.
         parts.append(project_out(_as_if_unrounded(total, weights[group.start] * projected)))
     return torch.stack(parts).sum(0), residuals, rows

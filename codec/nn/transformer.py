@@ -3,7 +3,7 @@
 Modules keep no stream state. A step is given a `Context`, and returns its new keys and values.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..spec import kv_cache
-from ..spec.blocks import StageConfig
+from ..spec.blocks import NORM_EPSILON, StageConfig
 
 KeysAndValues = tuple[Tensor, Tensor]
 """Each [batch, heads, tokens, head_width]."""
@@ -32,12 +32,12 @@ class Context(NamedTuple):
 
 
 class LayerWeights(NamedTuple):
-    """Norms are (gain, bias), and matrices [out, in]."""
+    """Norms are (gain, bias) or an RMSNorm's gain alone, and matrices [out, in]."""
 
-    norm1: tuple[Tensor, Tensor]
+    norm1: tuple[Tensor, ...]
     in_proj: Tensor
     out_proj: Tensor
-    norm2: tuple[Tensor, Tensor]
+    norm2: tuple[Tensor, ...]
     up: Tensor
     down: Tensor
     scales: tuple[Tensor, Tensor] | None = None
@@ -58,19 +58,31 @@ def run_layers(
     """[batch, tokens, width] -> the same, and each layer's keys and values for these tokens."""
     context = context or whole_sequence(config, x)
     new_kv = []
+    norm: Callable[..., Tensor] = rms_norm if config.rms_norm else layer_norm
+    transform = _swiglu if config.swiglu else feed_forward
     for index, layer in enumerate(layers):
-        qkv = F.linear(layer_norm(x, *layer.norm1), layer.in_proj)
+        qkv = F.linear(norm(x, *layer.norm1), layer.in_proj)
         mixed, keys_and_values = _attend(qkv, config, context, index)
         new_kv.append(keys_and_values)
         update = F.linear(mixed, layer.out_proj)
         x = x + (layer.scales[0] * update if layer.scales else update)
-        update = feed_forward(layer_norm(x, *layer.norm2), layer.up, layer.down)
+        update = transform(norm(x, *layer.norm2), layer.up, layer.down)
         x = x + (layer.scales[1] * update if layer.scales else update)
     return x, new_kv
 
 
 def layer_norm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
     return F.layer_norm(x, gain.shape, gain, bias)
+
+
+def rms_norm(x: Tensor, gain: Tensor | None = None) -> Tensor:
+    x = x * ((x * x).mean(-1, keepdim=True) + NORM_EPSILON).rsqrt()
+    return x if gain is None else x * gain
+
+
+def _swiglu(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    gates, values = F.linear(x, up).chunk(2, -1)
+    return F.linear(F.silu(gates) * values, down)
 
 
 def feed_forward(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
@@ -88,7 +100,7 @@ def _rotate(x: Tensor, context: Context) -> Tensor:
 def _attend(
     qkv: Tensor, config: StageConfig, context: Context, layer: int
 ) -> tuple[Tensor, KeysAndValues]:
-    """[batch, tokens, 3 * width] -> [batch, tokens, width], and these tokens' keys and values."""
+    """[batch, tokens, 3 * width] -> [batch, tokens, width], and the tokens' keys and values."""
     heads = config.heads
     by_head = qkv.unflatten(-1, (3 * heads, -1)).transpose(1, 2)
     queries_and_keys, v = by_head.split([2 * heads, heads], 1)
@@ -130,19 +142,19 @@ class Layer(nn.Module):
     def __init__(self, config: StageConfig) -> None:
         super().__init__()
         width = config.width
-        self.norm1 = nn.LayerNorm(width)
-        self.norm2 = nn.LayerNorm(width)
+        self.norm1 = nn.LayerNorm(width, bias=not config.rms_norm)
+        self.norm2 = nn.LayerNorm(width, bias=not config.rms_norm)
         self.layer_scale_1 = LayerScale(width)
         self.layer_scale_2 = LayerScale(width)
         self.self_attn = nn.ModuleDict(
             {
-                "in_proj": nn.Linear(width, 3 * width, bias=False),
-                "out_proj": nn.Linear(width, width, bias=False),
+                "in_proj": nn.Linear(width, 3 * config.attention_width, bias=False),
+                "out_proj": nn.Linear(config.attention_width, width, bias=False),
             }
         )
         self.ffn = nn.ModuleDict(
             {
-                "0": nn.Linear(width, config.ffn_width, bias=False),
+                "0": nn.Linear(width, (1 + config.swiglu) * config.ffn_width, bias=False),
                 "2": nn.Linear(config.ffn_width, width, bias=False),
             }
         )
@@ -151,14 +163,18 @@ class Layer(nn.Module):
         linears = (*self.self_attn.values(), *self.ffn.values())
         in_proj, out_proj, up, down = (cast(nn.Linear, linear).weight for linear in linears)
         return LayerWeights(
-            norm1=(self.norm1.weight, self.norm1.bias),
+            norm1=_vectors(self.norm1),
             in_proj=in_proj,
             out_proj=out_proj,
-            norm2=(self.norm2.weight, self.norm2.bias),
+            norm2=_vectors(self.norm2),
             up=up,
             down=down,
             scales=(self.layer_scale_1.scale, self.layer_scale_2.scale),
         )
+
+
+def _vectors(norm: nn.LayerNorm) -> tuple[Tensor, ...]:
+    return tuple(vector for vector in (norm.weight, norm.bias) if vector is not None)
 
 
 class Stage(nn.Module):

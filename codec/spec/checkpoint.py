@@ -1,4 +1,4 @@
-"""Checkpoints: safetensors, most with a `config.json`. Nothing in one is ever executed."""
+"""Checkpoints: tensors, most with a `config.json`. Nothing in one is ever executed."""
 
 import hashlib
 import json
@@ -24,15 +24,18 @@ from .blocks import Shape
 from .description import Json, ModelConfig, TowerConfig
 from .hub import Pin, fetch
 from .readers import moshi, parse_config, reader_for
-from .readers.tensors import StoredTensors
+from .readers.tensors import StoredTensors, from_bfloat16
+from .torch_zip import read_torch_zip
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+_TORCH_FILE = "pytorch_model.bin"
 
 # Where a speech model in transformers' layout, such as CSM, keeps its codec.
 _EMBEDDED_CONFIG = "codec_config"
 _EMBEDDED_PREFIX = "codec_model."
+_EMBEDDED_FOLDER = "speech_tokenizer"  # where Qwen3-TTS keeps its own
 
 Weights = Mapping[str, Floats]
 
@@ -151,6 +154,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 raw_config, config, _converted(raw_config, config, moshi.as_transformers(stored))
             )
 
+    if os.path.isfile(path / _EMBEDDED_FOLDER / CONFIG_FILE):
+        path /= _EMBEDDED_FOLDER
     raw_config = _read_json(path / CONFIG_FILE)
     prefix = ""
     if isinstance(raw_config, dict) and _EMBEDDED_CONFIG in raw_config:
@@ -229,6 +234,8 @@ def _read_tensors(folder: Path, prefix: str) -> StoredTensors:
             files = {Path(shard).name for name, shard in shards if name.startswith(prefix)}
         except (KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{folder / INDEX_FILE}: no usable weight_map") from error
+    elif (folder / _TORCH_FILE).exists() and not (folder / WEIGHTS_FILE).exists():
+        return read_torch_zip(folder / _TORCH_FILE)
     tensors = StoredTensors()
     for name in sorted(files):
         tensors.update(_read_file(folder / name, prefix))
@@ -246,13 +253,13 @@ def _read_file(path: Path, prefix: str = "") -> StoredTensors:
 
 
 def _read_bfloat16(path: Path, name: str) -> Floats:
-    """NumPy lacks the type, whose bits are a float32's upper half. The header has been checked."""
+    """safetensors cannot give these to NumPy, but it has checked the header."""
     with path.open("rb") as file:
         entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
         start, end = entry["data_offsets"]
         file.seek(start, os.SEEK_CUR)
         halves = np.frombuffer(file.read(end - start), "<u2")
-    return (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+    return from_bfloat16(halves).reshape(entry["shape"])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .blocks import Block, ConvConfig, NamedShapes, ResidualConfig, Shape, StageConfig
+from .blocks import Block, ConvConfig, NamedShapes, ResidualConfig, Shape, StageConfig, Timing
 from .quantizers import QuantizerConfig
 
 Json = Mapping[str, Any]
@@ -34,10 +34,16 @@ class TowerConfig:
             part
             for block in self.blocks
             for part in (
-                (block.inner, block.outer) if isinstance(block, ResidualConfig) else [block]
+                (*block.branch, block.skip) if isinstance(block, ResidualConfig) else [block]
             )
         )
         return tuple(c for c in found if isinstance(c, ConvConfig) and c.history_tokens)
+
+    @cached_property
+    def noises(self) -> dict[str, Timing]:
+        """By the name of the block that takes each."""
+        residuals = (block for block in self.blocks if isinstance(block, ResidualConfig))
+        return {block.name: block.noise for block in residuals if block.noise}
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,16 @@ class ModelConfig:
         return self.spectral.overlap_samples if self.spectral else 0
 
     @property
+    def lookahead_frames(self) -> int:
+        """How many steps a stream takes past its end, to bring out the last of it."""
+        return -(-self.lookahead_samples // self.frame_samples)
+
+    @property
+    def lead_samples(self) -> int:
+        """The zeros before an encoder's audio, which make its codes late by whole frames."""
+        return -self.lookahead_samples % self.frame_samples
+
+    @property
     def synthesis_width(self) -> int:
         """The width of a step into the synthesizer."""
         return self.spectral.bins if self.spectral else 1
@@ -115,7 +131,7 @@ class ModelConfig:
     def cache_values(self) -> int:
         """In one stream's KV caches, both directions together."""
         stages = self.encoder.stages + self.decoder.stages
-        return sum(2 * stage.layers * stage.window_tokens * stage.width for stage in stages)
+        return sum(2 * s.layers * s.window_tokens * s.attention_width for s in stages)
 
     def tensor_shapes(self) -> dict[str, Shape]:
         parts = (*self.encoder.blocks, self.quantizer, *self.decoder.blocks, self.spectral)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import CODEBOOK_SIZE, Floats
+from ..arrays import Floats
 from .blocks import StageConfig
 from .checkpoint import Checkpoint, Weights
 
@@ -22,12 +22,12 @@ class Scaled(NamedTuple):
 
 
 class LayerWeights(NamedTuple):
-    """Norms are (gain, bias)."""
+    """Norms are (gain, bias), or an RMSNorm's gain alone."""
 
-    norm1: tuple[Floats, Floats]
+    norm1: tuple[Floats, ...]
     in_proj: Scaled
     out_proj: Scaled
-    norm2: tuple[Floats, Floats]
+    norm2: tuple[Floats, ...]
     up: Scaled
     down: Scaled
 
@@ -43,9 +43,9 @@ class Search(NamedTuple):
     """[codebooks * code_width, latent width]: with `bias`, the first views."""
     bias: Floats
     directions: list[Floats]
-    """For each codebook, [code_width, CODEBOOK_SIZE], at unit length."""
+    """For each codebook, [code_width, codebook_size], at unit length."""
     images: list[Floats]
-    """For each codebook, [CODEBOOK_SIZE, the later codebooks * code_width]."""
+    """For each codebook, [codebook_size, the later codebooks * code_width]."""
 
 
 class Lookup(NamedTuple):
@@ -63,13 +63,14 @@ def fold_layer(weights: Weights, stage: StageConfig, index: int) -> LayerWeights
     def weight(name: str) -> Floats:
         return weights[f"{stage.name}.transformer.layers.{index}.{name}"]
 
+    norm_parts = ("weight",) if stage.rms_norm else ("weight", "bias")
     in_proj = Scaled.by_one(weight("self_attn.in_proj.weight"))
-    in_proj.scales[: stage.width] *= stage.head_width**-0.5
+    in_proj.scales[: stage.attention_width] *= stage.head_width**-0.5
     return LayerWeights(
-        (weight("norm1.weight"), weight("norm1.bias")),
+        tuple(weight(f"norm1.{part}") for part in norm_parts),
         in_proj,
         Scaled(weight("self_attn.out_proj.weight"), weight("layer_scale_1.scale")),
-        (weight("norm2.weight"), weight("norm2.bias")),
+        tuple(weight(f"norm2.{part}") for part in norm_parts),
         Scaled.by_one(weight("ffn.0.weight")),
         Scaled(weight("ffn.2.weight"), weight("layer_scale_2.scale")),
     )
@@ -80,7 +81,10 @@ def fold_search(checkpoint: Checkpoint) -> Search:
     quantizer = checkpoint.config.quantizer
     books = range(quantizer.codebooks)
     inward = np.concatenate([affine(weights, f"quantizers.{k}.in_proj") for k in books])
-    start = inward[:, :-1] @ affine(weights, "input_proj")
+    start = inward
+    if _projects(checkpoint):
+        start = inward[:, :-1] @ affine(weights, "input_proj")
+        start[:, -1] += inward[:, -1]
     directions = []
     images = []
     for k in books:
@@ -89,7 +93,7 @@ def fold_search(checkpoint: Checkpoint) -> Search:
         lengths = np.linalg.norm(rows[:, :-1], axis=1, keepdims=True).clip(1e-12)
         directions.append(_single((rows[:, :-1] / lengths).T))
         images.append(_single(rows @ (later @ affine(weights, f"quantizers.{k}.out_proj")).T))
-    return Search(_single(start[:, :-1]), _single(start[:, -1] + inward[:, -1]), directions, images)
+    return Search(_single(start[:, :-1]), _single(start[:, -1]), directions, images)
 
 
 def fold_lookup(checkpoint: Checkpoint) -> Lookup:
@@ -97,6 +101,8 @@ def fold_lookup(checkpoint: Checkpoint) -> Lookup:
     books = range(checkpoint.config.quantizer.codebooks)
     table, offsets = stack_codebooks([_single(rows_with_ones(weights, k)) for k in books])
     outward = np.concatenate([affine(weights, f"quantizers.{k}.out_proj") for k in books], axis=1)
+    if not _projects(checkpoint):
+        return Lookup(table, offsets, _single(outward), np.zeros(len(outward), np.float32))
     end = affine(weights, "output_proj")
     return Lookup(table, offsets, _single(end[:, :-1] @ outward), _single(end[:, -1]))
 
@@ -121,7 +127,11 @@ def affine(weights: Weights, name: str) -> NDArray[np.float64]:
 def rows_with_ones(weights: Weights, book: int) -> NDArray[np.float64]:
     """A codebook with a column of ones, to meet the bias of `affine`."""
     rows = weights[f"quantizer.quantizers.{book}.codebook.weight"]
-    return np.column_stack([rows, np.ones(CODEBOOK_SIZE)])
+    return np.column_stack([rows, np.ones(len(rows))])
+
+
+def _projects(checkpoint: Checkpoint) -> bool:
+    return "quantizer.input_proj.weight" in checkpoint.weights
 
 
 def _single(values: NDArray[np.float64]) -> Floats:

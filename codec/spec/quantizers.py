@@ -1,6 +1,6 @@
 """The kinds of residual vector quantizer, which turn a frame's latent into its codes and back."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from ..arrays import CODEBOOK_SIZE
 from .blocks import NamedShapes
@@ -15,23 +15,25 @@ class CosineQuantizerConfig:
     residual_width: int
     codebooks: int
     code_width: int
-
-    @property
-    def codebook_size(self) -> int:
-        return CODEBOOK_SIZE
+    codebook_size: int = CODEBOOK_SIZE
+    projects: bool = True
+    """Whether an affine map leads from the latent to the residual, and another back."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """What the model's fingerprint hashes, so it must never change."""
-        return astuple(self)
+        return self.in_width, self.out_width, self.residual_width, self.codebooks, self.code_width
 
     def codebook_name(self, index: int) -> str:
         return f"quantizer.quantizers.{index}.codebook.weight"
 
+    decoder_codebook_name = codebook_name
+
     def projections(self) -> NamedShapes:
         """The name and [out, in] of each affine map."""
-        yield "quantizer.input_proj", (self.residual_width, self.in_width)
-        yield "quantizer.output_proj", (self.out_width, self.residual_width)
+        if self.projects:
+            yield "quantizer.input_proj", (self.residual_width, self.in_width)
+            yield "quantizer.output_proj", (self.out_width, self.residual_width)
         for k in range(self.codebooks):
             yield f"quantizer.quantizers.{k}.in_proj", (self.code_width, self.residual_width)
             yield f"quantizer.quantizers.{k}.out_proj", (self.residual_width, self.code_width)
@@ -56,6 +58,8 @@ class SplitQuantizerConfig:
     code_width: int
     codebook_size: int
     group_codebooks: tuple[int, ...]
+    shares_codebooks: bool = True
+    """If not, the decoder looks codes up in codebooks of its own."""
 
     @property
     def out_width(self) -> int:
@@ -79,12 +83,18 @@ class SplitQuantizerConfig:
     def codebook_name(self, index: int) -> str:
         return f"quantizer.codebooks.{index}.weight"
 
+    def decoder_codebook_name(self, index: int) -> str:
+        own = f"quantizer.decoder_codebooks.{index}.weight"
+        return self.codebook_name(index) if self.shares_codebooks else own
+
     def tensor_shapes(self) -> NamedShapes:
         for g in range(len(self.group_codebooks)):
             yield f"quantizer.input_proj.{g}.weight", (self.code_width, self.in_width)
             yield f"quantizer.output_proj.{g}.weight", (self.in_width, self.code_width)
         for k in range(self.codebooks):
             yield self.codebook_name(k), (self.codebook_size, self.code_width)
+            if not self.shares_codebooks:
+                yield self.decoder_codebook_name(k), (self.codebook_size, self.code_width)
 
 
 QuantizerConfig = CosineQuantizerConfig | SplitQuantizerConfig

@@ -48,7 +48,7 @@ def slice_update(x, update, **where):
     return x
 
 
-def layer_norm(x, axes, gamma, beta, epsilon):
+def layer_norm(x, axes, epsilon, gamma=1, beta=0):
     centred = x - x.mean(tuple(axes), keepdims=True)
     return centred / np.sqrt((centred**2).mean(tuple(axes), keepdims=True) + epsilon) * gamma + beta
 
@@ -70,11 +70,10 @@ def concat(values, axis, interleave):
 
 
 def conv(x, weight, strides, groups, pad, pad_type, dilations, bias=None):
-    assert (pad_type, pad.any(), dilations.tolist()) in (
-        ("valid", False, [1]),
-        ("custom", False, [1]),
-    )
-    windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2], 2)[0, :, :: strides[0]]
+    assert (pad_type, pad.any()) in (("valid", False), ("custom", False))
+    span = (weight.shape[2] - 1) * dilations[0] + 1
+    windows = np.lib.stride_tricks.sliding_window_view(x, span, 2)
+    windows = windows[0, :, :: strides[0], :: dilations[0]]
     columns = windows.swapaxes(1, 2).reshape(groups, -1, windows.shape[1])
     out = (weight.reshape(groups, -1, columns.shape[1]) @ columns).reshape(1, len(weight), -1)
     return out if bias is None else out + bias[:, None]
@@ -122,6 +121,11 @@ OPS = {
     "exp": lambda x: np.exp(x),
     "log": lambda x, epsilon: np.log(x + epsilon),
     "sqrt": lambda x: np.sqrt(x),
+    "rsqrt": lambda x, epsilon: 1 / np.sqrt(x + epsilon),
+    "sin": lambda x: np.sin(x),
+    "tanh": lambda x: np.tanh(x),
+    "silu": lambda x: x * special.expit(x),
+    "tile": lambda x, reps: np.tile(x, reps),
     "pad": zero_pad,
     "sigmoid": lambda x: special.expit(x),
     "softmax": lambda x, axis: special.softmax(x, axis),
@@ -132,6 +136,7 @@ OPS = {
     "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "slice_by_index": lambda x, **where: x[slice_of(x, **where)],
     "reduce_sum": lambda x, axes, keep_dims: x.sum(tuple(axes), keepdims=bool(keep_dims)),
+    "reduce_mean": lambda x, axes, keep_dims: x.mean(tuple(axes), keepdims=bool(keep_dims)),
     "reduce_max": lambda x, axes, keep_dims: x.max(tuple(axes), keepdims=bool(keep_dims)),
     "reduce_argmax": lambda x, axis, keep_dims, **_: x.argmax(axis, keepdims=bool(keep_dims)),
 }

@@ -102,7 +102,7 @@ class _Graph:
 
     def _step(self, state: State[Any], frame: _Arrays) -> _Arrays:
         signature = self._signature
-        feed = frame | signature.position_inputs([state.frames], 1)
+        feed = frame | signature.position_inputs([state], 1)
         with self._lock:
             predict = self._loaded().predict
             for name, values in (feed if signature.stateful else feed | state.memory).items():

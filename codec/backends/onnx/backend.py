@@ -76,7 +76,7 @@ class OnnxBackend(Backend[Arrays]):
     ) -> dict[str, Any]:
         signature = self._signatures[part]
         session = self._session(build)
-        feed |= signature.position_inputs([state.frames for state in states], frames)
+        feed |= signature.position_inputs(states, frames)
         for name, alone in states[0].memory.items():  # a lone stream's caches are read in place
             feed[name] = np.concatenate([s.memory[name] for s in states]) if states[1:] else alone
         names = [port.name for port in signature.outputs]

@@ -11,7 +11,7 @@ RUNTIME_OPS = "com.microsoft"
 _OPSET = 23  # the first with RotaryEmbedding
 _IR_VERSION = 11
 
-Operand = str | NDArray[Any] | list[int] | int
+Operand = str | NDArray[Any] | list[int] | float
 """The name of a value in the graph, or a constant. Python integers become int64."""
 
 

@@ -12,7 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from ...spec.blocks import ConvConfig, Patch, ResidualConfig, StageConfig, Unpatch
+from ...spec.blocks import (
+    LAYER_NORM_EPSILON,
+    NORM_EPSILON,
+    ConvConfig,
+    Limiter,
+    Patch,
+    ResidualConfig,
+    StageConfig,
+    Timing,
+    Unpatch,
+)
 from ...spec.checkpoint import Checkpoint
 from ...spec.description import TowerConfig
 from ...spec.folding import (
@@ -27,6 +37,7 @@ from ...spec.folding import (
 )
 from ...spec.kv_cache import port_name, ring_slots
 from ...spec.quantizers import SplitQuantizerConfig
+from ..signature import INSIDE, noise_port
 from .builder import RUNTIME_OPS, GraphBuilder
 
 _INT8_BLOCK = 128
@@ -69,6 +80,8 @@ class _Graph(GraphBuilder):
         )
 
     def tower(self, x: str, tower: TowerConfig) -> str:
+        if self.config.lookahead_frames:
+            self.input(INSIDE, ["earlier_and_frames"])
         for block in tower.blocks:
             match block:
                 case Patch(size, in_width):
@@ -80,7 +93,9 @@ class _Graph(GraphBuilder):
                 case ConvConfig():
                     x = self._conv(x, block)
                 case ResidualConfig():
-                    x = self.op("Add", x, self._conv(self._conv(x, block.inner), block.outer))
+                    x = self._residual(x, block)
+                case Limiter(soft):
+                    x = self.op("Tanh", x) if soft else self.op("Clip", x, -1.0, 1.0)
         return x
 
     def _regroup(self, x: str, split: list[int], width: int) -> str:
@@ -89,32 +104,77 @@ class _Graph(GraphBuilder):
             x = self.op("Transpose", self.op("Reshape", x, [0, -1, *split]), perm=[0, 1, 3, 2])
         return self.op("Reshape", x, [0, -1, width])
 
+    def _residual(self, x: str, block: ResidualConfig) -> str:
+        branch = x
+        for conv in block.branch:
+            branch = self._conv(branch, conv)
+        if block.noise:
+            name = noise_port(block.name)
+            branch = self.op("Mul", branch, self.input(name, [f"{name}_tokens", 1]))
+        if waits := block.skip.history_tokens:
+            x = self.op("Slice", self._after_history(x, block.skip), [0], [-waits], [1])
+        return self.op("Add", x, branch)
+
     def _conv(self, x: str, conv: ConvConfig) -> str:
         op = self.op
-        if conv.elu:
-            x = op("Elu", x)
+        x = self._activate(x, conv)
+        if conv.timing:
+            x = op("Mul", x, self._inside(conv.timing))
         if conv.history_tokens:
-            shape = [conv.history_tokens, conv.in_width]
-            history = self.input(port_name(conv, "history"), shape)
-            if conv.repeats_first:
-                is_first = self.input(port_name(conv, "is_first"), [1, 1])
-                history = op("Add", history, op("Mul", is_first, op("Slice", x, [0], [1], [1])))
-            x = op("Concat", history, x, axis=1)
-            last = op("Slice", x, [-conv.history_tokens], [_END], [1])
-            self.output(last, port_name(conv, "new_history"), shape)
+            x = self._after_history(x, conv)
 
         weight = self.weights[f"{conv.name}.weight"]
         if conv.groups > 1:
+            spacing = {"strides": [conv.stride], "dilations": [conv.dilation]}
             x = op("Transpose", x, perm=[0, 2, 1])
-            x = op("Conv", x, weight, strides=[conv.stride], group=conv.groups)
+            x = op("Conv", x, weight, group=conv.groups, **spacing)
             x = op("Transpose", x, perm=[0, 2, 1])
         else:  # as one product over the taps side by side, which is several times faster than Conv
-            ends = [tap - conv.taps + 1 or _END for tap in range(conv.taps)]
+            starts = range(0, conv.taps * conv.dilation, conv.dilation)
             taps = [
-                op("Slice", x, [tap], [end], [1], [conv.stride]) for tap, end in enumerate(ends)
+                op("Slice", x, [start], [start - starts[-1] or _END], [1], [conv.stride])
+                for start in starts
             ]
             x = self.linear(op("Concat", *taps, axis=2), weight.mT.reshape(len(weight), -1))
         return op("Add", x, self.weights[f"{conv.name}.bias"]) if conv.bias else x
+
+    def _activate(self, x: str, conv: ConvConfig) -> str:
+        op = self.op
+        ones = np.ones(conv.in_width)
+        match conv.activation:
+            case "elu":
+                return op("Elu", x)
+            case "gelu":
+                return op("Gelu", x)
+            case "snake":
+                wave = op("Sin", op("Mul", x, self.weights[f"{conv.name}.frequency"]))
+                ripple = op("Mul", op("Mul", wave, wave), self.weights[f"{conv.name}.gain"])
+                return op("Add", x, ripple)
+            case "layer_norm":
+                return op("LayerNormalization", x, ones, epsilon=LAYER_NORM_EPSILON)
+            case "rms_norm":
+                return op("RMSNormalization", x, ones, epsilon=NORM_EPSILON)
+        return x
+
+    def _inside(self, timing: Timing) -> str:
+        """[streams, tokens, 1]: which of a block's late tokens lie inside the stream."""
+        rate = timing.tokens_per_frame
+        each = self.op("Expand", self.op("Unsqueeze", INSIDE, [2]), [1, 1, rate])
+        first = self.config.lookahead_frames * rate - timing.late_tokens
+        span = ([first], [-timing.late_tokens or _END], [1])
+        return self.op("Slice", self.op("Reshape", each, [0, -1, 1]), *span)
+
+    def _after_history(self, x: str, conv: ConvConfig) -> str:
+        op = self.op
+        shape = [conv.history_tokens, conv.in_width]
+        history = self.input(port_name(conv, "history"), shape)
+        if conv.repeats_first:
+            is_first = self.input(port_name(conv, "is_first"), [1, 1])
+            history = op("Add", history, op("Mul", is_first, op("Slice", x, [0], [1], [1])))
+        x = op("Concat", history, x, axis=1)
+        last = op("Slice", x, [-conv.history_tokens], [_END], [1])
+        self.output(last, port_name(conv, "new_history"), shape)
+        return x
 
     def _stage(self, x: str, stage: StageConfig) -> str:
         tokens = port_name(stage, "tokens")
@@ -136,10 +196,16 @@ class _Graph(GraphBuilder):
         op = self.op
         linear = self.layer_linear
         weights = fold_layer(self.weights, stage, index)
-        qkv = linear(op("LayerNormalization", x, *weights.norm1, epsilon=1e-5), weights.in_proj)
+        norm = "RMSNormalization" if stage.rms_norm else "LayerNormalization"
+        qkv = linear(op(norm, x, *weights.norm1, epsilon=NORM_EPSILON), weights.in_proj)
         x = op("Add", x, linear(self._attend(qkv, stage, index, ring_and_chunk), weights.out_proj))
-        hidden = linear(op("LayerNormalization", x, *weights.norm2, epsilon=1e-5), weights.up)
-        return op("Add", x, linear(op("Gelu", hidden), weights.down))
+        hidden = linear(op(norm, x, *weights.norm2, epsilon=NORM_EPSILON), weights.up)
+        if stage.swiglu:
+            gates, values = self.split(hidden, 2, [stage.ffn_width] * 2)
+            hidden = op("Mul", op("Mul", gates, op("Sigmoid", gates)), values)
+        else:
+            hidden = op("Gelu", hidden)
+        return op("Add", x, linear(hidden, weights.down))
 
     def _attend(self, qkv: str, stage: StageConfig, index: int, ring_and_chunk: str) -> str:
         op = self.op
@@ -170,7 +236,7 @@ class _Graph(GraphBuilder):
         weights = op("Softmax", op("Add", scores, port_name(stage, "mask")), axis=3)
         on_ring, on_chunk = map(turned, self.split(weights, 3, ring_and_chunk))
         mixed = op("Add", op("MatMul", values, on_ring), op("MatMul", v, on_chunk))
-        return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, stage.width])
+        return op("Reshape", op("Transpose", mixed, perm=[0, 3, 1, 2]), [0, 0, heads * width])
 
     def quantize_by_angle(self, latent: str, search: Search) -> str:
         views = self.op("Add", self.linear(latent, search.weight), search.bias)
@@ -208,7 +274,7 @@ class _Graph(GraphBuilder):
         parts = []
         for index, group in enumerate(quantizer.groups):
             table, offsets = stack_codebooks(
-                [self.weights[quantizer.codebook_name(k)] for k in group]
+                [self.weights[quantizer.decoder_codebook_name(k)] for k in group]
             )
             columns = ([group.start], [group.stop], [2])
             rows = op("Gather", table, op("Add", op("Slice", codes, *columns), offsets))

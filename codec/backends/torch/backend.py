@@ -28,6 +28,7 @@ class TorchBackend(Backend[Tensors]):
             torch.set_num_threads(threads)  # torch has only this process-wide setting
         with running_on(self._device):
             self._network = Network.from_checkpoint(checkpoint).to(self._device)
+        self._lookahead = checkpoint.config.lookahead_frames
         on_cpu = device == "cpu"
         self.batch_streams = cpu_batch_streams(checkpoint.config) if on_cpu else _GPU_BATCH_STREAMS
         self.step_frames = frames_in(128, checkpoint.config)
@@ -42,7 +43,7 @@ class TorchBackend(Backend[Tensors]):
             return self._decoder_steps(states, self._tensor(latent))
 
     def _decoder_steps(self, states: States, latent: Tensor) -> Floats:
-        hidden = step(self._network.decoder, states, latent, latent.shape[1])
+        hidden = step(self._network.decoder, states, latent, latent.shape[1], self._lookahead)
         steps: Floats = self._network.head(hidden).cpu().numpy()
         return steps
 
@@ -53,7 +54,9 @@ class TorchBackend(Backend[Tensors]):
         steps = self._front_end.steps(audio)
         frames = steps.shape[1] // self._config.steps_per_frame
         with running_on(self._device):
-            latent = step(self._network.encoder, states, self._tensor(steps), frames)
+            latent = step(
+                self._network.encoder, states, self._tensor(steps), frames, self._lookahead
+            )
             codes = self._network.quantizer.encode(latent, codebooks)
             return latent.cpu().numpy(), codes.cpu().numpy()
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...nn.convolution import History
 from ...nn.network import Past, Tower, Updates
 from ...nn.transformer import Context
-from ...spec import kv_cache
+from ...spec import kv_cache, lookahead
 from ...spec.blocks import ConvConfig, StageConfig
 from ..interface import State, first_tokens
 
@@ -17,11 +17,15 @@ Tensors = dict[str, Tensor]
 States = Sequence[State[Tensors]]
 
 
-def step(tower: Tower, states: States, x: Tensor, frames: int) -> Tensor:
+def step(tower: Tower, states: States, x: Tensor, frames: int, lookahead_frames: int) -> Tensor:
     config = tower.config
+    done = [state.frames for state in states]
+    inside = lookahead.inside(done, [state.end for state in states], frames, lookahead_frames)
     past = Past(
         {stage.name: stage_context(states, stage, frames) for stage in config.stages},
         {conv.name: _history(states, conv) for conv in config.convolutions},
+        x.new_tensor(inside) if lookahead_frames else None,
+        {name: x.new_tensor(lookahead.noise(t, done, frames)) for name, t in config.noises.items()},
     )
     x, updates = tower.forward(x, past)
     remember(states, config.stages, updates, frames)

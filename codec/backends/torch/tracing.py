@@ -15,7 +15,7 @@ from ...nn.transformer import Context
 from ...spec.checkpoint import Checkpoint, Weights
 from ...spec.kv_cache import port_name
 from ...spec.prior_file import PriorCheckpoint
-from ..signature import Signature
+from ..signature import INSIDE, Signature, noise_port
 from .vocoder_graph import VocoderGraph
 
 _Run = tuple[list[Tensor], Updates]
@@ -164,7 +164,8 @@ class _Step(nn.Module):
             )
             for conv in signature.convolutions
         }
-        return Past(contexts, histories)
+        noises = {name: inputs[noise_port(name)] for name, _ in signature.noises}
+        return Past(contexts, histories, inputs.get(INSIDE), noises)
 
 
 def trace(

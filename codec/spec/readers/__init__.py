@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ...errors import ModelError
 from ..description import Json, ModelConfig
-from . import mimi, moss, spectral
+from . import mimi, moss, qwen3, snac, spectral
 from .settings import expect
 from .tensors import StoredTensors
 
@@ -24,10 +24,13 @@ _READERS: dict[str, Reader] = {
     moss.MODEL_TYPE: moss,
     spectral.MODEL_TYPE: spectral,
     mimi.MODEL_TYPE: mimi,
+    qwen3.MODEL_TYPE: qwen3,
 }
 
 
 def reader_for(raw: Json) -> Reader:
+    if snac.OWN_SETTING in raw:
+        return snac
     expect(raw, "model_type", *_READERS)
     return _READERS[raw["model_type"]]
 

@@ -1,8 +1,6 @@
 """MOSS-Audio-Tokenizer, the family of `nano`: transformer stages on interleaved samples."""
 
-import numpy as np
-
-from ...arrays import CODEBOOK_SIZE, MAX_RATE, Floats
+from ...arrays import CODEBOOK_SIZE, MAX_RATE
 from ...errors import ModelError
 from ..blocks import Block, Patch, Shape, StageConfig, Unpatch
 from ..description import Json, ModelConfig, TowerConfig
@@ -38,9 +36,7 @@ def convert(config: ModelConfig, stored: StoredTensors) -> None:
     """The quantizer's projections are stored as weight-normalised convolutions."""
     assert isinstance(config.quantizer, CosineQuantizerConfig)
     for name, (rows, columns) in config.quantizer.projections():
-        gain = stored.take(f"{name}.parametrizations.weight.original0", (rows, 1, 1))[..., 0]
-        vector = stored.take(f"{name}.parametrizations.weight.original1", (rows, columns, 1))
-        stored[f"{name}.weight"] = gain * vector[..., 0] / _row_lengths(vector[..., 0])
+        stored[f"{name}.weight"] = stored.take_normalised(name, (rows, columns, 1))[..., 0]
 
 
 def describe_module_lists(raw: Json, steps: int, in_width: int, out_width: int) -> ModelConfig:
@@ -119,10 +115,3 @@ def _stage(raw: Json, name: str, tokens: int, frame_rate: float) -> StageConfig:
         rope_base=float(size(raw, "max_period", MAX_ROPE_BASE)),
     )
     return checked_stage(stage)
-
-
-def _row_lengths(matrix: Floats) -> Floats:
-    # The fingerprint hashes the result, so it must be the same bits everywhere. A cumulative
-    # sum adds in one order; `sum` and `norm` choose theirs by CPU and NumPy release.
-    squares = np.cumsum(np.square(matrix, dtype=np.float64), axis=1)[:, -1:]
-    return np.asarray(np.sqrt(squares), np.float32)

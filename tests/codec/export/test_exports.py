@@ -55,8 +55,8 @@ class Driver:
         self.graph = self.manifest["graphs"][part]
         self.predict = open_graph(self.manifest["runtime"], folder / self.graph["file"])
 
-    def __call__(self, frames):
-        """[frames, streams, ...] -> each output over those frames."""
+    def __call__(self, frames, end=np.inf):
+        """[frames, streams, ...] -> each output over those frames. The streams have `end`."""
         graph, streams, outputs = self.graph, frames.shape[1], []
         feed = {
             p["name"]: np.zeros([streams, *p["shape"][1:]], p["dtype"]) for p in graph["inputs"]
@@ -69,6 +69,13 @@ class Driver:
                 self.place(feed, stage, number)
             for flag in graph["start_flags"]:
                 feed[flag][:] = number == 0
+            if "inside" in feed:
+                numbers = np.arange(number - self.manifest["lookahead_frames"], number + 1)
+                feed["inside"][:] = (numbers >= 0) & (numbers < end)
+            for noise in graph["noises"]:
+                rate = noise["tokens_per_frame"]
+                first = number * rate - noise["late_tokens"]
+                feed[noise["input"]][:] = [[normal(first + i, rate)] for i in range(rate)]
             outputs.append(self.predict(feed))
             for history in graph["histories"]:
                 feed[history["input"]][:] = outputs[-1][history["new"]]
@@ -91,6 +98,14 @@ class Driver:
         held = np.concatenate([new[0] - 1 - (new[0] - 1 - np.arange(slots)) % slots, new])
         seen = (held >= 0) & (held <= new[:, None]) & (held >= new[:, None] - slots)
         feed[stage["mask"]][:] = np.where(seen, 0, self.graph["hidden_score"])
+
+
+def normal(token, rate):
+    z = (token + rate * 2**44) * 0x9E3779B97F4A7C15 % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    z ^= z >> 31
+    return np.sqrt(-2 * np.log(((z >> 40) + 1) / 2**24)) * np.cos(2 * np.pi * (z % 2**24) / 2**24)
 
 
 def features(folder, audio):
@@ -159,6 +174,24 @@ def test_nanos_layout_from_samples_to_samples(tiny, tmp_path, runtime):
             np.testing.assert_allclose(
                 heard["trust"][n, -1], model.prior.guess(state)[1], atol=0.05
             )
+
+
+@pytest.mark.parametrize("runtime", ["onnx", SLOW_PT2, COREML])
+@pytest.mark.parametrize("family", ["qwen3", "snac"])
+def test_qwen3_and_snac_from_pcm_to_pcm(seeded, family, tmp_path, runtime):
+    folder = seeded(family) / ("noisy" if family == "snac" else "")
+    if runtime == "coreml":
+        export_coreml(folder, tmp_path, CoreMLOptions("fp32"))
+    else:
+        (export_onnx if runtime == "onnx" else export_pt2)(folder, tmp_path)
+    model, encoder = codec.load(folder), Driver(tmp_path, "encoder")
+    late, lag = (encoder.manifest[f"lookahead_{unit}"] for unit in ("frames", "samples"))
+    clip = load_file(tmp_path / "vectors.safetensors")["audio"][-5 * model.frame_samples :]
+    padded = np.pad(clip, ((encoder.manifest["lead_samples"], lag), (0, 0)))
+    codes = encoder(padded.reshape(5 + late, 1, -1, 1), end=5)["codes"][0, late:]
+    np.testing.assert_array_equal(codes, model.encode(clip))
+    steps = Driver(tmp_path, "decoder")(np.pad(codes, ((0, late), (0, 0)))[:, None, None], end=5)
+    assert relative_error(steps["steps"][0, lag:][: len(clip)], model.decode(codes)) < 1e-4
 
 
 @pytest.mark.parametrize("runtime", ["onnx", SLOW_PT2, COREML])

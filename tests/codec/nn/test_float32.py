@@ -35,13 +35,18 @@ def caller_wants_tf32():
     MATMUL.fp32_precision = torch.backends.mkldnn.matmul.fp32_precision = "none"
 
 
-@pytest.mark.parametrize(("taps", "stride", "groups"), [(1, 1, 1), (7, 1, 1), (8, 4, 1), (2, 1, 6)])
-def test_products_give_the_convolution(taps, stride, groups):
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation", "groups"),
+    [(1, 1, 1, 1), (7, 1, 1, 1), (8, 4, 1, 1), (2, 1, 1, 6), (7, 1, 3, 6)],
+)
+def test_products_give_the_convolution(taps, stride, dilation, groups):
     random = torch.Generator().manual_seed(0)
     shapes = (2, 24, 6), (12, 6 // groups, taps), (12,)
     x, weight, bias = (torch.randn(shape, generator=random) for shape in shapes)
-    expected = F.conv1d(x.mT, weight, bias, stride, groups=groups).mT
-    torch.testing.assert_close(conv1d_by_products(x, weight, bias, stride, groups), expected)
+    expected = F.conv1d(x.mT, weight, bias, stride, 0, dilation, groups).mT
+    torch.testing.assert_close(
+        conv1d_by_products(x, weight, bias, stride, dilation, groups), expected
+    )
 
 
 def test_on_cuda_no_convolution_goes_to_cudnn_and_no_switch_moves():
