@@ -30,6 +30,9 @@ class Metrics:
             registry=registry,
         )
         self.frames = Counter("tonewire_frames", "Frames coded", ["mode"], registry=registry)
+        self.dropped_frames = Counter(
+            "tonewire_call_dropped_frames", "Calls' frames dropped as late", registry=registry
+        )
         self.datagrams = Counter(
             "tonewire_datagrams",
             "Calls' datagrams that came: taken, or why they were dropped",

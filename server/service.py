@@ -3,26 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import TypeVar
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 from ..codec import Model
 from ..codec.system.cores import usable_cores
-from ..codec.wire import CALL_PATH, CLOSE_CODES, ProtocolError, Ready, StreamConfig, check_room
+from ..codec.wire import CALL_PATH, CLOSE_CODES, ProtocolError, check_room
 from .access.admission import Admission
 from .access.gate import Gate
-from .access.seats import Seats, not_a_member
 from .access.tickets import Grant
 from .config import ServerConfig
-from .groups.caller import Caller
-from .groups.calls import Call
-from .groups.listener import ListenerSession
-from .groups.rooms import Listener, PcmFeed, Room
+from .groups.call_host import CallHost
+from .groups.room_host import RoomHost
+from .groups.rooms import Room
 from .metrics import Metrics
-from .streams.handshake import Destination, make_ready, read_start, ready_message
+from .streams.handshake import Destination, Visit, read_start
 from .streams.overload import OverloadMonitor
 from .streams.scheduler import Scheduler
 from .streams.session import Session
@@ -37,23 +33,6 @@ log = logging.getLogger("tonewire.server")
 _CLOSE_SECONDS = 5
 _LAST_WORDS_SECONDS = 1  # at shutdown, for clients to read why
 _PUBLISHER_KEEPALIVE_SECONDS = 1  # within the time that `Link.is_alive` allows
-
-_Place = TypeVar("_Place", Room, Call)
-
-
-@dataclass
-class _Visit:
-    """What the log says of a connection. One with no `settings` was refused."""
-
-    settings: StreamConfig | None = None
-    frames: int = 0
-
-    def __str__(self) -> str:
-        if (settings := self.settings) is None:
-            return ""
-        where = "" if settings.room is None else f" room={settings.room!a}"
-        audio = f"{settings.sample_rate}x{settings.channels}"
-        return f" mode={settings.mode}{where} audio={audio} frames={self.frames}"
 
 
 class Service:
@@ -71,8 +50,8 @@ class Service:
         self._datagrams = DatagramPort(
             self.gate.admits_datagram, lambda outcome: self.metrics.datagrams.labels(outcome).inc()
         )
-        self._rooms: dict[str, Room] = {}
-        self._calls: dict[str, Call] = {}
+        self.rooms = RoomHost(model, config, self.admission)
+        self.calls = CallHost(model, config, self.admission, self._datagrams, self.metrics)
         self._links: dict[Link, asyncio.Event] = {}  # each event is set as its session ends
         self._watch_metrics()
 
@@ -117,15 +96,11 @@ class Service:
 
     def holds(self, destination: Destination) -> bool:
         """Whether someone is in that room or call."""
-        places = self._calls if destination.route == CALL_PATH else self._rooms
+        host = self.calls if destination.route == CALL_PATH else self.rooms
         try:
-            return check_room(destination.name or "") in places
+            return check_room(destination.name or "") in host.by_name
         except ProtocolError:
             return False
-
-    def room(self, settings: StreamConfig) -> AbstractContextManager[Room]:
-        """The room that `settings` names. Join it at once: it lasts only while someone is in it."""
-        return _entering(self._rooms, settings, Room)
 
     async def serve(self, link: Link, destination: Destination) -> None:
         """Carry a websocket from its first message to its close."""
@@ -138,10 +113,11 @@ class Service:
 
     async def _serve(self, link: Link, destination: Destination) -> None:
         began = time.monotonic()
-        visit = _Visit()
+        visit = None
         self._links[link] = asyncio.Event()
         try:
-            await self._carry(link, destination, visit)
+            visit = await self._read_start(link, destination)
+            await self._carry(visit, destination)
             failure = None
         except (ProtocolError, Disconnected) as error:
             failure = error.with_traceback(None)  # a traceback would keep the caches alive
@@ -152,112 +128,62 @@ class Service:
             self._links.pop(link).set()
             link.fail(Disconnected())
 
-        self._record(link, visit, failure, time.monotonic() - began)
+        self._record(
+            link, visit if visit and visit.is_greeted else None, failure, time.monotonic() - began
+        )
         if isinstance(failure, ProtocolError):
             link.send([failure.to_text()])
             await link.close(CLOSE_CODES[failure.code], failure.code, _CLOSE_SECONDS)
         else:
             await link.close(1000, "", _CLOSE_SECONDS if failure else self.config.idle_seconds)
 
-    async def _carry(self, link: Link, destination: Destination, visit: _Visit) -> None:
-        settings, grant = await self._read_start(link, destination)
-        name = settings.room or ""
-        if settings.mode == "publish" and name in self._rooms:
-            await self._displace_dead_publisher(self._rooms[name])
-        self.check_accepting()
-        if settings.mode == "listen":
-            await self._carry_listener(link, settings, grant, visit)
-        elif settings.mode == "call":
-            await self._carry_caller(link, settings, grant, visit)
-        elif destination.route != CALL_PATH:
-            with self.admission.stream(link, grant, settings):
-                await self._carry_stream(link, settings, visit)
-        elif name in self._calls:
-            async with self._calls[name].seats.coding(link, grant, settings):
-                await self._carry_stream(link, settings, visit)
-        else:
-            raise not_a_member()
+    async def _read_start(self, link: Link, destination: Destination) -> Visit:
+        def authorize(start: Mapping[str, Any]) -> Grant:
+            is_call = destination.route == CALL_PATH
+            known = self.calls.grant_of_member(destination.name or "", start) if is_call else None
+            return known or self.gate.authorize(start.get("token"))
 
-    async def _read_start(self, link: Link, destination: Destination) -> tuple[StreamConfig, Grant]:
         try:
             async with asyncio.timeout(self.config.start_seconds):
                 first = await link.receive()
         except TimeoutError:
             raise ProtocolError("timeout", f"no start in {self.config.start_seconds:g} s") from None
-        return read_start(first, destination, self.model, self.gate)
-
-    async def _displace_dead_publisher(self, room: Room) -> None:
-        """A link that dies in silence must not keep its owner out of the room."""
-        publisher = room.publisher
-        if publisher is None:
-            return
-        ended = self._links[publisher]
-        if not await publisher.is_alive():
-            cause = "this link fell silent, and another publisher has taken the room"
-            publisher.fail(ProtocolError("room_taken", cause))
-            await ended.wait()
-
-    async def _carry_stream(self, link: Link, settings: StreamConfig, visit: _Visit) -> None:
-        seconds = self.config.idle_seconds
-        with ExitStack() as stack:
-            room = None
-            if settings.mode == "publish":
-                room = stack.enter_context(self.room(settings))
-                stack.enter_context(room.publishing(link))
-            # Off the loop: clearing caches or building a filter takes as long as a frame.
-            session = await asyncio.to_thread(Session, self.model, settings)
-            self._greet(link, session.ready, settings, visit)
-            try:
-                with Watchdog(link, seconds, f"the client read nothing for {seconds:g} s"):
-                    parts = (self.scheduler, self.metrics, self._overload)
-                    await Stream(link, session, room, *parts).run()
-            finally:
-                visit.frames = session.frames
-
-    async def _carry_listener(
-        self, link: Link, settings: StreamConfig, grant: Grant, visit: _Visit
-    ) -> None:
-        with self.admission.seat(link, grant, talks=False):
-            ready = await asyncio.to_thread(make_ready, self.model, settings)
-            feed = await asyncio.to_thread(PcmFeed, ready) if settings.media == "pcm" else None
-            listener = Listener(link, feed, settings.speech_end)
-            with self.room(settings) as room, room.listening(listener):
-                self._greet(link, replace(ready, listen_only=grant.listen), settings, visit)
-                link.send([room.publisher_message()])
-                try:
-                    with self._lag_watchdog(link):
-                        await ListenerSession(listener).run()
-                finally:
-                    visit.frames = listener.frames
-
-    async def _carry_caller(
-        self, link: Link, settings: StreamConfig, grant: Grant, visit: _Visit
-    ) -> None:
-        ready = await asyncio.to_thread(make_ready, self.model, settings)
-        with ExitStack() as stack:
-            new_call = partial(Call, Seats(self.admission), ready)
-            caller = Caller(
-                link, stack.enter_context(_entering(self._calls, settings, new_call)), ready
-            )
-            stack.enter_context(caller.joining(settings, grant, self._datagrams))
-            self._greet(link, caller.ready, settings, visit)
-            try:
-                with nullcontext() if settings.transport else self._lag_watchdog(link):
-                    await caller.run()
-            finally:
-                visit.frames = caller.frames
-                self.metrics.frames.labels("call").inc(caller.frames)
-
-    def _greet(self, link: Link, ready: Ready, settings: StreamConfig, visit: _Visit) -> None:
-        seconds = self.config.idle_seconds / 4
+        settings, grant = read_start(first, destination, self.model, authorize)
+        keepalive_seconds = self.config.idle_seconds / 4
         if settings.mode == "publish":
-            seconds = min(seconds, _PUBLISHER_KEEPALIVE_SECONDS)
-        link.send([ready_message(replace(ready, keepalive_seconds=seconds), settings)])
-        visit.settings = settings
+            keepalive_seconds = min(keepalive_seconds, _PUBLISHER_KEEPALIVE_SECONDS)
+        return Visit(link, settings, grant, keepalive_seconds)
 
-    def _lag_watchdog(self, link: Link) -> Watchdog:
-        seconds = self.config.lag_seconds
-        return Watchdog(link, seconds, f"the listener fell {seconds:g} s behind")
+    async def _carry(self, visit: Visit, destination: Destination) -> None:
+        self.check_accepting()
+        match visit.settings.mode:
+            case "call":
+                await self.calls.carry(visit)
+            case "listen":
+                await self.rooms.carry_listener(visit)
+            case "publish":
+                async with self.rooms.publishing(visit) as room:
+                    await self._carry_stream(visit, room)
+            case _ if destination.route == CALL_PATH:
+                async with self.calls.coding(visit):
+                    await self._carry_stream(visit)
+            case _:
+                with self.admission.stream(visit.link, visit.grant, visit.settings):
+                    await self._carry_stream(visit)
+
+    async def _carry_stream(self, visit: Visit, room: Room | None = None) -> None:
+        link = visit.link
+        seconds = self.config.idle_seconds
+        # Off the loop: clearing caches or building a filter takes as long as a frame.
+        session = await asyncio.to_thread(Session, self.model, visit.settings)
+        visit.greet(session.ready)
+        try:
+            with Watchdog(link, seconds, f"the client read nothing for {seconds:g} s"):
+                await Stream(
+                    link, session, room, self.scheduler, self.metrics, self._overload
+                ).run()
+        finally:
+            visit.frames = session.frames
 
     async def _end_all(self) -> None:
         sessions = dict(self._links)
@@ -271,15 +197,18 @@ class Service:
         for peer in list(self.admission.waiting):
             peer.abort()
 
-    def _record(self, link: Link, visit: _Visit, failure: Exception | None, seconds: float) -> None:
+    def _record(
+        self, link: Link, visit: Visit | None, failure: Exception | None, seconds: float
+    ) -> None:
+        """With no `visit`, it was refused."""
         outcome = "disconnected" if failure else "done"
         cause = ""
         if isinstance(failure, ProtocolError):
             outcome = failure.code
             cause = f" error={str(failure)!a}"
-        (self.metrics.sessions if visit.settings else self.metrics.refusals).labels(outcome).inc()
+        (self.metrics.sessions if visit else self.metrics.refusals).labels(outcome).inc()
         peer = f"{link.host}:{link.port}"
-        log.info("peer=%s outcome=%s seconds=%.1f%s%s", peer, outcome, seconds, visit, cause)
+        log.info("peer=%s outcome=%s seconds=%.1f%s%s", peer, outcome, seconds, visit or "", cause)
 
     def _watch_metrics(self) -> None:
         metrics = self.metrics
@@ -289,20 +218,6 @@ class Service:
         metrics.members.set_function(lambda: admission.placed["member"])
         metrics.max_streams.set_function(lambda: admission.capacity.streams)
         metrics.load.set_function(lambda: admission.load)
-        metrics.rooms.set_function(lambda: len(self._rooms))
-        metrics.calls.set_function(lambda: len(self._calls))
+        metrics.rooms.set_function(lambda: len(self.rooms.by_name))
+        metrics.calls.set_function(lambda: len(self.calls.by_name))
         metrics.overloaded.set_function(lambda: self._overload.is_overloaded)
-
-
-@contextmanager
-def _entering(
-    places: dict[str, _Place], settings: StreamConfig, make: Callable[[], _Place]
-) -> Iterator[_Place]:
-    """A room or call exists while someone is in it, so join it before anything else can run."""
-    name = settings.room or ""
-    place = places.setdefault(name, make())
-    try:
-        yield place
-    finally:
-        if place.is_empty and places.get(name) is place:
-            del places[name]

@@ -30,6 +30,8 @@ THIN = Shape(kbit=8, delay=0.1)
 LOSSY = Shape(kbit=16, delay=0.15, loss=0.2)
 FOUR = Shape(kbit=4, delay=0.1)
 THREE = Shape(kbit=3, delay=0.1)
+TWO = Shape(kbit=2, delay=0.1)
+BURSTY = Shape(kbit=16, delay=0.15, loss=0.3, burst=4)
 MOBILE = Shape(kbit=1000, delay=0.03)
 
 
@@ -66,6 +68,8 @@ CASES = {
     "4-told-turns": Case(FOUR, line=4, turns=True),
     "3-told": Case(THREE, line=3),
     "3-told-turns": Case(THREE, line=3, turns=True),
+    "2-told-turns": Case(TWO, line=2, turns=True),
+    "bursts-turns": Case(BURSTY, turns=True),
     "4": Case(FOUR),
     "8-no-udp": Case(THIN, passes_udp=False),
     "4-told-no-udp": Case(FOUR, line=4, passes_udp=False),

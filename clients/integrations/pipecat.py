@@ -5,10 +5,12 @@ module needs the `pipecat` extra. examples/pipecat_agent.py is a whole bot.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from pipecat.frames.frames import (
@@ -28,31 +30,25 @@ from ...codec.arrays import Codes
 from ...codec.bitstream.pcm import pack_pcm, unpack_pcm
 from ...codec.wire import (
     CALL_PATH,
-    Cleared,
+    CLOSE_CODES,
     Done,
-    Flushed,
-    Member,
+    MemberCodes,
     Message,
-    Packet,
     ProtocolError,
     Ready,
-    Recipient,
+    Segment,
+    StreamConfig,
     event_message,
-    text_message,
 )
-from ...codec.wire.errors import CLOSE_CODES
-from ...codec.wire.frame_clock import FrameClock
-from ...codec.wire.packets import forwarded
+from ...codec.wire.timeline import LONGEST_CALL_GAP, MAX_BACKLOG_SECONDS
 from ...server.access.gate import Gate
+from ...server.access.tickets import Grant
 from ...server.config import ServerConfig
-from ...server.groups.caller import read_member_codes
+from ...server.groups.calls import Call
 from ...server.streams.handshake import Destination, make_ready, read_start, ready_message
 from ..live.local_codec import PacketDecoder
 
-_CALLER_ID = 0
-_BOT_ID = 1
 _START_SECONDS = 10
-_MAX_LEAD_SECONDS = 60  # a pipeline queues all that it is given, and works it off before it stops
 # A transport does not tell its serializer that the bot has finished, so a pause must.
 _UTTERANCE_END_SECONDS = 0.1
 
@@ -76,21 +72,35 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
             transport = FastAPIWebsocketTransport(websocket, params)
     """
 
-    def __init__(self, websocket: WebSocket, model: Model, ready: Ready, caller: str) -> None:
+    def __init__(
+        self,
+        websocket: WebSocket,
+        model: Model,
+        ready: Ready,
+        settings: StreamConfig,
+        grant: Grant,
+        name: str,
+    ) -> None:
         super().__init__()
-        self.caller = caller
+        self.caller = settings.name
         self._websocket = websocket
         self._model = model
-        self._ready = ready
+        self._codebooks = ready.codebooks
         self._in_rate = model.sample_rate
-        self._decoder = PacketDecoder(model, self._in_rate, 1)
+        self._decoder = PacketDecoder(model, self._in_rate, 1, longest_gap=LONGEST_CALL_GAP)
         self._encoder: Encoder | None = None
-        self._clock = FrameClock(ready.frame_seconds)
         self._is_cut_off = False
-        self._frames_in = 0
-        self._frames_out = 0
         self._speaking = asyncio.Lock()  # keeps the encoder's uses, and their messages, in order
         self._pause_timer: asyncio.Task[None] | None = None
+
+        # A pipeline paces its own speech and queues what it hears, so this call holds nothing.
+        self._call = Call(ready, lead_seconds=math.inf)
+        self._to_caller = _Mailbox([ready_message(ready, settings)])
+        self._to_bot = _Mailbox()
+        self._caller = self._call.join(settings.name, grant)
+        self._caller.connect(self._to_caller, ready)
+        self._bot = self._call.join(name, Grant(name=name))
+        self._bot.connect(self._to_bot, ready)
 
     @classmethod
     async def accept(
@@ -127,7 +137,9 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         destination = Destination(CALL_PATH, websocket.scope["path"].rpartition("/")[2])
         try:
             start = await _first_message(websocket)
-            settings, grant = read_start(start, destination, model, gate)
+            settings, grant = read_start(
+                start, destination, model, lambda start: gate.authorize(start.get("token"))
+            )
             if settings.mode != "call":
                 raise ProtocolError("bad_setting", "this agent needs the codec to run at your end")
         except ProtocolError as error:
@@ -136,19 +148,21 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         ready = replace(
             await asyncio.to_thread(make_ready, model, settings),
             features=("flush", "clear", "keepalive", "calls"),
-            member=_CALLER_ID,
+            member=0,
             listen_only=grant.listen,
         )
-        await _send(websocket, ready_message(ready, settings))
-        await _send(websocket, event_message(Member(_BOT_ID, name, present=True)))
-        return cls(websocket, model, ready, settings.name)
+        serializer = cls(websocket, model, ready, settings, grant, name)
+        await serializer._send_due()
+        return serializer
 
     async def setup(self, setup: FrameProcessorSetup) -> None:
         """Learn the rate at which the pipeline wants the caller's speech."""
         await super().setup(setup)
         if setup.audio_in_sample_rate != self._in_rate:
             self._in_rate = setup.audio_in_sample_rate
-            self._decoder = PacketDecoder(self._model, self._in_rate, 1)
+            self._decoder = PacketDecoder(
+                self._model, self._in_rate, 1, longest_gap=LONGEST_CALL_GAP
+            )
 
     async def serialize(self, frame: Frame) -> None:
         """Send what `frame` means to the caller. That may be several messages, or come later."""
@@ -169,29 +183,36 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         """The caller's speech, if `data` is codes. A caller that breaks the protocol is cut off."""
         if self._is_cut_off:
             return None
-        said = _CallerMessage(self._ready, self._clock)
         try:
-            said.receive(data)
+            self._caller.receive(data)
+            if self._caller.timeline.is_full(time.monotonic()):
+                cause = (
+                    f"the codes are {MAX_BACKLOG_SECONDS} s ahead; send them at the pace of speech"
+                )
+                raise ProtocolError("too_large", cause)
         except ProtocolError as error:
             self._is_cut_off = True
             await _refuse(self._websocket, error)
-        if said.reply:
-            await _send(self._websocket, said.reply)
-        if said.is_end:
+            return None
+        await self._send_due()
+        if self._caller.has_ended:
             await self._hang_up()
             await _close(self._websocket)
-        return await self._hear(said.packet) if said.packet else None
+        heard = [message for message in self._to_bot if isinstance(message, bytes)]
+        self._to_bot.clear()
+        if not heard:
+            return None
+        return InputAudioRawFrame(await asyncio.to_thread(self._decode, heard), self._in_rate, 1)
 
-    async def _hear(self, packet: Packet) -> InputAudioRawFrame:
-        self._frames_in += len(packet.codes)
-        audio = await asyncio.to_thread(self._decoder.push, packet)
-        return InputAudioRawFrame(pack_pcm(audio, "s16le"), self._in_rate, 1)
+    def _decode(self, messages: list[bytes]) -> bytes:
+        packets = (MemberCodes.from_bytes(message).packet for message in messages)
+        return b"".join(pack_pcm(self._decoder.push(packet), "s16le") for packet in packets)
 
     async def _say(self, frame: OutputAudioRawFrame) -> None:
         async with self._speaking:
             if self._encoder is None:
                 layout = {"sample_rate": frame.sample_rate, "channels": frame.num_channels}
-                self._encoder = self._model.encoder(self._ready.codebooks, **layout)
+                self._encoder = self._model.encoder(self._codebooks, **layout)
             audio = unpack_pcm(frame.audio, "s16le", frame.num_channels)
             await self._send_codes(await _to_the_end(self._encoder.push, audio))
 
@@ -204,62 +225,44 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         async with self._speaking:
             if self._encoder is not None:
                 await self._send_codes(await _to_the_end(self._encoder.flush, end=False))
-                await _send(self._websocket, event_message(Flushed(_BOT_ID)))
+                self._bot.on_flush()
+                await self._send_due()
 
     async def _interrupt(self) -> None:
         async with self._speaking:
-            await _send(self._websocket, event_message(Cleared(_BOT_ID)))
+            self._call.clear(self._bot)
+            await self._send_due()
             if self._encoder is not None:  # or what it holds would begin the next utterance
                 await _to_the_end(self._encoder.flush, end=False)
 
     async def _send_codes(self, codes: Codes) -> None:
-        for frame in codes:
-            message = Packet(self._frames_out, frame[None], self._ready.code_bits).to_bytes()
-            self._frames_out += 1
-            await _send(self._websocket, forwarded(_BOT_ID, message))
+        if len(codes):
+            self._bot.say([Segment(0, self._bot.frames, codes)])
+        await self._send_due()
+
+    async def _send_due(self) -> None:
+        self._bot.poll()
+        self._caller.poll()
+        while self._to_caller:
+            await _send(self._websocket, self._to_caller.popleft())
 
     async def _hang_up(self) -> None:
         """`done` tells the caller not to dial again."""
-        await _send(self._websocket, event_message(Done(self._frames_in, 0, 0, 0)))
+        await _send(self._websocket, event_message(Done(self._caller.frames, 0, 0, 0)))
 
     def _stop_pause_timer(self) -> None:
         if self._pause_timer is not None:
             self._pause_timer.cancel()
 
 
-@dataclass
-class _CallerMessage(Recipient):
-    """What one message from the caller asks of the bot."""
+class _Mailbox(deque[Message]):
+    """Where the call puts a member's messages."""
 
-    ready: Ready
-    clock: FrameClock
-    packet: Packet | None = None
-    reply: str | None = None
-    is_end: bool = False
+    def send(self, messages: Iterable[Message]) -> None:
+        self.extend(messages)
 
-    def on_binary(self, message: bytes) -> None:
-        packet = read_member_codes(message, self.ready)
-        now = time.monotonic()
-        self.clock.advance(packet.frame, len(packet.codes), now)
-        if self.clock.lead_seconds(now) > _MAX_LEAD_SECONDS:
-            cause = f"the codes are {_MAX_LEAD_SECONDS} s ahead; send them at the pace of speech"
-            raise ProtocolError("too_large", cause)
-        self.packet = packet
-
-    def on_set(self, message: Mapping[str, Any]) -> None:
-        """A muted caller simply sends nothing."""
-
-    def on_flush(self) -> None:
-        self.reply = event_message(Flushed())
-
-    def on_clear(self) -> None:
-        self.reply = event_message(Cleared())
-
-    def on_keepalive(self, echo: bool) -> None:
-        self.reply = text_message("keepalive") if echo else None
-
-    def on_end(self) -> None:
-        self.is_end = True
+    def wake(self) -> None:
+        """Each frame and message of the pipeline's polls the call."""
 
 
 async def _to_the_end(step: Any, *args: object, **options: object) -> Codes:

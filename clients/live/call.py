@@ -1,22 +1,22 @@
 """One end of a call: encodes what is said here, and decodes and mixes what the others say."""
 
 import threading
-import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ...codec import Model
 from ...codec.arrays import Floats
-from ...codec.wire import Cleared, Event, Flushed, Member, MemberCodes, Reconnected
-from ...codec.wire.frame_clock import LONGEST_CALL_GAP
+from ...codec.wire import Cleared, Done, Event, Flushed, Member, MemberCodes, Reconnected
+from ...codec.wire.timeline import LONGEST_CALL_GAP
 from ..protocol.client import Client
 from .local_codec import PacketDecoder
 from .mixer import Player
 from .silence import SilenceGate
 
 _SPEAKING_DB = -45
-_MAX_LEAD_SECONDS = 25  # more than a server lets a talker send ahead
+_LATE_SECONDS = 1  # a machine that decodes too slowly skips speech that has waited so long
 
 
 class CallEnd:
@@ -33,6 +33,7 @@ class CallEnd:
         self.speaking: set[int] = set()
         self.muted = threading.Event()
         self.frames_heard = 0
+        self._skipped_frames = 0
         self._client = client
         self._model = model
         self._player = player
@@ -86,13 +87,15 @@ class CallEnd:
                 case Reconnected():  # everyone is introduced again
                     for id in list(self.members):
                         self._forget(id)
+                case Done(dropped_frames=dropped):
+                    event = replace(event, dropped_frames=(dropped or 0) + self._skipped_frames)
             yield event
 
     def _play(self, event: MemberCodes) -> None:
-        decoder = self._decoders[event.member]
-        if decoder.clock.lead_seconds(time.monotonic()) > _MAX_LEAD_SECONDS:
+        if self._client.waited_seconds > _LATE_SECONDS:
+            self._skipped_frames += len(event.packet.codes)
             return
-        audio = decoder.push(event.packet)
+        audio = self._decoders[event.member].push(event.packet)
         self._player.play(audio, event.member)
         self.frames_heard += len(event.packet.codes)
         if np.mean(np.square(audio)) > 10 ** (_SPEAKING_DB / 10):

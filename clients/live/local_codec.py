@@ -12,7 +12,7 @@ import numpy as np
 from ...codec import Decoder, Model, TonewireError
 from ...codec.arrays import Codes, Floats, faded_in
 from ...codec.wire import (
-    MAX_GAP_FRAMES,
+    MAX_MISSING_FRAMES,
     Audio,
     Done,
     Event,
@@ -20,7 +20,7 @@ from ...codec.wire import (
     Publisher,
     Reconnected,
 )
-from ...codec.wire.frame_clock import FrameClock
+from ...codec.wire.timeline import Timeline
 from ..protocol.client import Client
 
 
@@ -38,11 +38,10 @@ class PacketDecoder:
         sample_rate: int,
         channels: int,
         losses: Iterator[bool] | None = None,
-        longest_gap: int = MAX_GAP_FRAMES,
+        longest_gap: int = MAX_MISSING_FRAMES,
     ) -> None:
         self.concealed_frames = 0
-        self.clock = FrameClock(model.frame_seconds)
-        self._longest_gap = longest_gap
+        self._timeline = Timeline[None](model.frame_seconds, longest_gap)
         self._model = model
         self._sample_rate = sample_rate
         self._channels = channels
@@ -52,9 +51,9 @@ class PacketDecoder:
     def push(self, packet: Packet, now: float | None = None) -> Floats:
         """Return [samples, channels]. `now` is when it came, if not by `time.monotonic`."""
         now = time.monotonic() if now is None else now
-        gap = self.clock.advance(packet.frame, len(packet.codes), now)
+        gap = self._timeline.place(packet.frame, len(packet.codes), now)
         if self._decoder is not None:
-            return self._decode(self._decoder, gap if gap <= self._longest_gap else 0, packet.codes)
+            return self._decode(self._decoder, gap, packet.codes)
         self._decoder = self._model.decoder(sample_rate=self._sample_rate, channels=self._channels)
         audio = self._decode(self._decoder, 0, packet.codes)
         return faded_in(audio, self._sample_rate) if packet.frame else audio

@@ -30,6 +30,7 @@ class Player:
         self._cushion_seconds = cushion_ms / 1000
         self._source: Source = source
         self._voices: dict[int, tuple[Resampler, JitterBuffer]] = {}
+        self._gone: set[int] = set()
         self._earlier_underruns = 0
 
     @property
@@ -58,6 +59,7 @@ class Player:
                 resampler,
                 JitterBuffer(*layout, self._cushion_seconds, self._source),
             )
+        self._gone.discard(voice)
         resampler, buffer = self._voices[voice]
         buffer.put(resampler.push(remix(audio, self.channels)))
         self.start()
@@ -77,8 +79,12 @@ class Player:
             self._voices[voice][1].clear()
 
     def remove(self, voice: int) -> None:
-        if voice in self._voices:
-            self._earlier_underruns += self._voices.pop(voice)[1].underruns
+        """The voice has left. What it has said is still played."""
+        self.pause(voice)
+        self._gone.add(voice)
+        for id in self._gone & self._voices.keys():
+            if not len(self._voices[id][1]):
+                self._earlier_underruns += self._voices.pop(id)[1].underruns
 
     def fill(self, out: Floats, *_: object) -> None:
         out[:] = 0

@@ -18,9 +18,8 @@ from ...codec.wire import (
     Ready,
     Reconnected,
     StreamConfig,
-    text_message,
 )
-from ...codec.wire.line.leg import LineStatus
+from ...codec.wire.line.endpoint import LineStatus
 from .address import DEFAULT_URL, socket_options, socket_url
 from .connection import Connection, open_stream
 from .reconnect import backoff, is_retryable
@@ -87,12 +86,16 @@ class AsyncClient:
         self._is_over = self._is_done = False
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, failure: object = None, *_: object) -> None:
         self._is_over = True
         if self._redialling:
             self._redialling.cancel()
             await asyncio.gather(self._redialling, return_exceptions=True)
-        await self._connection.close()
+        try:
+            if failure is None:
+                await self._connection.finish()
+        finally:
+            await self._connection.close()
 
     @property
     def ready(self) -> Ready:
@@ -133,6 +136,11 @@ class AsyncClient:
         """In a call with a `transport`: the one in use, and the line's loss and delay."""
         return self._connection.line
 
+    @property
+    def waited_seconds(self) -> float:
+        """In a call with a `transport`: how long the last event had lain unread."""
+        return self._connection.waited_seconds
+
     async def send_audio(self, audio: ArrayLike) -> bool:
         """Send float [samples, channels] of any length. Raises `InputError` for other data."""
         return await self._send(self._connection.conversation.audio_messages(audio))
@@ -158,9 +166,7 @@ class AsyncClient:
         if self.ready.mode != "call":
             raise InputError("only a member of a call can be muted")
         self._is_muted = bool(muted)
-        if muted:
-            await self._connection.pause()
-        return await self._send([text_message("set", muted=self._is_muted)])
+        return await self._sent(self._connection.set_muted(self._is_muted))
 
     async def flush(self) -> bool:
         """Have all the audio sent so far delivered, and go on. `Flushed` follows it."""
@@ -173,8 +179,7 @@ class AsyncClient:
     async def end(self) -> bool:
         """Ask for what remains, and then `Done`."""
         self._is_ending = True
-        await self._connection.pause()
-        return await self._send([text_message("end")])
+        return await self._sent(self._connection.end())
 
     def abort(self) -> None:
         """Drop the connection without a word, as a failing network would."""
@@ -226,7 +231,7 @@ class AsyncClient:
         for seconds in backoff(self._reconnect_seconds):
             await asyncio.sleep(seconds)
             try:
-                self._connection = await self._dial()
+                self._connection = await self._dial(self._lost)
             except TonewireError as refusal:
                 if is_retryable(refusal):
                     continue
@@ -247,17 +252,17 @@ class AsyncClient:
         if self._is_ending:
             await self.end()
 
-    async def _dial(self) -> Connection:
+    async def _dial(self, lost: Connection | None = None) -> Connection:
         url, config, traffic = self._url, self._config, self._traffic
         began = time.monotonic()
         socket, conversation = await open_stream(url, self._options, config, self._prior, traffic)
         connection = (
-            RtpConnection(url, socket, conversation, traffic, config.line, time.monotonic() - began)
+            RtpConnection(url, socket, conversation, traffic)
             if conversation.ready.transport
             else Connection(url, socket, conversation)
         )
         try:
-            await connection.start()
+            await connection.start(config.line, began, lost)
         except BaseException:
             connection.abort()
             raise

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ...codec import Prior
 from ...codec.wire import ConnectError, Done, Event, Ready, StreamConfig
-from ...codec.wire.line.leg import LineStatus
+from ...codec.wire.line.endpoint import LineStatus
 from .address import DEFAULT_URL
 from .async_client import AsyncClient, State
 
@@ -91,9 +91,9 @@ class Client:
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object = None, *_: object) -> None:
         try:
-            self._send(self._client.__aexit__)
+            self._send(self._client.__aexit__, failure)
         finally:
             self._thread.close()
 
@@ -131,6 +131,11 @@ class Client:
     def line(self) -> LineStatus | None:
         """In a call with a `transport`: the one in use, and the line's loss and delay."""
         return self._client.line
+
+    @property
+    def waited_seconds(self) -> float:
+        """In a call with a `transport`: how long the last event had lain unread."""
+        return self._client.waited_seconds
 
     def send_audio(self, audio: ArrayLike) -> bool:
         """Send float [samples, channels] of any length. Raises `InputError` for other data."""

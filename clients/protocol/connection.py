@@ -22,7 +22,7 @@ from ...codec.wire import (
     start_message,
     text_message,
 )
-from ...codec.wire.line.leg import LineStatus
+from ...codec.wire.line.endpoint import LineStatus
 from .conversation import Conversation
 from .traffic import CountingConnection, Traffic
 
@@ -53,13 +53,17 @@ class Connection:
 
     def __init__(self, url: str, socket: ClientConnection, conversation: Conversation) -> None:
         self.conversation = conversation
+        self.waited_seconds = 0.0
         self._url = url
         self._socket = socket
         self._sent_at = time.monotonic()
         self._asking: asyncio.Task[bool] | None = None
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def start(self) -> None:
+    async def start(
+        self, line_kbit: float | None, dialled_at: float, lost: "Connection | None"
+    ) -> None:
+        """The arguments are for a call's RTP. `lost` is the connection that this one replaces."""
         self._tasks = [asyncio.create_task(self._keep_alive())]
 
     @property
@@ -76,8 +80,14 @@ class Connection:
     async def flush(self) -> bool:
         return await self.send([text_message("flush")])
 
-    async def pause(self) -> None:
-        """Send what waits for its bundle to fill."""
+    async def set_muted(self, muted: bool) -> bool:
+        return await self.send([text_message("set", muted=muted)])
+
+    async def end(self) -> bool:
+        return await self.send([text_message("end")])
+
+    async def finish(self) -> None:
+        """Before an orderly close: send what is still held here."""
 
     async def clear(self) -> bool:
         return await self.send([self.conversation.clear_message()])

@@ -11,7 +11,7 @@ from ...codec.bitstream.pcm import pack_pcm, unpack_pcm
 from ...codec.prior.loading import find_bundled
 from ...codec.wire import (
     FRAME_NUMBERS,
-    MAX_GAP_FRAMES,
+    MAX_CALL_MESSAGE_FRAMES,
     MEMBER_TAG,
     PCM_TAG,
     Audio,
@@ -30,7 +30,6 @@ from ...codec.wire import (
 )
 
 _MESSAGE_SAMPLES = 1 << 14
-_MESSAGE_FRAMES = MAX_GAP_FRAMES  # the most that a call takes
 
 
 class Conversation:
@@ -74,7 +73,7 @@ class Conversation:
         ready = self.ready
         packet = self.number_codes(codes, frame)
         first, checked = packet.frame, packet.codes
-        step = 1 if self._coder else _MESSAGE_FRAMES
+        step = 1 if self._coder else MAX_CALL_MESSAGE_FRAMES
         for at in range(0, len(checked), step):
             if self._coder:
                 message = self._coder.pack(first + at, checked[at]).to_bytes()

@@ -4,10 +4,7 @@ import asyncio
 import math
 import socket
 import time
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import ExitStack, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,265 +12,247 @@ from numpy.typing import ArrayLike
 from websockets.asyncio.client import ClientConnection
 
 from ...codec import TonewireError
-from ...codec.wire import (
-    FRAME_NUMBERS,
-    MAX_GAP_FRAMES,
-    ConnectError,
-    Event,
-    Flushed,
-    Member,
-    MemberCodes,
-    Packet,
-    text_message,
-)
-from ...codec.wire.line.leg import UDP_OVERHEAD_BYTES, Address, ClientLeg, LineStatus
-from ...codec.wire.line.rtp import RTP_TAG, Run
+from ...codec.wire import ConnectError, Event, text_message
+from ...codec.wire.line.endpoint import UDP_OVERHEAD_BYTES, LineStatus
+from ...codec.wire.line.rtp import RTP_TAG
 from ...codec.wire.line.srtp import BadDatagram
 from ...server.config import is_loopback
+from ...server.transport.udp import Source, UdpSocket
+from .caller import Caller
 from .connection import ANSWER_SECONDS, QUIET_SECONDS, Connection, as_connect_error
 from .conversation import Conversation
 from .traffic import Traffic
 
 PATH_SECONDS = 10  # how long joining waits for a transport that works
 _CHANCE_SECONDS = (0.3, 4)  # the least and most that UDP gets, before the websocket is tried
-_IDLE_SECONDS = 45  # proxies close a websocket after 60. On a thin line, each echo delays speech
-OUTAGE_SECONDS = 13  # of hearing nothing at all, before the connection counts as lost
+_IDLE_SECONDS = 45  # a server that is there has said something on the websocket by then
+_STALLED_SECONDS = 5  # of hearing nothing at all
+OUTAGE_SECONDS = 13  # of that, before the connection counts as lost
 _SLOW_ANSWER_SECONDS = 30  # while datagrams come: a lossy line holds TCP up for long
-_STALE_SECONDS = 1
+_HANG_UP_SECONDS = 2
 _IPV6_EXTRA_BYTES = 20
 
 
 class RtpConnection(Connection):
-    """It reads on its own, so that the line is measured and answered whoever iterates."""
+    """Drives a `Caller`. It reads on its own, so that the line is answered whoever iterates."""
 
-    _leg: ClientLeg
+    _caller: Caller
 
     def __init__(
-        self,
-        url: str,
-        socket: ClientConnection,
-        conversation: Conversation,
-        traffic: Traffic,
-        line_kbit: float | None,
-        handshake_seconds: float,
+        self, url: str, socket: ClientConnection, conversation: Conversation, traffic: Traffic
     ) -> None:
         super().__init__(url, socket, conversation)
         self._traffic = traffic
-        self._line_kbit = line_kbit
-        self._handshake_seconds = handshake_seconds
-        self._udp: asyncio.DatagramTransport | None = None
-        self._udp_overhead = UDP_OVERHEAD_BYTES
-        self._events = deque[tuple[float, Event]]()
+        self._addresses: list[Source] = []
         self._failure: TonewireError | None = None
         self._has_news = asyncio.Event()
         self._has_work = asyncio.Event()
-        self._next_frame: int | None = None
-        self._shift = 0  # from the caller's frame numbers to those that are sent
         self._heard_at = time.monotonic()  # on the websocket
         self._answer_by = math.inf  # set while an echo is awaited
         self._moves = 0
+        self._is_ending = False
 
-    async def start(self) -> None:
+    async def start(
+        self, line_kbit: float | None, dialled_at: float, lost: Connection | None
+    ) -> None:
         ready = self.conversation.ready
-        address = await self._open_udp() if ready.datagrams else None
-        now = time.monotonic()
         # The handshake has shown how slow the line is, and so how long UDP may need.
-        chance = min(max(2 * self._handshake_seconds, _CHANCE_SECONDS[0]), _CHANCE_SECONDS[1])
-        fall_back_at = None if ready.transport == "udp" else now + chance * bool(address)
-        self._leg = ClientLeg(ready, self._line_kbit, ready.datagrams, address, fall_back_at)
+        handshake_seconds = time.monotonic() - dialled_at
+        chance = min(max(2 * handshake_seconds, _CHANCE_SECONDS[0]), _CHANCE_SECONDS[1])
+        await self._open_udp()
+        now = time.monotonic()
+        fall_back_at = None if ready.transport == "udp" else now + chance * bool(self._addresses)
+        previous = lost._caller if isinstance(lost, RtpConnection) else None
+        self._caller = Caller(ready, line_kbit, self._addresses, fall_back_at, previous)
+        if fall_back_at is None and not self._addresses:
+            raise self._no_udp()
         self._tasks = [asyncio.create_task(job) for job in (self._read(), self._write())]
-        if ready.transport == "udp" and address is None:
-            raise ConnectError(f"{self._url}: the server offers no UDP; try the transport auto")
-        while not self._leg.is_connected(time.monotonic()) and not self._failure:
+        while not self._caller.endpoint.is_connected(time.monotonic()) and not self._failure:
             if time.monotonic() > now + PATH_SECONDS:
                 if fall_back_at is None:
-                    raise ConnectError(
-                        f"{self._url}: UDP does not get through; try the transport auto"
-                    )
+                    raise self._no_udp()
                 return
             await asyncio.sleep(0.005)
 
+    def _no_udp(self) -> ConnectError:
+        cause = f"UDP does not get through: {self._caller.endpoint.why_not_udp}"
+        return ConnectError(f"{self._url}: {cause}; try the transport auto")
+
     @property
     def line(self) -> LineStatus:
-        status = self._leg.status(time.monotonic())
-        ready = self.conversation.ready
-        if status.transport == "udp" or ready.transport == "websocket":
-            return status
-        if ready.datagrams is None:
-            return replace(status, fallback="the server offers no UDP")
-        return replace(status, fallback=f"nothing comes back from UDP port {ready.datagrams.port}")
+        return self._caller.endpoint.status(time.monotonic())
 
     @property
     def is_stalled(self) -> bool:
-        return time.monotonic() - self._last_heard_at > QUIET_SECONDS + 2
-
-    @property
-    def _is_open(self) -> bool:
-        return self._failure is None and self.conversation.done is None
+        return time.monotonic() - self._last_heard_at > _STALLED_SECONDS
 
     async def send_codes(self, codes: ArrayLike, frame: int | None) -> bool:
-        packet = self.conversation.number_codes(codes, frame)
-        if len(packet.codes):
-            if self._next_frame is not None:  # a step back would pass for a copy, and be dropped
-                gap = (packet.frame + self._shift - self._next_frame) % FRAME_NUMBERS
-                self._shift -= gap * (gap > MAX_GAP_FRAMES)
-            run = Run(0, (packet.frame + self._shift) % FRAME_NUMBERS, packet.codes)
-            self._next_frame = run.end
-            await self._say(run)
+        self._caller.say(self.conversation.number_codes(codes, frame), time.monotonic())
+        while await self._send_due() and self._caller.timeline.is_full(time.monotonic()):  # noqa: ASYNC110
+            await asyncio.sleep(self.conversation.ready.frame_seconds)
         return self._is_open
 
     async def flush(self) -> bool:
-        await self.pause()
-        self._put(Flushed())
-        return self._is_open
+        self._caller.flush(time.monotonic())
+        return await self._send_due()
 
-    async def pause(self) -> None:
-        if self._next_frame is not None:
-            await self._say(Run.pause(0, self._next_frame))
+    async def set_muted(self, muted: bool) -> bool:
+        self._caller.set_muted(muted, time.monotonic())
+        return await self._send_due()
+
+    async def end(self) -> bool:
+        self._is_ending = True
+        self._caller.end(time.monotonic())
+        return await self._send_due()
 
     async def clear(self) -> bool:
-        self._leg.outbox.discard(0)
+        self._caller.clear(time.monotonic())
         return await super().clear()
 
     async def receive(self, *, watch_for_silence: bool) -> Event | None:
-        while not self._events:
-            if watch_for_silence and self._is_lost(time.monotonic()):
+        while not self._caller.events:
+            now = time.monotonic()
+            if watch_for_silence and now > min(
+                self._answer_by, self._last_heard_at + OUTAGE_SECONDS
+            ):
                 raise ConnectError(f"{self._url}: connection lost: the server does not answer")
             if self._failure:
                 raise self._failure
             await _wait(self._has_news, 0.25)
-        return self._events.popleft()[1]
+        return self._take_event()
 
     async def receive_while(self, redial: asyncio.Task[Any]) -> Event | None:
-        while not self._events and not redial.done():
+        while not self._caller.events and not redial.done():
             await _wait(self._has_news, 0.02)
-        return None if redial.done() else self._events.popleft()[1]
+        return self._take_event() if self._caller.events else None
+
+    def _take_event(self) -> Event:
+        came_at, event = self._caller.events.popleft()
+        self.waited_seconds = time.monotonic() - came_at
+        return event
 
     def give_up(self) -> None:
         """Datagrams may still get through, so they go on until there is a new connection."""
-        if not self._leg.is_on_udp(time.monotonic()):
+        self._caller.endpoint.lose_websocket()
+        if not self._caller.endpoint.is_on_udp(time.monotonic()):
             self.abort()
 
     def lost_seconds(self, broke_at: float) -> float:
         return time.monotonic() - self._last_heard_at
 
+    async def finish(self) -> None:
+        """After `end`, all that is held goes at its own pace."""
+        deadline = math.inf if self._is_ending else time.monotonic() + _HANG_UP_SECONDS
+        if not self._is_ending:
+            self._caller.hang_up(time.monotonic())
+        while await self._send_due() and self._caller.has_unsent and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
     def abort(self) -> None:
-        self._failure = self._failure or ConnectError(
-            f"{self._url}: connection lost: it was closed"
-        )
-        if self._udp:
-            self._udp.close()
+        closed = ConnectError(f"{self._url}: connection lost: it was closed")
+        self._failure = self._failure or closed
+        for address in self._addresses:
+            address.udp.close()
         super().abort()
 
-    async def _open_udp(self) -> Address | None:
-        """The socket is not connected, so that it follows the route to a new network."""
-        offer = self.conversation.ready.datagrams
-        assert offer
-        loop = asyncio.get_running_loop()
-        host = offer.host or urlsplit(self._url).hostname
-        with suppress(OSError, UnicodeError):
-            found = await loop.getaddrinfo(host, offer.port, type=socket.SOCK_DGRAM)
-            reached = (self._socket.remote_address or [None])[0]
-            family, *_, address = max(found, key=lambda each: each[4][0] == reached)
-            is_ipv6 = family == socket.AF_INET6
-            anywhere = "::" if is_ipv6 else "0.0.0.0"
-            here = str(address[0]) if is_loopback(str(address[0])) else anywhere
-            self._udp, _ = await loop.create_datagram_endpoint(
-                lambda: _Endpoint(self._on_datagram), local_addr=(here, 0), family=family
-            )
-            self._udp_overhead += is_ipv6 * _IPV6_EXTRA_BYTES
-            return address
-        return None
+    @property
+    def _is_open(self) -> bool:
+        return self._failure is None and self.conversation.done is None
 
-    def _on_datagram(self, datagram: bytes) -> None:
-        self._traffic.ip_received += len(datagram) + self._udp_overhead
+    @property
+    def _last_heard_at(self) -> float:
+        return max(self._heard_at, self._caller.endpoint.datagram_heard_at)
+
+    async def _open_udp(self) -> None:
+        """A socket for each IP version, first that of the websocket.
+
+        They are not connected, so that they follow the route to a new network.
+        """
+        if (offer := self.conversation.ready.datagrams) is None:
+            return
+        host = offer.host or urlsplit(self._url).hostname
+        found = []
+        with suppress(OSError, UnicodeError):
+            loop = asyncio.get_running_loop()
+            found = await loop.getaddrinfo(host, offer.port, type=socket.SOCK_DGRAM)
+        reached = (self._socket.remote_address or [None])[0]
+        for family, *_, address in sorted(found, key=lambda each: each[4][0] != reached):
+            if all(known.udp.socket.family != family for known in self._addresses):
+                with suppress(OSError):  # this machine lacks that version
+                    udp = UdpSocket(_bound(family, str(address[0])), self._on_datagram)
+                    self._addresses.append(Source(udp, address))
+
+    def _on_datagram(self, datagram: bytes, source: Source) -> None:
+        now = time.monotonic()
+        self._traffic.ip_received += _ip_bytes(datagram, source)
+        known = next(address for address in self._addresses if address.udp is source.udp)
         try:
-            self._hear(self._leg.receive_datagram(datagram, time.monotonic()))
+            self._caller.hear(self._caller.endpoint.receive_datagram(datagram, known, now), now)
         except BadDatagram:
             self._traffic.bad_datagrams += 1
+        self._has_news.set()
+        self._has_work.set()
 
     async def _read(self) -> None:
+        caller = self._caller
         try:
             with as_connect_error(self._url, "connection lost"):
                 while self.conversation.done is None:
                     message = await self._socket.recv()
-                    self._heard_at = time.monotonic()
+                    now = self._heard_at = time.monotonic()
                     self._answer_by = math.inf
                     if isinstance(message, bytes) and message.startswith(RTP_TAG):
-                        self._hear(self._leg.receive_message(message, self._heard_at))
+                        caller.hear(caller.endpoint.receive_message(message, now), now)
                     elif event := self.conversation.receive(message):
-                        if isinstance(event, Member) and not event.present:
-                            self._leg.forget(event.id)
-                        self._put(event)
+                        caller.receive(event, now)
+                    self._has_news.set()
+                    self._has_work.set()
         except TonewireError as error:
             self._failure = error
             self._has_news.set()
-
-    def _hear(self, runs: list[Run]) -> None:
-        code_bits = self.conversation.ready.code_bits
-        for run in runs:
-            if run.is_pause:
-                self._put(Flushed(run.member))
-            else:
-                self._put(MemberCodes(run.member, Packet(run.frame, run.codes, code_bits)))
-        self._has_work.set()
-
-    def _put(self, event: Event) -> None:
-        """Speech that nobody has taken is dropped once there is newer speech."""
-        now = time.monotonic()
-        stale_at = now - _STALE_SECONDS
-        if isinstance(event, MemberCodes) and self._events and self._events[0][0] < stale_at:
-            self._events = deque(
-                (at, old)
-                for at, old in self._events
-                if at >= stale_at or not isinstance(old, MemberCodes)
-            )
-        self._events.append((now, event))
-        self._has_news.set()
-
-    async def _say(self, run: Run) -> None:
-        self._leg.outbox.put(run, time.monotonic())
-        await self._send_due()
-        self._has_work.set()
 
     async def _write(self) -> None:
         while True:
             await self._send_due()
             await self._ask_for_echo(time.monotonic())
-            await _wait(self._has_work, self._leg.poll_seconds)
+            self._has_work.clear()
+            await _wait(self._has_work, self._caller.poll_seconds(time.monotonic()))
 
-    async def _send_due(self) -> None:
-        for data, address in list(self._leg.poll(time.monotonic())):
-            if address is None:
+    async def _send_due(self) -> bool:
+        """Return False if the connection is gone."""
+        for data, address in list(self._caller.poll(time.monotonic())):
+            if address and isinstance(data, bytes):
+                address.send(data)
+                self._traffic.ip_sent += _ip_bytes(data, address)
+            else:
                 await self.send([data])
-            elif self._udp and not self._udp.is_closing():
-                self._udp.sendto(data, address)
-                self._traffic.ip_sent += len(data) + self._udp_overhead
+        self._has_work.set()
+        if self._caller.events:
+            self._has_news.set()
+        return self._is_open
 
     async def _ask_for_echo(self, now: float) -> None:
         """A new address leaves the websocket behind, and nothing else would show that."""
-        has_moved = self._leg.moves > self._moves
-        self._moves = self._leg.moves
+        has_moved = self._caller.endpoint.moves > self._moves
+        self._moves = self._caller.endpoint.moves
         is_quiet = now - self._last_heard_at > QUIET_SECONDS
         is_idle = now - self._heard_at > _IDLE_SECONDS
         if has_moved or (self._answer_by == math.inf and (is_quiet or is_idle)):
             self._answer_by = now + (ANSWER_SECONDS if has_moved else _SLOW_ANSWER_SECONDS)
             await self.send([text_message("keepalive", echo=True)])
 
-    @property
-    def _last_heard_at(self) -> float:
-        return max(self._heard_at, self._leg.datagram_heard_at)
 
-    def _is_lost(self, now: float) -> bool:
-        return now > self._answer_by or now - self._last_heard_at > OUTAGE_SECONDS
+def _bound(family: int, server_ip: str) -> socket.socket:
+    with ExitStack() as stack:
+        udp = stack.enter_context(socket.socket(family, socket.SOCK_DGRAM))
+        udp.bind((server_ip if is_loopback(server_ip) else "", 0))
+        stack.pop_all()
+    return udp
 
 
-class _Endpoint(asyncio.DatagramProtocol):
-    def __init__(self, receive: Callable[[bytes], None]) -> None:
-        self._receive = receive
-
-    def datagram_received(self, data: bytes, addr: Address) -> None:
-        self._receive(data)
+def _ip_bytes(datagram: bytes, peer: Source) -> int:
+    is_ipv6 = peer.udp.socket.family == socket.AF_INET6
+    return len(datagram) + UDP_OVERHEAD_BYTES + is_ipv6 * _IPV6_EXTRA_BYTES
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

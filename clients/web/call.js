@@ -29,6 +29,8 @@ const ECHO_MS = 2000;
  * @property {string} name The call. All who give this name meet in it.
  * @property {string} [displayName] What the others see.
  * @property {number} [line] The line's rate each way, in IP kbit/s. Default: find it out.
+ * @property {Call} [replaces] One that is running. It ends, and gives up its place, only if this
+ *   one is let in.
  * @property {boolean} [echoCancellation] Default: true.
  * @property {Source | AudioNode | null} [source] To send in place of the microphone. Null: nothing.
  */
@@ -177,7 +179,11 @@ export class Call extends Live {
   #connect(fingerprint) {
     const { url, name, token, displayName, codebooks, reconnectSeconds } = this.#options;
     const settings = { url, token, displayName, codebooks, reconnectSeconds, fingerprint };
-    const stream = this.follow(new Stream({ ...settings, mode: "call", call: name }));
+    const old = this.#options.replaces;
+    const replaces =
+      old && `${old.#options.url}` === `${url}` ? old.#stream?.ready?.resume : undefined;
+    const stream = this.follow(new Stream({ ...settings, replaces, mode: "call", call: name }));
+    stream.on("ready", () => old?.close());
     stream.on("ready", (ready) => this.#begin(ready));
     stream.on("state", (state) => state === "reconnecting" && this.#forgetAll());
     stream.on("member", (member) => this.#meet(member));
@@ -195,15 +201,15 @@ export class Call extends Live {
   }
 
   /** @param {Ready} ready */
-  #begin({ model, codebooks, features, displayName }) {
+  #begin({ model, codebooks, plans, displayName }) {
     this.model = model;
     this.displayName = displayName;
     this.#codebooks ??= codebooks;
     // The player reports even while a hidden tab's timers are held back.
     if (!this.player) this.startPlayer("live", model).on("report", () => this.#stalls.isStale());
     if (this.#muted) this.#stream?.set({ muted: true });
-    if (!features.includes("bundle")) return;
-    this.#line ??= new Line(this.#options.line);
+    if (!plans.length) return;
+    this.#line ??= new Line(plans, this.#options.line);
     if (this.#line.plan.bundle > 1) this.#askForPlan(this.#line);
   }
 
@@ -229,17 +235,16 @@ export class Call extends Live {
     this.#stream?.set({ bundle, codebooks: Math.min(codebooks, this.model?.codebooks ?? 1) });
   }
 
-  // The other end has hung up, as an agent does. Its last words may still be in the decoder.
+  // The other end has hung up, as an agent does.
   #playOut() {
     this.player?.on("drained", () => {
       this.close();
       this.emit("finished");
     });
-    const timer = setTimeout(() => this.player?.drain(), LAST_WORDS_MS);
-    this.own({ close: () => clearTimeout(timer) });
+    this.#afterLastWords(() => this.player?.drain());
   }
 
-  // On a new connection everyone is introduced again, and meets this end as a new member.
+  // On a new connection everyone is introduced again.
   #forgetAll() {
     this.release(this.#encoder);
     this.#encoder = null;
@@ -257,7 +262,8 @@ export class Call extends Live {
   #openCoding(mode) {
     if (this.coder?.worker) return this.dependOn(this.coder.worker.open(mode));
     const { url, name, token, reconnectSeconds } = this.#options;
-    const stream = this.dependOn(new Stream({ url, token, reconnectSeconds, mode, call: name }));
+    const settings = { url, token, reconnectSeconds, resume: this.#stream?.ready?.resume };
+    const stream = this.dependOn(new Stream({ ...settings, mode, call: name }));
     stream.on("overload", (overload) => this.emit("overload", overload));
     stream.open().catch(() => {}); // its `error` event ends the call
     return /** @type {CodingStream} */ (stream);
@@ -301,9 +307,23 @@ export class Call extends Live {
 
   /** @param {number} id */
   #forget(id) {
-    this.release(this.#members.get(id)?.hearing?.decoder);
+    const decoder = this.#members.get(id)?.hearing?.decoder;
     this.#members.delete(id);
-    this.player?.remove(id);
+    this.#afterLastWords(() => {
+      this.release(decoder);
+      this.player?.pause(id);
+      const playedMs = 1000 * (this.player?.bufferedSeconds ?? 0) + LAST_WORDS_MS;
+      setTimeout(() => this.#members.has(id) || this.player?.remove(id), playedMs);
+    });
+  }
+
+  /**
+   * Waits for what may still be in a decoder.
+   * @param {() => void} then
+   */
+  #afterLastWords(then) {
+    const timer = setTimeout(then, LAST_WORDS_MS);
+    this.own({ close: () => clearTimeout(timer) });
   }
 
   /** @param {StreamEvents["codes"]} packet */

@@ -11,6 +11,7 @@ from ..bitstream.pcm import PcmFormat
 from ..bitstream.twr import Header
 from .errors import ConnectError, ProtocolError
 from .line.offer import DatagramOffer
+from .line.plan import BrowserPlan
 from .packets import MemberCodes, Packet
 from .protocol import Message, text_message
 from .settings import Media, Mode, Transport
@@ -42,7 +43,7 @@ class Ready:
     codebook_size: int
     code_bits: int
     features: tuple[str, ...]
-    """Of "flush", "clear", "keepalive", "calls", "bundle", "echo" and "speech_end", its own."""
+    """Of "flush", "clear", "keepalive", "calls", and so on, its own. See docs/protocol.md."""
     keepalive_seconds: float = 15
     """How often a quiet client should send `keepalive`."""
     member: int | None = None
@@ -56,6 +57,8 @@ class Ready:
     datagrams: DatagramOffer | None = None
     resume: str | None = field(default=None, repr=False)
     """For `StreamConfig.resume`."""
+    plans: tuple[BrowserPlan, ...] | None = None
+    """In a call with no transport: what to send and to ask for on a thin line."""
 
     @property
     def frame_seconds(self) -> float:
@@ -173,6 +176,8 @@ class Done:
     concealed_frames: int
     samples_in: int
     samples_out: int
+    dropped_frames: int | None = None
+    """In a call: the frames to or from this member that were dropped for being late."""
 
 
 TextEvent = Timing | SpeechEnd | Publisher | Member | Renamed | Flushed | Cleared | Overload | Done

@@ -2,20 +2,23 @@
 
 import struct
 from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
 
 from ..arrays import CODE_BITS, MAX_CODEBOOKS, Codes
 from ..bitstream.packing import pack_codes, packed_size, unpack_codes
 from ..errors import FormatError
 
 PCM_TAG = b"\x01"
-CODES_TAG = b"\x02"
-WIDE_CODES_TAG = b"\x03"
-"""11-bit codes have a first byte of their own, which a reader of 10-bit codes refuses."""
 MEMBER_TAG = b"\x04"
 FRAME_NUMBERS = 1 << 16
+MAX_SEGMENT_FRAMES = 7
+"""The most that a segment of an RTP packet holds, and so the largest bundle."""
 
-CODE_TAGS = (CODES_TAG, WIDE_CODES_TAG)
-_BITS_BY_TAG = {CODES_TAG: CODE_BITS, WIDE_CODES_TAG: CODE_BITS + 1}
+# Each width of codes has a first byte of its own, which a reader of the others refuses.
+_BITS_BY_TAG = {b"\x02": 10, b"\x03": 11, b"\x05": 12}
+CODE_TAGS = tuple(_BITS_BY_TAG)
 _TAG_BY_BITS = {bits: tag for tag, bits in _BITS_BY_TAG.items()}
 
 _HEADER = struct.Struct("<cBH")  # tag, codebooks, first frame number
@@ -41,7 +44,7 @@ class Packet:
     codes: Codes
     """[frames, codebooks]"""
     code_bits: int = CODE_BITS
-    """10 or 11: `Ready.code_bits`."""
+    """10 to 12: `Ready.code_bits`."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -96,9 +99,33 @@ class MemberCodes:
         return cls(message[1], packet)
 
 
-def forwarded(member: int, message: bytes) -> bytes:
-    """A member's code message as the others in its call get it."""
-    return MEMBER_TAG + bytes([member]) + message
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive frames of one talker in a call. With none, the talker pauses here."""
+
+    member: int
+    frame: int
+    codes: Codes
+    """[frames, codebooks]"""
+
+    @classmethod
+    def pause(cls, member: int = 0, frame: int = 0) -> Self:
+        return cls(member, frame % FRAME_NUMBERS, np.zeros((0, 1), np.int64))
+
+    @property
+    def is_pause(self) -> bool:
+        return not len(self.codes)
+
+    @property
+    def end(self) -> int:
+        """The number of the frame that follows."""
+        return (self.frame + len(self.codes)) % FRAME_NUMBERS
+
+    def to_message(self, code_bits: int) -> bytes:
+        """As a plain message, which `MemberCodes` reads."""
+        return (
+            MEMBER_TAG + bytes([self.member]) + Packet(self.frame, self.codes, code_bits).to_bytes()
+        )
 
 
 def parse_packet(message: bytes) -> Packet | CodedPacket:

@@ -64,6 +64,8 @@ class StreamConfig:
     """With a `transport`: the line's rate each way, in IP kbit/s. None: find it out."""
     resume: str | None = field(default=None, repr=False)
     """An earlier connection's `Ready.resume`, to take its place. The clients set it themselves."""
+    replaces: str | None = field(default=None, repr=False)
+    """The same, to have that member leave, and to join in its stead by any name and ticket."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -111,6 +113,7 @@ _CALL_TYPES: dict[str, Any] = {
         ),
     ],
     "resume": str,
+    "replaces": str,
 }
 
 
@@ -193,6 +196,6 @@ def _clash(settings: StreamConfig) -> str | None:
         return "name is for the mode call"
     if settings.transport and not in_call:
         return "transport is for the mode call"
-    if (settings.line or settings.resume) and not settings.transport:
-        return "line and resume need a transport"
+    if settings.line and not settings.transport:
+        return "a line's rate would need a transport"
     return None

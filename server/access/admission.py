@@ -101,12 +101,19 @@ class Admission:
                 self._cost = self._cost - cost if self.placed["stream"] > 1 else 0.0
 
     @contextmanager
-    def seat(self, peer: Peer | None, grant: Grant, talks: bool) -> Iterator[None]:
-        """The same for a listener or a call's talker. Each kind has a limit of its own."""
+    def lease(
+        self, peer: Peer | None, grant: Grant, talks: bool, replaces: bool = False
+    ) -> Iterator[None]:
+        """The same for a listener or a call's talker. Each kind has a limit of its own.
+
+        Args:
+            replaces: One of its kind is about to go, so there is room.
+        """
         kind: Kind = "member" if talks else "listener"
-        if self.placed[kind] >= self._config.max_listeners:
+        free = self._config.max_listeners - self.placed[kind]
+        if free <= 0 and not replaces:
             raise _busy(f"there are {self._config.max_listeners} {kind}s already")
-        self._check_share(grant, kind, self._config.max_listeners - self.placed[kind])
+        self._check_share(grant, kind, free + 2 * replaces)
         with self._place(peer, grant, kind):
             yield
 

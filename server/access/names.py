@@ -1,6 +1,7 @@
 """Keeps one member of a call from passing for another."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -13,6 +14,7 @@ _LOOKALIKES = str.maketrans(
     "i",
     "abcehljkmopstxyabehlkmnoptxyzl",
 )
+_GUEST = re.compile(r"guest\d+")  # what clients call a member who has no name
 
 
 def look_alike(one: str, other: str) -> bool:
@@ -21,8 +23,8 @@ def look_alike(one: str, other: str) -> bool:
 
 
 def told_apart(name: str, others: Iterable[str]) -> str:
-    """`name`, with a number after it if it looks like one of the `others`."""
-    others = list(others)
+    """`name`, with a number after it if it looks like one of the `others`, or like a guest's."""
+    others = [*others, name if _GUEST.fullmatch(_skeleton(name)) else ""]
     numbered = (f"{name[: MAX_NAME_CHARACTERS - 6]} ({number})" for number in itertools.count(2))
     return next(
         candidate

@@ -1,153 +1,115 @@
-"""Calls: each member's codes go to all the others. The server runs no model for them."""
+"""A call, with no sockets: each member's codes go to all the others. No model runs for them."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+import time
+from collections.abc import Callable
+from dataclasses import replace
 
-from ...codec.wire import (
-    FRAME_NUMBERS,
-    Cleared,
-    Member,
-    Ready,
-    Renamed,
-    StreamConfig,
-    event_message,
-)
-from ...codec.wire.frame_clock import LONGEST_CALL_GAP, FrameClock
-from ...codec.wire.line.rtp import Run
+from ...codec.wire import Cleared, Member, Ready, Renamed, Segment, event_message
+from ...codec.wire.timeline import LEAD_SECONDS, PARTING_SECONDS, Timeline
 from ..access.names import look_alike, told_apart
-from ..access.resume import ResumeKey
-from ..access.seats import Seats
 from ..access.tickets import Grant
-from ..transport.link import Disconnected
-from .hearers import Hearer, run_message
-
-
-class Numbering:
-    """The frame numbers that the others see of one talker: in order, and with only real gaps."""
-
-    def __init__(self, frame_seconds: float) -> None:
-        self._clock = FrameClock(frame_seconds)
-        self._next: int | None = None
-
-    @property
-    def next(self) -> int:
-        return self._next or 0
-
-    def place(self, run: Run, now: float) -> int:
-        """The number for a run that is no pause."""
-        gap = self._clock.advance(run.frame, len(run.codes), now)
-        first = run.frame if self._next is None else self._next + gap * (gap <= LONGEST_CALL_GAP)
-        self._next = (first + len(run.codes)) % FRAME_NUMBERS
-        return first % FRAME_NUMBERS
-
-
-@dataclass(eq=False)
-class Place:
-    """One websocket's part in a call."""
-
-    member: Member
-    hearer: Hearer
-    key: ResumeKey
-    numbering: Numbering
-    seat: ExitStack = field(default_factory=ExitStack)
+from .participant import Participant
 
 
 class Call:
-    def __init__(self, seats: Seats, ready: Ready) -> None:
-        self.seats = seats
-        self._ready = ready
-        self._places: dict[int, Place] = {}
+    """talker -> its timeline -> the call -> each listener's packetizer -> UDP or websocket
+
+    Args:
+        ready: Describes the model.
+        now: The clock.
+        lead_seconds: How early a frame is passed on.
+    """
+
+    def __init__(
+        self,
+        ready: Ready,
+        now: Callable[[], float] = time.monotonic,
+        lead_seconds: float = LEAD_SECONDS,
+    ) -> None:
+        self.ready = ready
+        self.now = now
+        self._lead_seconds = lead_seconds
+        self._participants: dict[int, Participant] = {}
+        self._named_by_ticket: set[int] = set()
         self._ids = itertools.cycle(range(256))  # so that one is not soon used again
+        # An id's numbers go on from its last holder's, or listeners would take them for copies.
+        self._next_frames: dict[int, int | None] = {}
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._places
-
-    @contextmanager
-    def joining(self, hearer: Hearer, settings: StreamConfig, grant: Grant) -> Iterator[Place]:
-        """Be a member for the length of the block.
-
-        With the right `settings.resume`, it is the member that an older websocket was, and the
-        others notice nothing.
-        """
-        old = next((p for p in self._places.values() if p.key.opens(settings.resume, grant)), None)
-        if old:
-            old.hearer.link.fail(Disconnected())
-            old.seat.close()
-        with ExitStack() as seat:
-            seat.enter_context(self.seats.taking(hearer.link, grant))
-            member = old.member if old else self._new_member(settings.name, grant)
-            numbering = old.numbering if old else Numbering(self._ready.frame_seconds)
-            place = Place(member, hearer, ResumeKey(grant), numbering, seat)
-            self._places[member.id] = place
-            if not old:
-                self._update(place, member)
-            try:
-                yield place
-            finally:
-                if self._places.get(member.id) is place:
-                    self._leave(place)
-
-    def introductions(self, place: Place) -> list[str]:
-        """The messages that tell a newcomer who else is here."""
-        return [event_message(other.member) for other in self._others(place)]
-
-    def relay(self, place: Place, runs: Iterable[Run], now: float, quietly: bool = False) -> None:
-        """Pass on what a member says. `quietly` sends no message where none is waiting."""
-        hearers = [other.hearer for other in self._others(place)]
-        for run in runs:
-            frame = place.numbering.next if run.is_pause else place.numbering.place(run, now)
-            numbered = Run(place.member.id, frame, run.codes)
-            message = None if quietly else run_message(numbered, self._ready.code_bits)
-            for hearer in hearers:
-                hearer.hear(numbered, message)
-        for hearer in hearers:
-            hearer.poll()
-
-    def clear(self, place: Place) -> None:
-        for other in self._others(place):
-            other.hearer.discard(place.member.id)
-            other.hearer.link.send([event_message(Cleared(place.member.id))])
-
-    def set_muted(self, place: Place, muted: bool, now: float) -> None:
-        if place.member.muted != muted:
-            if muted:  # the last words, which may wait for their bundle to fill, go first
-                self.relay(place, [Run.pause()], now, quietly=True)
-            self._update(place, replace(place.member, muted=muted))
-
-    def _others(self, place: Place) -> list[Place]:
-        return [other for other in self._places.values() if other.member.id != place.member.id]
-
-    @property
-    def _names(self) -> list[str]:
-        return [place.member.name for place in self._places.values()]
-
-    def _new_member(self, name: str, grant: Grant) -> Member:
+    def join(self, name: str, grant: Grant) -> Participant:
+        """Add a member, and tell the others. Connect it before anything else runs."""
+        id = next(id for id in self._ids if id not in self._participants)
         if grant.name is None:
             name = told_apart(name, self._names)
         else:
             self._take_back(name)
-        id = next(id for id in self._ids if id not in self._places)
-        return Member(id, name, present=True, listen_only=grant.listen)
+            self._named_by_ticket.add(id)
+        first_frame = self._next_frames.get(id)
+        participant = Participant(
+            self,
+            Member(id, name, present=True, listen_only=grant.listen),
+            Timeline(
+                self.ready.frame_seconds, first_frame=first_frame, lead_seconds=self._lead_seconds
+            ),
+        )
+        for other in self._participants.values():
+            if farewell := other.packetizer.farewells.pop(id, None):
+                other.tell(farewell)
+        self._participants[id] = participant
+        self._update(participant)
+        return participant
+
+    def leave(self, participant: Participant) -> None:
+        """The others hear of it after its last words."""
+        id = participant.member.id
+        participant.pass_on(self.now() + PARTING_SECONDS)
+        self._stop(participant)
+        del self._participants[id]
+        self._named_by_ticket.discard(id)
+        self._next_frames[id] = participant.timeline.next_frame
+        for other in self._participants.values():
+            other.hear_farewell(replace(participant.member, present=False))
+
+    def others(self, participant: Participant) -> list[Participant]:
+        return [other for other in self._participants.values() if other is not participant]
+
+    def relay(self, talker: Participant, segments: list[Segment]) -> None:
+        for listener in self.others(talker):
+            listener.hear(segments)
+
+    def clear(self, talker: Participant) -> None:
+        for listener in self.others(talker):
+            listener.packetizer.discard(talker.member.id)
+            listener.tell(event_message(Cleared(talker.member.id)))
+
+    def set_muted(self, participant: Participant, muted: bool) -> None:
+        if participant.member.muted != muted:
+            if muted:
+                self._stop(participant)
+            participant.member = replace(participant.member, muted=muted)
+            self._update(participant)
+
+    def _stop(self, talker: Participant) -> None:
+        """Send its last words, which may be waiting for their bundle to fill."""
+        if not talker.passed_on.is_pause:
+            talker.passed_on = Segment.pause(talker.member.id, talker.passed_on.end)
+            for listener in self.others(talker):
+                if listener.endpoint or listener.packetizer:  # to the rest, `member` says it all
+                    listener.hear([talker.passed_on])
+
+    @property
+    def _names(self) -> list[str]:
+        return [participant.member.name for participant in self._participants.values()]
 
     def _take_back(self, name: str) -> None:
         """Whoever came first and chose a ticket's name gives it up."""
-        for place in self._places.values():
-            member = place.member
-            if place.key.grant.name is None and look_alike(member.name, name):
-                self._update(place, replace(member, name=told_apart(member.name, self._names)))
-                place.hearer.link.send([event_message(Renamed(place.member.name))])
+        for id, participant in self._participants.items():
+            member = participant.member
+            if id not in self._named_by_ticket and look_alike(member.name, name):
+                participant.member = replace(member, name=told_apart(member.name, self._names))
+                participant.tell(event_message(Renamed(participant.member.name)))
+                self._update(participant)
 
-    def _leave(self, place: Place) -> None:
-        del self._places[place.member.id]
-        for other in self._places.values():
-            other.hearer.discard(place.member.id)
-        self._update(place, replace(place.member, present=False))
-
-    def _update(self, place: Place, member: Member) -> None:
-        place.member = member
-        message = event_message(member)
-        for other in self._others(place):
-            other.hearer.link.send([message])
+    def _update(self, participant: Participant) -> None:
+        for other in self.others(participant):
+            other.tell(event_message(participant.member))

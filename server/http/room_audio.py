@@ -68,7 +68,7 @@ class RoomAudio:
 
         peer = peer_of(scope)
         cut_off = (TimeoutError, BroadcastError)
-        with self._service.admission.seat(peer, grant, talks=False), suppress(*cut_off):
+        with self._service.admission.lease(peer, grant, talks=False), suppress(*cut_off):
             with self._playing(settings, format) as player:
                 response = _response(Request(scope), self._until_behind(player), format)
                 await response(scope, receive, send_in_time)
@@ -106,7 +106,7 @@ class RoomAudio:
         ready = make_ready(self._service.model, settings)
         broadcast = Broadcast(ready)
         with ExitStack() as stack:
-            room = stack.enter_context(self._service.room(settings))
+            room = stack.enter_context(self._service.rooms.entering(settings))
             stack.enter_context(room.listening(Listener(broadcast, PcmFeed(ready), False)))
             stack.callback(asyncio.create_task(broadcast.run(_WRITERS[format])).cancel)
             return broadcast, stack.pop_all()

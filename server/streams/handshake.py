@@ -1,7 +1,7 @@
 """A client's `start`, and the server's `ready`."""
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -27,8 +27,8 @@ from ...codec.wire import (
 from ...codec.wire.packets import wire_code_bits
 
 if TYPE_CHECKING:  # a session needs no Starlette
-    from ..access.gate import Gate
     from ..access.tickets import Grant
+    from ..transport.link import Link
 
 # A caller that cannot run the codec has its coding done by streams at its call's path.
 _MODES_BY_ROUTE = {
@@ -46,8 +46,35 @@ class Destination(NamedTuple):
     """Of the room or call. It is yet to be checked."""
 
 
+@dataclass
+class Visit:
+    """A websocket whose `start` has been checked."""
+
+    link: "Link"
+    settings: StreamConfig
+    grant: "Grant"
+    keepalive_seconds: float
+    is_greeted: bool = False
+    frames: int = 0
+
+    def greet(self, ready: Ready) -> None:
+        ready = replace(ready, keepalive_seconds=self.keepalive_seconds)
+        self.link.send([ready_message(ready, self.settings)])
+        self.is_greeted = True
+
+    def __str__(self) -> str:
+        """For the log."""
+        settings = self.settings
+        where = "" if settings.room is None else f" room={settings.room!a}"
+        audio = f"{settings.sample_rate}x{settings.channels}"
+        return f" mode={settings.mode}{where} audio={audio} frames={self.frames}"
+
+
 def read_start(
-    message: Message, destination: Destination, model: Model, gate: "Gate"
+    message: Message,
+    destination: Destination,
+    model: Model,
+    authorize: Callable[[Mapping[str, Any]], "Grant"],
 ) -> tuple[StreamConfig, "Grant"]:
     """Check a client's first message. Nothing about the model is told before the token is right."""
     if isinstance(message, bytes):
@@ -57,7 +84,7 @@ def read_start(
         raise ProtocolError(
             "unexpected_message", f"the first message must be start, not {start['type']!r:.40}"
         )
-    grant = gate.authorize(start.get("token"))
+    grant = authorize(start)
     settings = read_settings(start, model)
     if settings.mode not in _MODES_BY_ROUTE[destination.route]:
         raise ProtocolError(
@@ -70,7 +97,7 @@ def read_start(
     grant.check(settings)
     if grant.name is not None and settings.mode == "call":
         settings = replace(settings, name=grant.name)
-    return settings, grant
+    return replace(settings, token=start.get("token")), grant
 
 
 def read_settings(start: Mapping[str, Any], model: Model) -> StreamConfig:
@@ -97,7 +124,7 @@ def default_settings(model: Model) -> StreamConfig:
 
 
 def features_of(model: Model) -> tuple[str, ...]:
-    always = ("flush", "clear", "keepalive", "calls", "bundle", "echo")
+    always = ("flush", "clear", "keepalive", "calls", "bundle", "bursts", "echo")
     return (*always, "speech_end") if model.prior else always
 
 
@@ -124,7 +151,7 @@ def make_ready(model: Model, settings: StreamConfig) -> Ready:
 def ready_message(ready: Ready, settings: StreamConfig) -> str:
     in_force = {name: getattr(settings, name) for name in SETTING_NAMES}
     told = msgspec.to_builtins(ready)
-    for name in ("name", "transport", "datagrams", "resume"):
+    for name in ("name", "transport", "datagrams", "resume", "plans"):
         if told[name] is None:
             del told[name]
     return text_message("ready", protocol=VERSION, **in_force | told)

@@ -12,7 +12,7 @@ from ...codec.bitstream.signatures import FRAMES_BYTES
 from ...codec.wire import (
     CODE_TAGS,
     FRAME_NUMBERS,
-    MAX_GAP_FRAMES,
+    MAX_MISSING_FRAMES,
     PCM_TAG,
     CodedPacket,
     Packet,
@@ -31,7 +31,7 @@ def _wrong_kind(message: bytes, wanted: str) -> ProtocolError:
         return ProtocolError("unexpected_message", f"this stream takes {wanted}")
     found = f"starts with byte {message[0]}" if message else "is empty"
     return ProtocolError(
-        "unknown_message", f"a binary message starts with 1, 2 or 3, but this one {found}"
+        "unknown_message", f"a binary message starts with 1, 2, 3 or 5, but this one {found}"
     )
 
 
@@ -203,8 +203,8 @@ class CodeInput:
         packet = read_packet(message, self._ready)
         expected = packet.frame if self._next_number is None else self._next_number
         gap = (packet.frame - expected) % FRAME_NUMBERS
-        if gap > (0 if self._ready.entropy else MAX_GAP_FRAMES):
-            rule = f"frames must come in order, with at most {MAX_GAP_FRAMES} missing"
+        if gap > (0 if self._ready.entropy else MAX_MISSING_FRAMES):
+            rule = f"frames must come in order, with at most {MAX_MISSING_FRAMES} missing"
             if self._ready.entropy:
                 rule = "entropy coding needs every frame, from 0"
             raise ProtocolError(

@@ -14,8 +14,6 @@ from ..config import ServerConfig, split_address
 from .binding import bind_all
 from .udp import Source, UdpSocket
 
-__all__ = ["DatagramPort", "Source"]
-
 log = logging.getLogger("tonewire.server")
 
 Receiver = Callable[[bytes, Source], None]

@@ -27,6 +27,10 @@ class Watchdog:
         self._interval = min(seconds / 4, 1)
         self._since_ping = 0.0
 
+    @classmethod
+    def for_listener(cls, link: Link, lag_seconds: float) -> Self:
+        return cls(link, lag_seconds, f"the listener fell {lag_seconds:g} s behind")
+
     def __enter__(self) -> Self:
         self._schedule()
         return self

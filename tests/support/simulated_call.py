@@ -1,18 +1,32 @@
-"""A talker's way to a hearer on a simulated clock: real legs, real SRTP, and no sockets."""
+"""A call on a simulated clock: the server's and the client's own code, real SRTP, no sockets."""
 
-import itertools
 import json
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
-from lines import CLEAN, Line
+from lines import CLEAN, Line, Shape
 
-from tonewire.codec.wire import parse_ready
-from tonewire.codec.wire.line.leg import UDP_OVERHEAD_BYTES, ClientLeg, ServerLeg
+from tonewire.clients.protocol.caller import Caller
+from tonewire.clients.protocol.conversation import Conversation
+from tonewire.codec.wire import (
+    Done,
+    Flushed,
+    MemberCodes,
+    Segment,
+    StreamConfig,
+    parse_ready,
+    text_message,
+)
+from tonewire.codec.wire.line.endpoint import UDP_OVERHEAD_BYTES
 from tonewire.codec.wire.line.offer import DatagramOffer
-from tonewire.codec.wire.line.rtp import Run
+from tonewire.codec.wire.line.plan import WEBSOCKET_OVERHEAD_BYTES
+from tonewire.codec.wire.line.rtp import RTP_TAG
 from tonewire.codec.wire.line.srtp import BadDatagram
+from tonewire.server.access.tickets import Grant
+from tonewire.server.groups.calls import Call
+from tonewire.server.streams.handshake import ready_message
 
-FRAME_SECONDS = 0.08
 STEP_SECONDS = 0.01
 SERVER = ("192.0.2.1", 8765)  # only ever a label
 
@@ -22,55 +36,185 @@ READY = parse_ready(
     json.dumps(
         {"model": "mini", "fingerprint": "", "prior": None, "mode": "call", "media": "codes"}
         | {"format": "s16le", "entropy": False, "codebooks": 16, "max_codebooks": 16}
-        | {"codebook_size": 1024, "code_bits": 10, "features": [], "listen_only": False}
+        | {"codebook_size": 1024, "code_bits": 10, "features": ["bursts"], "listen_only": False}
         | _NUMBERS
         | dict.fromkeys(_ONES, 1)
     )
 )
 
 
-class Member:
-    """Both ends of one member's leg, and the line between them.
+class _Source(NamedTuple):
+    connection: "_Connection"
+    address: tuple
+
+    def send(self, datagram):
+        member = self.connection.member
+        member.down.send((self, datagram), len(datagram) + UDP_OVERHEAD_BYTES, member.call.now)
+
+
+class _Connection:
+    """Both ends of one websocket, and of the datagrams that go with it."""
+
+    def __init__(self, member, previous):
+        call = member.call
+        has_udp = member.transport == "auto"
+        offer = DatagramOffer.with_new_keys(None, SERVER[1], 7) if has_udp else None
+        ready = replace(call.ready, transport=member.transport, datagrams=offer)
+        self.member = member
+        self.conversation = Conversation(ready_message(ready, StreamConfig(mode="call")))
+        self.caller = None
+        if member.transport:
+            before = previous and previous.caller
+            addresses = [SERVER] * has_udp
+            self.caller = Caller(ready, member.line_kbit, addresses, call.now + 1, before)
+        member.participant.connect(self, ready, member.line_kbit)
+        self.endpoint = member.participant.endpoint
+        if member.bundle:
+            self.to_server(text_message("set", bundle=member.bundle, codebooks=ready.max_codebooks))
+
+    def send(self, messages):
+        for message in messages:
+            self._carry(self.member.websocket_down, message)
+
+    def wake(self):
+        """Each step polls."""
+
+    def to_server(self, message):
+        self._carry(self.member.websocket_up, message)
+
+    def _carry(self, line, message):
+        if self.member.has_websocket:
+            size = len(message) + WEBSOCKET_OVERHEAD_BYTES
+            line.send((self, message), size, self.member.call.now)
+
+
+class SimulatedMember:
+    """A client, its participant, and the line between them.
 
     Its websocket has the line's rate and delay, and loses nothing.
     """
 
-    def __init__(self, shapes=None, line_kbit=None, seed=0, udp=True):
-        shapes = shapes or {0: CLEAN}
-        offer = DatagramOffer.with_new_keys(None, SERVER[1], seed) if udp else None
-        self.client = ClientLeg(READY, line_kbit, offer, SERVER if udp else None, fall_back_at=1)
-        self.server = ServerLeg(READY, line_kbit, offer)
+    def __init__(self, call, shapes, line_kbit, seed, transport, bundle):
+        self.call = call
+        self.line_kbit = line_kbit
+        self.transport = transport
+        self.bundle = bundle
         self.up, self.down = Line(shapes, 2 * seed), Line(shapes, 2 * seed + 1)
-        reliable = {at: type(s)(s.kbit, s.delay, queue=math.inf) for at, s in shapes.items()}
+        reliable = {
+            at: Shape(shape.kbit, shape.delay, queue=math.inf) for at, shape in shapes.items()
+        }
         self.websocket_up, self.websocket_down = Line(reliable, 0), Line(reliable, 0)
         self.address = ("198.51.100.1", 1)
         self.has_websocket = True
-        self.heard = []  # (time, run)
+        self.has_left = False
+        self.events = []  # (time, event)
+        self.participant = call.server.join("", Grant())
+        self.id = self.participant.member.id
+        self.connection = _Connection(self, None)
+
+    @property
+    def status(self):
+        return self.connection.caller.endpoint.status(self.call.now)
+
+    @property
+    def heard(self):
+        """(time, segment) for the others' frames and pauses."""
+        return [
+            (
+                at,
+                Segment.pause(event.member)
+                if isinstance(event, Flushed)
+                else Segment(event.member, event.packet.frame, event.packet.codes),
+            )
+            for at, event in self.events
+            if isinstance(event, MemberCodes | Flushed) and event.member is not None
+        ]
+
+    @property
+    def has_unsent(self):
+        caller = self.connection.caller
+        is_held = self.participant.timeline.next_at < math.inf or (caller and caller.has_unsent)
+        return is_held and not self.has_left
+
+    def say(self, codes, frame=None):
+        conversation, caller = self.connection.conversation, self.connection.caller
+        if caller:
+            caller.say(conversation.number_codes(codes, frame), self.call.now)
+        else:
+            for message in conversation.code_messages(codes, frame):
+                self.connection.to_server(message)
+
+    def flush(self):
+        self._do("flush", text_message("flush"))
+
+    def set_muted(self, muted):
+        self._do("set_muted", text_message("set", muted=muted), muted)
+
+    def clear(self):
+        if self.connection.caller:
+            self.connection.caller.clear(self.call.now)
+        self.connection.to_server(text_message("clear"))
+
+    def end(self):
+        self._do("end", text_message("end"))
+
+    def resume(self):
+        """A new websocket takes over. What is on its way by the old one still arrives."""
+        self.connection = _Connection(self, self.connection)
 
     def step(self, now):
-        """Returns the runs that reach the server."""
-        said, heard = [], []
-        for data, address in self.up.arrivals(now):
-            said += _unless_replayed(self.server.receive_datagram, data, address, now)
-        for data, _ in self.websocket_up.arrivals(now):
-            said += self.server.receive_message(data, now)
-        for data, address in self.down.arrivals(now):
-            if address == self.address:
-                heard += _unless_replayed(self.client.receive_datagram, data, now)
-        for data, _ in self.websocket_down.arrivals(now):
-            heard += self.client.receive_message(data, now)
-        self.heard += [(now, run) for run in heard]
-        for data, address in self.client.poll(now):
-            self._send(self.up, self.websocket_up, data, address and self.address, now)
-        for data, address in self.server.poll(now):
-            self._send(self.down, self.websocket_down, data, address, now)
-        return said
+        participant = self.participant
+        for source, datagram in self.up.arrivals(now):
+            if not self.has_left:
+                _unless_replayed(
+                    participant.on_datagram, source.connection.endpoint, datagram, source
+                )
+        for connection, message in self.websocket_up.arrivals(now):
+            if isinstance(message, bytes) and message.startswith(RTP_TAG):
+                participant.say(connection.endpoint.receive_message(message, now))
+            else:
+                participant.receive(message)
+        if not self.has_left:
+            participant.poll()
+            if participant.has_ended:
+                self.has_left = True
+                dropped = participant.packetizer.dropped_frames
+                self.events.append((now, Done(participant.frames, 0, 0, 0, dropped)))
+                self.call.server.leave(participant)
+        self._step_client(now)
 
-    def _send(self, datagrams, websocket, data, address, now):
-        if address:
-            datagrams.send((data, address), len(data) + UDP_OVERHEAD_BYTES, now)
-        elif self.has_websocket:
-            websocket.send((data, None), len(data) + 132, now)
+    def _step_client(self, now):
+        for source, datagram in self.down.arrivals(now):
+            caller = source.connection.caller
+            if source.address == self.address:
+                segments = _unless_replayed(caller.endpoint.receive_datagram, datagram, SERVER, now)
+                caller.hear(segments or [], now)
+                self._take_events(caller)
+        for connection, message in self.websocket_down.arrivals(now):
+            caller = connection.caller
+            if isinstance(message, bytes) and message.startswith(RTP_TAG):
+                caller.hear(caller.endpoint.receive_message(message, now), now)
+            elif event := connection.conversation.receive(message):
+                caller.receive(event, now) if caller else self.events.append((now, event))
+            self._take_events(caller)
+        caller = self.connection.caller
+        for data, address in caller.poll(now) if caller and not self.has_left else ():
+            if address:
+                source = _Source(self.connection, self.address)
+                self.up.send((source, data), len(data) + UDP_OVERHEAD_BYTES, now)
+            else:
+                self.connection.to_server(data)
+        self._take_events(caller)
+
+    def _take_events(self, caller):
+        while caller and caller.events:
+            self.events.append(caller.events.popleft())
+
+    def _do(self, method, message, *arguments):
+        if caller := self.connection.caller:
+            getattr(caller, method)(*arguments, self.call.now)
+        else:
+            self.connection.to_server(message)
 
 
 def _unless_replayed(receive, *arguments):
@@ -79,32 +223,44 @@ def _unless_replayed(receive, *arguments):
     except BadDatagram as error:
         if error.fault != "replayed":
             raise
-        return []
 
 
-def run_call(members, voices, seconds, each_step=lambda now: None):
-    """`voices` maps a member's index to its frames: a row of codes, or None in silence.
+class SimulatedCall:
+    def __init__(self, ready=READY):
+        self.ready = ready
+        self.now = 0.0
+        self.server = Call(ready, lambda: self.now)
+        self.members = []
+        self.made = {}
+        """The time at which `run` made each (member's id, frame number)."""
+        self._steps = 0
 
-    Returns the time at which each (member, frame number) was made.
-    """
-    made = {}
-    counts = dict.fromkeys(voices, 0)
-    steps = round(FRAME_SECONDS / STEP_SECONDS)
-    for step in range(round(seconds / STEP_SECONDS)):
-        now = step * STEP_SECONDS
-        each_step(now)
-        for id, frames in voices.items():
-            index, phase = divmod(step - 3 * id - steps, steps)  # talkers are not in step
-            if phase or not 0 <= index < len(frames):
-                continue
-            if frames[index] is not None:
-                members[id].client.outbox.put(Run(0, counts[id], frames[index][None]), now)
-                made[id, counts[id]] = now
-                counts[id] += 1
-            elif index and frames[index - 1] is not None:
-                members[id].client.outbox.put(Run.pause(0, counts[id]), now)
-        for id, member in enumerate(members):
-            for run, other in itertools.product(member.step(now), members):
-                if other is not member:
-                    other.server.outbox.put(Run(id, run.frame, run.codes), now)
-    return made
+    def join(self, shapes=None, line_kbit=None, seed=0, transport="auto", bundle=None):
+        """`transport` None is plain messages, which `bundle` then asks to have bundled."""
+        member = SimulatedMember(self, shapes or {0: CLEAN}, line_kbit, seed, transport, bundle)
+        self.members.append(member)
+        return member
+
+    def step(self):
+        for member in self.members:
+            member.step(self.now)
+        self._steps += 1
+        self.now = self._steps * STEP_SECONDS
+
+    def run(self, seconds, voices=None, each_step=lambda now: None):
+        """`voices` maps a member to its live frames: a row of codes, or None in silence."""
+        counts = dict.fromkeys(voices or (), 0)
+        steps = round(self.ready.frame_seconds / STEP_SECONDS)
+        for step in range(round(seconds / STEP_SECONDS)):
+            each_step(self.now)
+            for member, frames in (voices or {}).items():
+                index, phase = divmod(step - 3 * member.id - steps, steps)  # they are not in step
+                if phase or not 0 <= index < len(frames):
+                    continue
+                if frames[index] is not None:
+                    member.say(frames[index][None])
+                    self.made[member.id, counts[member]] = self.now
+                    counts[member] += 1
+                elif index and frames[index - 1] is not None:
+                    member.flush()
+            self.step()

@@ -1,5 +1,5 @@
 // Fits a call to its line. A browser shows nothing of TCP, but a queue anywhere on the way makes
-// the server's echoes late.
+// the server's echoes late. The plans are the server's, from its one table.
 
 /**
  * @typedef {object} Plan
@@ -8,14 +8,6 @@
  * @property {number} kbit About what that takes each way in IP packets, with TLS and the echoes.
  */
 
-/** @type {Plan[]} */
-const PLANS = [
-  { bundle: 1, codebooks: 32, kbit: 17 },
-  { bundle: 2, codebooks: 16, kbit: 10 },
-  { bundle: 3, codebooks: 14, kbit: 7 },
-  { bundle: 5, codebooks: 10, kbit: 4.6 },
-  { bundle: 7, codebooks: 8, kbit: 3.4 },
-];
 const QUEUE_MS = 500; // less than this may be jitter
 const GROWTH_MS = 150;
 const FULL_MS = 2500;
@@ -25,6 +17,7 @@ const LONGEST_HOLD_MS = 160_000;
 const RAISE_MS = 8000;
 
 export class Line {
+  #plans;
   #step;
   #bestStep;
   #leastMs = Infinity;
@@ -35,15 +28,19 @@ export class Line {
   #raiseAt = Infinity;
   #isTryingMore = false;
 
-  /** @param {number} [kbit] The line's rate each way, if it is known. */
-  constructor(kbit = Infinity) {
-    const fitting = PLANS.findIndex((plan) => plan.kbit <= kbit);
-    this.#bestStep = fitting < 0 ? PLANS.length - 1 : fitting;
+  /**
+   * @param {Plan[]} plans From the widest to the thinnest.
+   * @param {number} [kbit] The line's rate each way, if it is known.
+   */
+  constructor(plans, kbit = Infinity) {
+    this.#plans = plans;
+    const fitting = plans.findIndex((plan) => plan.kbit <= kbit);
+    this.#bestStep = fitting < 0 ? plans.length - 1 : fitting;
     this.#step = this.#bestStep;
   }
 
   get plan() {
-    return PLANS[this.#step];
+    return this.#plans[this.#step];
   }
 
   /** Whether what is sent now would come too late to be of use. */
@@ -67,7 +64,7 @@ export class Line {
     if (queueMs > QUEUE_MS && queueMs > this.#decidedQueueMs + GROWTH_MS) {
       if (this.#isTryingMore) this.#holdMs = Math.min(2 * this.#holdMs, LONGEST_HOLD_MS);
       this.#isTryingMore = false;
-      this.#step = Math.min(this.#step + 1, PLANS.length - 1);
+      this.#step = Math.min(this.#step + 1, this.#plans.length - 1);
       this.#raiseAt = now + this.#holdMs;
     } else if (now >= this.#raiseAt && this.#step > this.#bestStep) {
       this.#isTryingMore = true;

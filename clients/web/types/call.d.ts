@@ -16,6 +16,11 @@ export type CallSettings = {
      */
     line?: number;
     /**
+     * One that is running. It ends, and gives up its place, only if this
+     * one is let in.
+     */
+    replaces?: Call;
+    /**
      * Default: true.
      */
     echoCancellation?: boolean;
@@ -66,6 +71,8 @@ export type CallOnlyEvents = {
  * @property {string} name The call. All who give this name meet in it.
  * @property {string} [displayName] What the others see.
  * @property {number} [line] The line's rate each way, in IP kbit/s. Default: find it out.
+ * @property {Call} [replaces] One that is running. It ends, and gives up its place, only if this
+ *   one is let in.
  * @property {boolean} [echoCancellation] Default: true.
  * @property {Source | AudioNode | null} [source] To send in place of the microphone. Null: nothing.
  */

@@ -5,14 +5,14 @@ import { TonewireError } from "../errors.js";
 export const PCM_TAG = 1;
 export const MEMBER_TAG = 4;
 export const FRAME_NUMBERS = 1 << 16;
-/** The longest gap that a decoder conceals, and the most frames in a call's message. */
-export const MAX_GAP_FRAMES = 125;
+export const MAX_CALL_MESSAGE_FRAMES = 125;
 
 const HEADER_BYTES = 4;
 const MAX_CODEBOOKS = 32;
 const TAG_BY_BITS = new Map([
   [10, 2],
   [11, 3],
+  [12, 5],
 ]);
 const BITS_BY_TAG = new Map([...TAG_BY_BITS].map(([bits, tag]) => [tag, bits]));
 
@@ -25,7 +25,7 @@ const BITS_BY_TAG = new Map([...TAG_BY_BITS].map(([bits, tag]) => [tag, bits]));
 
 /**
  * @param {Packet} packet
- * @param {number} codeBits 10 or 11.
+ * @param {number} codeBits 10 to 12.
  */
 export function packCodes({ frame, codebooks, codes }, codeBits) {
   const message = new Uint8Array(HEADER_BYTES + Math.ceil((codes.length * codeBits) / 8));
@@ -44,7 +44,7 @@ export function packCodes({ frame, codebooks, codes }, codeBits) {
 }
 
 /**
- * Reads a message of plain codes of either width, or throws `bad_codes`.
+ * Reads a message of plain codes of any width, or throws `bad_codes`.
  * @param {Uint8Array} message
  * @returns {Packet}
  */

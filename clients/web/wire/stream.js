@@ -8,6 +8,7 @@ import { readModel } from "./model.js";
 import * as packets from "./packets.js";
 
 /** @import { Model } from "./model.js" */
+/** @import { Plan } from "../call/line.js" */
 /** @import { Packet } from "./packets.js" */
 /** @import { Traffic } from "./connection.js" */
 
@@ -37,6 +38,8 @@ const RETRYABLE_CODES = new Set([
  * @property {string} [token] The server's token, or a ticket.
  * @property {string} [fingerprint] Refuse a server with any other model.
  * @property {string} [displayName] What the others in a call see.
+ * @property {string} [resume] A member's key: for one of its streams, at its call's path.
+ * @property {string} [replaces] The key of a member who is to leave, if this one is let in.
  * @property {boolean} [speechEnd] Ask for `speechEnd` events.
  * @property {number} [reconnectSeconds] How long to dial again for. Default: 30.
  */
@@ -49,6 +52,8 @@ const RETRYABLE_CODES = new Set([
  * @property {string[]} features
  * @property {boolean} listenOnly Whether the ticket forbids sending.
  * @property {string} displayName What the others in a call see.
+ * @property {string} [resume] With this key, a new connection is the same member of the call.
+ * @property {Plan[]} plans For a call on a thin line, from the widest to the thinnest.
  */
 
 /** @typedef {"connecting" | "open" | "stalled" | "reconnecting" | "closed"} State */
@@ -165,8 +170,8 @@ export class Stream extends Emitter {
       const frames = checkCodes(kept, codebooks, model);
       const first = frame ?? this.#nextFrame;
       this.#nextFrame = first + frames;
-      for (let at = 0; at < frames; at += packets.MAX_GAP_FRAMES) {
-        const some = kept.slice(at * codebooks, (at + packets.MAX_GAP_FRAMES) * codebooks);
+      for (let at = 0; at < frames; at += packets.MAX_CALL_MESSAGE_FRAMES) {
+        const some = kept.slice(at * codebooks, (at + packets.MAX_CALL_MESSAGE_FRAMES) * codebooks);
         const packet = { frame: first + at, codebooks, codes: some };
         this.#connection?.send(packets.packCodes(packet, model.codeBits));
       }
@@ -226,6 +231,8 @@ export class Stream extends Emitter {
       token: options.token || undefined,
       fingerprint: options.fingerprint ?? this.ready?.model.fingerprint,
       name: options.displayName || undefined,
+      resume: this.ready?.resume ?? options.resume,
+      replaces: options.replaces,
       speech_end: options.speechEnd,
     };
     this.#connection = new Connection(this.#url, start, this.traffic, {
@@ -288,6 +295,8 @@ export class Stream extends Emitter {
       features: message.features,
       listenOnly: message.listen_only,
       displayName: message.name ?? "",
+      resume: message.resume,
+      plans: message.plans ?? [],
     };
     this.ready = ready;
     this.#nextFrame = 0;

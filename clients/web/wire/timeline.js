@@ -1,11 +1,16 @@
-// Holds a sender's frame numbers to the wall clock.
+// Holds a talker's frame numbers to the clock. codec/wire/timeline.py does the same, and
+// tests/golden/call-traces.json holds both to one answer.
 
-import { FRAME_NUMBERS, frameCount, gapBefore, MAX_GAP_FRAMES } from "./packets.js";
+import { FRAME_NUMBERS, frameCount, gapBefore } from "./packets.js";
 
 /** @import { Model } from "./model.js" */
 /** @import { Packet } from "./packets.js" */
 
+const MAX_MISSING_FRAMES = 125;
+const MAX_SEGMENT_FRAMES = 7; // any more are a recording, and no live speech
+const MAX_BACKLOG_MS = 60_000;
 const JITTER_MS = 1000; // how far concealment may run ahead of the clock
+const CLOCK_TOLERANCE = 1.001;
 
 /**
  * A decoder conceals each gap in the frame numbers, so a sender could buy 10 s of work and sound
@@ -15,17 +20,17 @@ export class Timeline {
   #frameMs;
   #longestGap;
   /** @type {number | null} */
-  #due = null; // in the sender's numbers
+  #expected = null; // in the sender's numbers
   #next = 0; // in ours
-  #filledUntil = 0; // the time up to which the frames so far would play
+  #playsUntil = -Infinity;
 
   /**
    * @param {Model} model
    * @param {number} [longestGap] A gap of more frames is closed.
    */
-  constructor({ frameSamples, sampleRate }, longestGap = MAX_GAP_FRAMES) {
+  constructor({ frameSamples, sampleRate }, longestGap = MAX_MISSING_FRAMES) {
     this.#longestGap = longestGap;
-    this.#frameMs = (1000 * frameSamples) / sampleRate;
+    this.#frameMs = (1000 * frameSamples) / sampleRate / CLOCK_TOLERANCE;
   }
 
   /**
@@ -34,17 +39,18 @@ export class Timeline {
    * @returns {Packet}
    */
   place(packet, now = performance.now()) {
-    const oldestMs = this.#due === null ? now : now - MAX_GAP_FRAMES * this.#frameMs;
-    this.#filledUntil = Math.max(this.#filledUntil, oldestMs);
-    const passed = Math.max(Math.floor((now + JITTER_MS - this.#filledUntil) / this.#frameMs), 0);
-    const claimed = gapBefore(packet.frame, this.#due);
-    const gap = claimed > this.#longestGap ? 0 : Math.min(claimed, passed);
-
-    const frames = frameCount(packet);
+    const count = frameCount(packet);
+    const skipped = gapBefore(packet.frame, this.#expected);
+    const goesOn = this.#expected !== null && skipped <= this.#longestGap;
+    const passed = Math.floor(Math.max(now + JITTER_MS - this.#playsUntil, 0) / this.#frameMs);
+    const gap = goesOn ? Math.min(skipped, passed) : 0;
+    const lateMs = goesOn ? MAX_BACKLOG_MS : (count - 1) * this.#frameMs;
+    const earliest = count <= MAX_SEGMENT_FRAMES ? now - lateMs : now;
+    const startsAt = Math.max(this.#playsUntil + gap * this.#frameMs, earliest);
     const frame = (this.#next + gap) % FRAME_NUMBERS;
-    this.#due = packet.frame + frames;
-    this.#next = frame + frames;
-    this.#filledUntil += (gap + frames) * this.#frameMs;
+    this.#playsUntil = startsAt + count * this.#frameMs;
+    this.#expected = packet.frame + count;
+    this.#next = frame + count;
     return { ...packet, frame };
   }
 }

@@ -7,13 +7,13 @@ comes out of a filling queue comes at the line's rate. A single step up is only 
 
 import math
 from collections import deque
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 from typing import NamedTuple
 
 from .rtp import SEQUENCE_NUMBERS
 
 _HISTORY_PACKETS = 400
-_GROUP_PACKETS = (2, 4, 12, 36, 100)  # small groups see a fast rise soon, large ones a slow one
+_GROUP_PACKETS = (1, 2, 4, 12, 36, 100)  # small groups see a fast rise soon, large ones a slow one
 _GROUPS = 4  # a single step can show as two rises, if a small packet follows it
 _RISE_SECONDS = 0.035  # from each group to the next
 _QUEUE_SECONDS = 0.25  # less than this may be jitter
@@ -32,10 +32,12 @@ _RAISE_SECONDS = 2
 _RAISE = 1.2
 
 _LOSS_PACKETS = (25, 128)  # the least and the most that loss is a share of
+_BURST_PACKETS = 250
 _OUTAGE_SECONDS = 2  # what is missing after such a silence says nothing of the line
 _OVERFLOW_PACKETS = 100
 _LONGEST_BURST = 12  # any more lost in a row are an outage
 _OVERFLOW_LOSS = 0.4  # a line with no queue shows its limit only by losing this much
+_OVERFLOW_SPELL = 2.5
 _LEAST_OVERFLOW_RATE = 400  # in case that loss was not our doing
 
 _LATE_SECONDS = 1
@@ -47,7 +49,7 @@ class _Arrival(NamedTuple):
     lost_before: int
 
 
-class Estimator:
+class BandwidthEstimator:
     def __init__(self) -> None:
         self.is_late = False
         """Whether the newest packet is part of a backlog, with fresher ones close behind."""
@@ -55,6 +57,7 @@ class Estimator:
         self._transits = deque[float](maxlen=_HISTORY_PACKETS)
         self._arrivals = deque[_Arrival](maxlen=_RATE_PACKETS)
         self._losses = deque[bool](maxlen=_LOSS_PACKETS[1])
+        self._bursts = deque[int](maxlen=_BURST_PACKETS)  # what was lost before each arrival
         self._since_limit = 0  # packets. A rise before them has had its answer
         self._queue_seconds = 0.0
         self._capacity = math.inf
@@ -67,6 +70,10 @@ class Estimator:
     def loss(self) -> float:
         """The share of recent packets that never came, or came after a later one."""
         return sum(self._losses) / max(len(self._losses), _LOSS_PACKETS[0])
+
+    @property
+    def longest_burst(self) -> int:
+        return max(self._bursts, default=0)
 
     def rate(self, now: float) -> float:
         """What the sender should keep within, in IP bytes a second. It may be infinite."""
@@ -90,6 +97,7 @@ class Estimator:
         # What a long queue drops calls for a lower rate, and not for copies.
         if self._queue_seconds < _LATE_SECONDS or now > self._congested_at + _DRAIN_SECONDS:
             self._losses.extend([True] * min(lost, _LONGEST_BURST) + [False])
+            self._bursts.append(min(lost, _LONGEST_BURST))
         self._arrivals.append(_Arrival(now, size, lost))
 
         transit = now - sent_at
@@ -103,9 +111,9 @@ class Estimator:
         return True
 
     def _adapt(self, now: float) -> None:
-        if self._queue_seconds > _QUEUE_SECONDS and self._is_queue_filling():
+        if self._queue_seconds > _QUEUE_SECONDS and (queued := self._filling_packets()):
             # A packet that a lossy line drops would have taken its turn in the queue too.
-            self._limit(self._delivered_rate(with_lost=True), now)
+            self._limit(self._delivered_rate(with_lost=True, packets=queued), now)
         elif self._arrivals[-1].lost_before and self._is_overflowing():
             self._limit(max(self._delivered_rate(with_lost=False), _LEAST_OVERFLOW_RATE), now)
             self._losses.clear()
@@ -121,16 +129,19 @@ class Estimator:
                 self._is_trying_more = False
                 self._hold_seconds = _HOLD_SECONDS[0]
 
-    def _is_queue_filling(self) -> bool:
-        """The least transit of a group is what is left of it without jitter."""
+    def _filling_packets(self) -> int:
+        """How many packets show that a queue is filling, or 0.
+
+        The least transit of a group is what is left of it without jitter.
+        """
         newest_first = list(islice(reversed(self._transits), self._since_limit))
         for size in _GROUP_PACKETS:
             if len(newest_first) < _GROUPS * size:
                 break
             least = (min(newest_first[n * size : (n + 1) * size]) for n in range(_GROUPS))
             if all(later - earlier > _RISE_SECONDS for later, earlier in pairwise(least)):
-                return True
-        return False
+                return _GROUPS * size
+        return 0
 
     def _is_draining_fast(self) -> bool:
         count = len(self._arrivals)
@@ -138,10 +149,14 @@ class Estimator:
         return is_long_enough and self._transits[-count] - self._transits[-1] > _QUEUE_SECONDS
 
     def _is_overflowing(self) -> bool:
-        return sum(list(self._losses)[-_OVERFLOW_PACKETS:]) > _OVERFLOW_LOSS * _OVERFLOW_PACKETS
+        """A full line lets packets through one or two at a time. A bursty one has good spells."""
+        recent = list(self._losses)[-_OVERFLOW_PACKETS:]
+        spells = sum(not is_lost for is_lost, _ in groupby(recent))
+        is_even = recent.count(False) < _OVERFLOW_SPELL * spells
+        return is_even and sum(recent) > _OVERFLOW_LOSS * _OVERFLOW_PACKETS
 
-    def _delivered_rate(self, with_lost: bool) -> float:
-        first, *rest = self._arrivals
+    def _delivered_rate(self, with_lost: bool, packets: int = _RATE_PACKETS) -> float:
+        first, *rest = list(self._arrivals)[-packets:]
         size = sum(each.size * (1 + with_lost * each.lost_before) for each in rest)
         return size / seconds if (seconds := self._arrivals[-1].at - first.at) > 0 else math.inf
 

@@ -2,33 +2,28 @@
 
 import struct
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import numpy as np
-
-from ...arrays import Codes
 from ...bitstream.packing import pack_codes, packed_size, read_codes
 from ...errors import FormatError
-from ..packets import FRAME_NUMBERS
+from ..packets import Segment
 
 RTP_TAG = b"\x80"
 """RTP's version 2. On a websocket it tells these packets from other binary messages."""
 MAX_PACKET_BYTES = 1190
 """Sealed, it still fits the least MTU of IPv6."""
-MAX_RUN_FRAMES = 7
 NONCE_BYTES = 8
 SEQUENCE_NUMBERS = 1 << 16
 
 _HEADER = struct.Struct("!cBHII")  # version, marker and payload type, sequence, timestamp, SSRC
 _REPORT = struct.Struct("!HHHH")
-_RUN = struct.Struct("!BHB")  # member, first frame, frames and codebooks
+_SEGMENT = struct.Struct("!BHB")  # member, first frame, frames and codebooks
 _HAS_REPORT = 0x80
 _PLAIN = 96
 _WITH_NONCE = 97
 
 HEADER_BYTES = _HEADER.size
 REPORT_BYTES = _REPORT.size
-RUN_HEADER_BYTES = _RUN.size
 
 
 class Report(NamedTuple):
@@ -36,34 +31,12 @@ class Report(NamedTuple):
 
     rate: int
     """The IP bytes a second that the line takes. 0: no limit was found."""
-    loss_permille: int
+    loss: int
+    """In thousandths, plus 1,024 times the longest burst, for a peer that knows of that."""
     echo_ms: int
     """The low bits of the newest timestamp that has come."""
     held_ms: int
     """How long ago it came."""
-
-
-@dataclass(frozen=True)
-class Run:
-    """Consecutive frames of one talker. With no frames, it says that the talker pauses here."""
-
-    member: int
-    frame: int
-    codes: Codes
-    """[frames, codebooks]"""
-
-    @classmethod
-    def pause(cls, member: int = 0, frame: int = 0) -> Self:
-        return cls(member, frame % FRAME_NUMBERS, np.zeros((0, 1), np.int64))
-
-    @property
-    def is_pause(self) -> bool:
-        return not len(self.codes)
-
-    @property
-    def end(self) -> int:
-        """The number of the frame that follows."""
-        return (self.frame + len(self.codes)) % FRAME_NUMBERS
 
 
 @dataclass(frozen=True)
@@ -75,7 +48,7 @@ class RtpPacket:
     nonce: bytes | None = None
     """A server's challenge to an address, or a client's answer."""
     report: Report | None = None
-    runs: tuple[Run, ...] = ()
+    segments: tuple[Segment, ...] = ()
 
     def to_bytes(self, code_bits: int) -> bytes:
         kind = (_WITH_NONCE if self.nonce else _PLAIN) | (_HAS_REPORT if self.report else 0)
@@ -84,10 +57,10 @@ class RtpPacket:
             parts.append(self.nonce)
         if self.report:
             parts.append(_REPORT.pack(*self.report))
-        for run in self.runs:
-            frames, codebooks = run.codes.shape
-            parts.append(_RUN.pack(run.member, run.frame, frames << 5 | codebooks - 1))
-            parts.append(pack_codes(run.codes, code_bits))
+        for segment in self.segments:
+            frames, codebooks = segment.codes.shape
+            parts.append(_SEGMENT.pack(segment.member, segment.frame, frames << 5 | codebooks - 1))
+            parts.append(pack_codes(segment.codes, code_bits))
         return b"".join(parts)
 
     @classmethod
@@ -102,13 +75,19 @@ class RtpPacket:
             raise FormatError("this is not a call's packet")
         nonce = reader.take(NONCE_BYTES) if payload_type == _WITH_NONCE else None
         report = Report(*_REPORT.unpack(reader.take(REPORT_BYTES))) if kind & _HAS_REPORT else None
-        runs = []
+        segments = []
         while not reader.is_done:
-            member, frame, shape = _RUN.unpack(reader.take(RUN_HEADER_BYTES))
+            member, frame, shape = _SEGMENT.unpack(reader.take(_SEGMENT.size))
             frames, codebooks = shape >> 5, (shape & 31) + 1
             packed = reader.take(packed_size(frames, codebooks, code_bits))
-            runs.append(Run(member, frame, read_codes(packed, frames, codebooks, code_bits)))
-        return cls(sequence, sent_ms, ssrc, nonce, report, tuple(runs))
+            segments.append(
+                Segment(member, frame, read_codes(packed, frames, codebooks, code_bits))
+            )
+        return cls(sequence, sent_ms, ssrc, nonce, report, tuple(segments))
+
+
+def segment_bytes(frames: int, codebooks: int, code_bits: int) -> int:
+    return _SEGMENT.size + packed_size(frames, codebooks, code_bits)
 
 
 def read_ssrc(data: bytes) -> int:

@@ -1,20 +1,20 @@
-"""What a hearer makes of a talker's packets, and what a talker leaves out."""
+"""What a listener makes of a talker's packets, and what a talker leaves out."""
 
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from lines import CLEAN, Shape, score_pieces
-from simulated_call import Member as SimulatedMember
-from simulated_call import run_call
+from simulated_call import SimulatedCall
 
 from browser import run_in_node
-from tonewire.clients import Member, MemberCodes, Packet
+from tonewire.clients import Done, Member, MemberCodes, Packet
 from tonewire.clients.live.call import CallEnd
 from tonewire.clients.live.jitter import JitterBuffer
 from tonewire.clients.live.local_codec import PacketDecoder
+from tonewire.clients.live.mixer import SilentPlayer
 from tonewire.clients.live.silence import SilenceGate
-from tonewire.codec.wire.frame_clock import LONGEST_CALL_GAP
+from tonewire.codec.wire.timeline import LONGEST_CALL_GAP
 
 FRAME = 1280
 
@@ -33,9 +33,15 @@ def test_a_room_listener_conceals_no_more_than_the_time_that_has_passed(mini):
     assert decoder.concealed_frames == before + 10
 
 
+class Events(list):
+    """Stands in for a client."""
+
+    waited_seconds = 0
+
+
 def played_by_a_caller(mini, packets):
     played = []
-    events = [Member(0, "", True), *(MemberCodes(0, packet) for packet in packets)]
+    events = Events([Member(0, "", True), *(MemberCodes(0, packet) for packet in packets)])
     list(CallEnd(events, mini, SimpleNamespace(play=lambda audio, _: played.append(len(audio)))))
     return sum(played) / FRAME
 
@@ -44,10 +50,21 @@ def test_a_caller_plays_no_skipped_numbers(mini):
     assert 39 < played_by_a_caller(mini, skipping(126)) <= 40
 
 
-def test_a_caller_drops_a_flood(mini, monkeypatch):
-    monkeypatch.setattr("time.monotonic", lambda: 0)
-    flood = [Packet(125 * n, np.zeros((125, 1), int)) for n in range(50)]
-    assert played_by_a_caller(mini, flood) <= 3 * 125
+def test_a_caller_that_decodes_too_slowly_skips_and_counts(mini):
+    client = Events([Member(0, "", True), MemberCodes(0, *skipping(1, 1)), Done(0, 0, 0, 0, 2)])
+    client.waited_seconds = 1.5
+    assert list(CallEnd(client, mini, None))[-1].dropped_frames == 3
+
+
+def test_the_last_word_of_one_who_leaves_is_played(speech):
+    player = SilentPlayer(16000, 1, 0, "live")
+    player.stream.stopped = False
+    player.play(speech[8000:16000], voice=3)
+    player.remove(3)
+    player.fill(out := np.zeros((8000, 1), np.float32))
+    np.testing.assert_allclose(out, speech[8000:16000])
+    player.remove(4)
+    assert not player._voices
 
 
 def frame_powers(audio):
@@ -107,19 +124,21 @@ def test_speech_is_understood_across_a_bad_line(mini, speech, shape, told, most_
         row if is_open else None
         for row, is_open in zip(mini.encode(said), gated(said), strict=False)
     ]
-    far, near = SimulatedMember({0: CLEAN, turns_at: shape}, told, seed=2), SimulatedMember(seed=9)
-    run_call([far, near], {0: frames, 1: frames}, seconds=48)
+    call = SimulatedCall()
+    far, near = call.join({0: CLEAN, turns_at: shape}, told, seed=2), call.join(seed=9)
+    call.run(48, {far: frames, near: frames})
+    heard = near.heard
 
     decoder = PacketDecoder(mini, 16000, 1, longest_gap=LONGEST_CALL_GAP)
     buffer = JitterBuffer(16000, 1, 0.04, "live")
     blocks = np.zeros((4800, 160, 1), np.float32)
     for step, block in enumerate(blocks):
-        while near.heard and near.heard[0][0] <= step / 100:
-            at, run = near.heard.pop(0)
-            if run.is_pause:
+        while heard and heard[0][0] <= step / 100:
+            at, segment = heard.pop(0)
+            if segment.is_pause:
                 buffer.pause()
             else:
-                buffer.put(decoder.push(Packet(run.frame, run.codes), at))
+                buffer.put(decoder.push(Packet(segment.frame, segment.codes), at))
         buffer.fill(block)
     delays, scores = score_pieces(said[:, 0], blocks.ravel(), turns_at)
     clean_delay = 0.16

@@ -1,6 +1,7 @@
 // What a browser's call does about thin lines, silence and stalls, on a simulated clock.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { Backlog, StallWatch } from "../../../clients/web/call/lateness.js";
 import { Line } from "../../../clients/web/call/line.js";
@@ -8,6 +9,8 @@ import { Voice } from "../../../clients/web/call/voice.js";
 import { Emitter } from "../../../clients/web/emitter.js";
 import { Timeline } from "../../../clients/web/wire/timeline.js";
 
+const TRACES = new URL("../../golden/call-traces.json", import.meta.url);
+const { plans, timelines } = JSON.parse(readFileSync(TRACES, "utf8"));
 const MODEL = { frameSamples: 1280, sampleRate: 16000 };
 
 /** The queue, in ms, and the bundle at each second, on a line whose kbit/s `rateAt` gives. */
@@ -32,12 +35,12 @@ function follow(line, seconds, rateAt) {
 }
 
 test("a wide line keeps a frame a message", () => {
-  assert.ok(follow(new Line(), 60, () => 100).every(({ bundle }) => bundle === 1));
+  assert.ok(follow(new Line(plans), 60, () => 100).every(({ bundle }) => bundle === 1));
 });
 
 for (const kbit of [12, 8, 4]) {
   test(`on a line that turns to ${kbit} kbit/s, delay does not pile up`, () => {
-    const seen = follow(new Line(), 300, (second) => (second < 10 ? 100 : kbit)).slice(30);
+    const seen = follow(new Line(plans), 300, (second) => (second < 10 ? 100 : kbit)).slice(30);
     const queues = seen.map(({ queueMs }) => queueMs).sort((a, b) => a - b);
     assert.ok(queues[Math.floor(0.75 * queues.length)] < 300);
     assert.ok(queues.at(-1) < 2000);
@@ -45,8 +48,8 @@ for (const kbit of [12, 8, 4]) {
 }
 
 test("a line that is told has no queue, and one that recovers gets its delay back", () => {
-  assert.ok(follow(new Line(4), 100, () => 4).every(({ queueMs }) => queueMs === 0));
-  assert.equal(follow(new Line(), 70, (second) => (second < 10 ? 4 : 100)).at(-1).bundle, 1);
+  assert.ok(follow(new Line(plans, 4), 100, () => 4).every(({ queueMs }) => queueMs === 0));
+  assert.equal(follow(new Line(plans), 70, (second) => (second < 10 ? 4 : 100)).at(-1).bundle, 1);
 });
 
 /** Says `levels`, one for each frame, to an encoder whose codes count the frames. */
@@ -74,7 +77,14 @@ function sent(levels, line) {
 
 test("speech goes in bundles, and silence does not go, but to an agent", () => {
   const levels = [...Array(6).fill(0.1), ...Array(50).fill(0), ...Array(5).fill(0.1)];
-  assert.deepEqual(sent(levels, new Line(5)), ["5x10", "5x10", "5x10", "2x10", "pause", "5x10"]);
+  assert.deepEqual(sent(levels, new Line(plans, 5)), [
+    "5x10",
+    "5x10",
+    "5x10",
+    "2x10",
+    "pause",
+    "5x10",
+  ]);
   assert.deepEqual(sent(levels, null), Array(61).fill("1x16"));
 });
 
@@ -103,3 +113,15 @@ test("a call's hearer closes long gaps, and conceals short ones", () => {
     timeline.place({ frame, codebooks: 1, codes: new Uint16Array(1) }, 80 * frame).frame;
   assert.deepEqual([0, 126, 252, 255].map(place), [0, 1, 2, 5]);
 });
+
+for (const [name, { longestGap, packets }] of Object.entries(timelines)) {
+  test(`the timeline answers the trace "${name}"`, () => {
+    const timeline = new Timeline(MODEL, longestGap);
+    let next = 0;
+    for (const [ms, frame, count, gap] of packets) {
+      const placed = timeline.place({ frame, codebooks: 1, codes: new Uint16Array(count) }, ms);
+      assert.equal(placed.frame, (next + gap) % 65536);
+      next = placed.frame + count;
+    }
+  });
+}

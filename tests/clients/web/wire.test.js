@@ -16,6 +16,7 @@ test("the protocol's own examples", () => {
   for (const [bits, hex] of [
     [10, "02 03 02 01 ff c0 00 04"],
     [11, "03 03 02 01 ff e0 00 00 80"],
+    [12, "05 03 02 01 ff f0 00 00 10"],
   ]) {
     const packet = { frame: 258, codebooks: 3, codes: Uint16Array.of(2 ** bits - 1, 0, 1) };
     assert.deepEqual(packCodes(packet, bits), bytes(hex));
@@ -24,7 +25,7 @@ test("the protocol's own examples", () => {
 });
 
 test("every shape of packet comes back, and frame numbers wrap", () => {
-  for (const bits of [10, 11]) {
+  for (const bits of [10, 11, 12]) {
     for (let codebooks = 1; codebooks <= 32; codebooks++) {
       for (const frames of [1, 2, 3, 125]) {
         const codes = new Uint16Array(frames * codebooks).map(
@@ -45,7 +46,7 @@ test("what is not whole plain codes is refused", () => {
     "02 03 00 00 ff c0 00",
     "02 00 00 00 ff",
     "02 81 00 00 ff c0",
-    "05 01 00 00 ff c0",
+    "06 01 00 00 ff c0",
   ]) {
     assert.throws(() => unpackCodes(bytes(hex)), { code: "bad_codes" });
   }

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from tonewire.codec import FormatError, wire
 from tonewire.codec.wire import Packet, ProtocolError, StreamConfig
-from tonewire.codec.wire.packets import count_frames, forwarded
+from tonewire.codec.wire.packets import count_frames
 from tonewire.codec.wire.wav_header import wav_header_size
 
 DEFAULTS = StreamConfig(sample_rate=16000, channels=1, codebooks=16)
@@ -40,6 +40,7 @@ def test_it_imports_without_audio_or_model_code():
     [
         (Packet(258, np.array([[1023, 0, 1]])), "02 03 02 01 ff c0 00 04"),
         (Packet(258, np.array([[2047, 0, 1]]), 11), "03 03 02 01 ff e0 00 00 80"),
+        (Packet(258, np.array([[4095, 0, 1]]), 12), "05 03 02 01 ff f0 00 00 10"),
         (Packet(65535, np.array([[1024], [1]]), 11), "03 01 ff ff 80 00 04"),
         (Packet(0, np.full((1, 32), 2047), 11), "03 20 00 00" + " ff" * 44),
     ],
@@ -47,7 +48,8 @@ def test_it_imports_without_audio_or_model_code():
 def test_golden_code_messages(packet, golden):
     assert packet.to_bytes().hex(" ") == golden
     heard = wire.MemberCodes.from_bytes(bytes.fromhex("04 07" + golden))
-    assert forwarded(7, packet.to_bytes()) == bytes.fromhex("04 07" + golden)
+    segment = wire.Segment(7, packet.frame, packet.codes)
+    assert segment.to_message(packet.code_bits) == bytes.fromhex("04 07" + golden)
     assert (heard.member, heard.packet.frame) == (7, packet.frame)
     assert heard.packet.code_bits == packet.code_bits
     np.testing.assert_array_equal(heard.packet.codes, packet.codes)

@@ -2,9 +2,10 @@
 
 import json
 import socket
-import time
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import takewhile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from raw import codes_message, start, streaming, talk
 from tonewire.clients import (
     Client,
     ConnectError,
+    Done,
     Flushed,
     Member,
     MemberCodes,
@@ -25,11 +27,12 @@ from tonewire.clients import (
 )
 from tonewire.clients.protocol import rtp_connection
 from tonewire.codec import InputError, TonewireError
-from tonewire.codec.wire.line.rtp import RtpPacket, Run
+from tonewire.codec.wire import Segment
+from tonewire.codec.wire.line.rtp import RtpPacket
 from tonewire.codec.wire.line.srtp import Srtp
 from tonewire.server import ServerConfig, make_ticket
 from tonewire.server.access.gate import Gate
-from tonewire.server.groups import hearers
+from tonewire.server.groups import call_host
 
 CODES = np.random.default_rng(0).integers(1024, size=(12, 16))
 SECRET = "0123456789abcdef" * 4
@@ -51,9 +54,9 @@ def until_pause(client):
     raise AssertionError("the call ended")
 
 
-def said_to(hearer, talker, codes=CODES[:3]):
+def said_to(listener, talker, codes=CODES[:3]):
     talker.send_codes(codes), talker.flush()
-    return np.concatenate([packet.codes for packet in until_pause(hearer)]).tolist()
+    return np.concatenate([packet.codes for packet in until_pause(listener)]).tolist()
 
 
 def datagrams(server, outcome):
@@ -69,8 +72,8 @@ def test_members_of_every_kind_hear_each_other(server):
         assert [person.line and person.line.transport for person in people] == kinds
         for talker in people:
             talker.send_codes(CODES), talker.flush()
-            for hearer in (person for person in people if person is not talker):
-                heard = np.concatenate([packet.codes for packet in until_pause(hearer)])
+            for listener in (person for person in people if person is not talker):
+                heard = np.concatenate([packet.codes for packet in until_pause(listener)])
                 assert heard.tolist() == CODES.tolist()
         people[0].end()
         assert list(people[0])[-1].frames == 12
@@ -90,29 +93,14 @@ def test_a_released_client_gets_the_very_bytes_of_protocol_1(server):
 @pytest.mark.parametrize("transport", [None, "udp"])
 @pytest.mark.parametrize("stride", [8, 126, 200, 0])
 def test_skipped_numbers_do_not_reach_the_others(server, transport, stride):
-    with member(server, "skip", None) as hearer, member(server, "skip", transport) as talker:
-        began = time.monotonic()
+    with member(server, "skip", None) as listener, member(server, "skip", transport) as talker:
         for number in range(20):
             talker.send_codes(CODES[:1], frame=stride * number)
         talker.flush()
-        frames = [packet.frame for packet in until_pause(hearer)]
+        frames = [packet.frame for packet in until_pause(listener)]
     assert len(frames) == 20
     assert frames == sorted(set(frames))
-    assert 0.08 * (frames[-1] - 19) < 1.1 + time.monotonic() - began
-
-
-def test_a_stalled_talkers_backlog_is_not_held_back(server, monkeypatch):
-    """Or it would stay behind for minutes. One that had paused has no backlog."""
-    monkeypatch.setattr("tonewire.server.groups.caller._MAX_LEAD_SECONDS", 0)
-    with member(server, "stall", None) as hearer, member(server, "stall", None) as talker:
-        talker.send_codes(CODES[:1])
-        time.sleep(1.5)
-        began = time.monotonic()
-        for row in CODES:
-            talker.send_codes(row[None])
-        talker.flush()
-        assert len(until_pause(hearer)) == 13
-        assert time.monotonic() - began < 0.8  # the frames stand for 0.96 s
+    assert max(np.diff(frames)) <= (8 if stride == 8 else 1)
 
 
 def test_a_page_gets_bundles_of_as_many_codebooks_as_it_asks_for(server):
@@ -140,7 +128,7 @@ def test_bad_datagrams_are_counted_and_get_no_answer(mini):
         socket.socket(type=socket.SOCK_DGRAM) as outsider,
     ):
         offer = ann.ready.datagrams
-        packet = RtpPacket(0, 0, offer.ssrc, runs=(Run(0, 9000, CODES[:1]),))
+        packet = RtpPacket(0, 0, offer.ssrc, segments=(Segment(0, 9000, CODES[:1]),))
         bad = {
             "truncated": packet.to_bytes(10)[:21],
             "oversized": packet.to_bytes(10) + bytes(1400),
@@ -163,6 +151,7 @@ def test_where_udp_does_not_get_through(mini, monkeypatch):
         with serving(mini, max_streams=1, udp_advertise=elsewhere) as server:
             with member(server, "c") as ann, member(server, "c") as bo:
                 assert ann.line.transport == "websocket"
+                assert ann.line.fallback.startswith("nothing comes back from UDP port")
                 assert said_to(bo, ann) == CODES[:3].tolist()
                 assert len(deaf.recv(100)) == 30
             monkeypatch.setattr(rtp_connection, "PATH_SECONDS", 0.2)
@@ -172,7 +161,7 @@ def test_where_udp_does_not_get_through(mini, monkeypatch):
 
 def test_a_mounted_app_has_udp_only_if_it_is_given_a_port(mini):
     with transports.mounted(mini, max_streams=1) as server, member(server, "c") as ann:
-        assert (ann.ready.datagrams, ann.line.transport) == (None, "websocket")
+        assert (ann.line.transport, ann.line.fallback) == ("websocket", "the server offers no UDP")
         with pytest.raises(ConnectError, match="offers no UDP"), member(server, "c", "udp"):
             pass
     with (
@@ -238,39 +227,23 @@ def test_a_place_is_taken_over_only_with_its_key_and_its_ticket(mini):
 def test_a_listening_ticket_cannot_talk_in_datagrams(mini):
     with (
         serving(mini, max_streams=1, token=SECRET) as server,
-        member(server, "c", None, token=SECRET) as hearer,
+        member(server, "c", None, token=SECRET) as other,
         member(server, "c", "udp", token=make_ticket(SECRET, listen_only=True)) as listener,
     ):
         listener.send_codes(CODES[:1])
         with pytest.raises(ProtocolError, match="only for listening"):
             list(listener)
-        hearer.end()
-        assert not any(isinstance(event, MemberCodes) for event in hearer)
+        other.end()
+        assert not any(isinstance(event, MemberCodes) for event in other)
 
 
 def test_a_member_who_has_vanished_leaves(server, monkeypatch):
-    monkeypatch.setattr(hearers, "GONE_SECONDS", 0.3)
+    monkeypatch.setattr(call_host, "GONE_SECONDS", 0.3)
     with (
         member(server, "gone", None) as bo,
         streaming(server, "calls/gone", mode="call", transport="auto"),
     ):
         assert next(e for e in bo if isinstance(e, Member) and not e.present)
-
-
-def test_speech_that_nobody_takes_is_dropped_for_newer(server, monkeypatch):
-    monkeypatch.setattr(rtp_connection, "_STALE_SECONDS", 0.2)
-    with member(server, "late", "websocket") as hearer, member(server, "late", None) as talker:
-        for frames in (CODES[:5], CODES[5:6]):
-            before = hearer.bytes_received
-            talker.send_codes(frames)
-            wait_until(
-                lambda before=before, frames=frames: (
-                    hearer.bytes_received > before + 20 * len(frames)
-                )
-            )
-            time.sleep(0.3)
-        talker.flush()
-        assert [packet.frame for packet in until_pause(hearer)] == [5]
 
 
 @pytest.mark.parametrize(
@@ -288,3 +261,67 @@ def test_speech_that_nobody_takes_is_dropped_for_newer(server, monkeypatch):
 )
 def test_a_bad_message_is_named(server, messages, cause):
     assert cause in talk(server, *messages, path="calls/bad").last["message"]
+
+
+@pytest.mark.parametrize("transport", ["udp", "websocket", None])
+@pytest.mark.parametrize("ends", [True, False], ids=["ends", "hangs up"])
+def test_what_is_sent_at_once_just_before_leaving_all_comes(server, transport, ends):
+    with member(server, "last") as listener:
+        with member(server, "last", transport) as talker:
+            talker.send_codes(CODES)
+            if ends:
+                talker.end()
+        events = takewhile(lambda event: getattr(event, "present", True), listener)
+        heard = [event.packet.codes for event in events if isinstance(event, MemberCodes)]
+    assert np.concatenate(heard).tolist() == CODES.tolist()
+
+
+@pytest.mark.long
+def test_half_a_minute_in_one_send_comes_whole_to_one_who_reads_it_afterwards(server):
+    codes = np.resize(CODES, (375, 16))
+    with member(server, "long", "udp") as listener, member(server, "long", "udp") as talker:
+        assert talker.send_codes(codes)
+        talker.end()
+        assert list(talker)[-1] == Done(375, 0, 0, 0, dropped_frames=0)
+        assert np.concatenate([p.codes for p in until_pause(listener)]).tolist() == codes.tolist()
+
+
+@pytest.mark.parametrize("transport", ["websocket", None])
+def test_after_a_blip_a_member_is_who_she_was(server, monkeypatch, transport):
+    monkeypatch.setattr(rtp_connection, "OUTAGE_SECONDS", 0.5)
+    monkeypatch.setattr("tonewire.clients.protocol.connection.QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("tonewire.clients.protocol.connection.ANSWER_SECONDS", 0.5)
+    with (
+        Proxy(server) as proxy,
+        member(proxy, f"blip {transport}", transport, 30, name="Ann") as ann,
+    ):
+        before = ann.ready
+        proxy.kill_silently()
+        next(event for event in ann if isinstance(event, Reconnected))
+        assert (ann.ready.member, ann.ready.name) == (before.member, "Ann")
+
+
+def test_so_is_one_who_has_no_key_but_not_while_her_first_link_answers(server):
+    with Proxy(server) as proxy, member(proxy, "twins", None, name="Ann"):
+        with member(server, "twins", None, name="Ann") as second:
+            assert second.ready.name == "Ann (2)"
+            second.end(), list(second)
+        proxy.kill_silently()
+        with member(server, "twins", None, name="Ann") as third:
+            assert third.ready.name == "Ann"
+        proxy.cut()
+
+
+def test_a_caller_tries_udp_by_the_other_ip_version_too(mini, monkeypatch):
+    """The name has an IPv6 address first, where only the websocket listens."""
+    find = socket.getaddrinfo
+
+    def both(host, *arguments, **options):
+        hosts = ["::1", "127.0.0.1"] if host == "localhost" else [host]
+        return [found for each in hosts for found in find(each, *arguments, **options)]
+
+    with serving(mini, max_streams=1, host="::1", udp_host="127.0.0.1") as server:
+        monkeypatch.setattr(socket, "getaddrinfo", both)
+        named = SimpleNamespace(url=server.url.replace("[::1]", "localhost"))
+        with member(named, "six", "udp") as ann, member(named, "six", None) as bo:
+            assert said_to(bo, ann) == said_to(ann, bo) == CODES[:3].tolist()

@@ -67,13 +67,14 @@ def test_a_call_holds_eight_and_an_id_is_not_soon_reused(server):
 
 def test_a_flood_is_held_to_the_clock_and_can_be_cleared(server):
     with member(server, "flood") as hearer, member(server, "flood") as flooder:
+        began = time.monotonic()
         flooder.send_codes(np.zeros((5000, 1), int))
         events = iter(hearer)
         next(event for event in events if isinstance(event, MemberCodes))
         time.sleep(0.3)
         flooder.clear()
         later = [*iter(lambda: next(events), Cleared(flooder.ready.member))]
-    assert len(later) <= 2  # of 39 more messages, of 10 s each
+    assert 0.08 * sum(len(event.packet.codes) for event in later) < time.monotonic() - began + 0.3
 
 
 @pytest.mark.parametrize(

@@ -275,18 +275,18 @@ def test_a_client_notices_a_link_that_died_in_silence(server, monkeypatch):
 
 def test_nothing_of_a_session_outlives_it_however_it_ends(serving, mini, speech, monkeypatch):
     alive = weakref.WeakSet()
-    greet = service.Service._greet
+    greet = service.Visit.greet
 
-    def noted(self, link, *rest):
-        alive.add(link)
-        greet(self, link, *rest)
+    def noted(visit, ready):
+        alive.add(visit.link)
+        greet(visit, ready)
 
     class Noted(service.Session):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             alive.add(self)
 
-    monkeypatch.setattr(service.Service, "_greet", noted)
+    monkeypatch.setattr(service.Visit, "greet", noted)
     monkeypatch.setattr(service, "Session", Noted)
     with serving(mini) as server:
         for path, mode in [("stream", "roundtrip"), ("rooms/a", "publish"), ("rooms/a", "listen")]:

@@ -14,8 +14,11 @@ export type Plan = {
 };
 export declare class Line {
     #private;
-    /** @param {number} [kbit] The line's rate each way, if it is known. */
-    constructor(kbit?: number);
+    /**
+     * @param {Plan[]} plans From the widest to the thinnest.
+     * @param {number} [kbit] The line's rate each way, if it is known.
+     */
+    constructor(plans: Plan[], kbit?: number);
     get plan(): Plan;
     /** Whether what is sent now would come too late to be of use. */
     get isFull(): boolean;

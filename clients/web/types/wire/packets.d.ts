@@ -1,8 +1,7 @@
 export declare const PCM_TAG = 1;
 export declare const MEMBER_TAG = 4;
 export declare const FRAME_NUMBERS: number;
-/** The longest gap that a decoder conceals, and the most frames in a call's message. */
-export declare const MAX_GAP_FRAMES = 125;
+export declare const MAX_CALL_MESSAGE_FRAMES = 125;
 export type Packet = {
     /**
      * The first frame's number, which wraps at 65,536.
@@ -25,11 +24,11 @@ export type Packet = {
  */
 /**
  * @param {Packet} packet
- * @param {number} codeBits 10 or 11.
+ * @param {number} codeBits 10 to 12.
  */
 export declare function packCodes({ frame, codebooks, codes }: Packet, codeBits: number): Uint8Array<ArrayBuffer>;
 /**
- * Reads a message of plain codes of either width, or throws `bad_codes`.
+ * Reads a message of plain codes of any width, or throws `bad_codes`.
  * @param {Uint8Array} message
  * @returns {Packet}
  */

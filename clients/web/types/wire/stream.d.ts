@@ -1,6 +1,7 @@
 import { Emitter } from "../emitter.js";
 import { TonewireError } from "../errors.js";
 import type { Model } from "./model.js";
+import type { Plan } from "../call/line.js";
 import type { Packet } from "./packets.js";
 import type { Traffic } from "./connection.js";
 export type StreamOptions = {
@@ -42,6 +43,14 @@ export type StreamOptions = {
      */
     displayName?: string;
     /**
+     * A member's key: for one of its streams, at its call's path.
+     */
+    resume?: string;
+    /**
+     * The key of a member who is to leave, if this one is let in.
+     */
+    replaces?: string;
+    /**
      * Ask for `speechEnd` events.
      */
     speechEnd?: boolean;
@@ -63,6 +72,14 @@ export type Ready = {
      * What the others in a call see.
      */
     displayName: string;
+    /**
+     * With this key, a new connection is the same member of the call.
+     */
+    resume?: string;
+    /**
+     * For a call on a thin line, from the widest to the thinnest.
+     */
+    plans: Plan[];
 };
 export type State = "connecting" | "open" | "stalled" | "reconnecting" | "closed";
 export type StreamEvents = {
@@ -124,6 +141,8 @@ export type StreamEvents = {
  * @property {string} [token] The server's token, or a ticket.
  * @property {string} [fingerprint] Refuse a server with any other model.
  * @property {string} [displayName] What the others in a call see.
+ * @property {string} [resume] A member's key: for one of its streams, at its call's path.
+ * @property {string} [replaces] The key of a member who is to leave, if this one is let in.
  * @property {boolean} [speechEnd] Ask for `speechEnd` events.
  * @property {number} [reconnectSeconds] How long to dial again for. Default: 30.
  */
@@ -135,6 +154,8 @@ export type StreamEvents = {
  * @property {string[]} features
  * @property {boolean} listenOnly Whether the ticket forbids sending.
  * @property {string} displayName What the others in a call see.
+ * @property {string} [resume] With this key, a new connection is the same member of the call.
+ * @property {Plan[]} plans For a call on a thin line, from the widest to the thinnest.
  */
 /** @typedef {"connecting" | "open" | "stalled" | "reconnecting" | "closed"} State */
 /**

@@ -8,20 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tonewire.codec import FormatError
-from tonewire.codec.wire.line.outbox import Outbox
-from tonewire.codec.wire.line.plan import Plan
-from tonewire.codec.wire.line.rtp import MAX_PACKET_BYTES, Report, RtpPacket, Run
+from tonewire.codec.wire import Segment
+from tonewire.codec.wire.line.packetizer import Packetizer
+from tonewire.codec.wire.line.plan import MOST_COPIES, PacketPlan
+from tonewire.codec.wire.line.rtp import MAX_PACKET_BYTES, Report, RtpPacket
 
 EXAMPLE = "80 e0 00 07 00 00 03 e8 00 00 00 2a 01 c2 00 c8 01 f4 00 1e 05 01 02 22 ff c0 00 04 05 01 03 00"  # noqa: E501
 
 
 def contents(packet):
-    return [(run.member, run.frame, run.codes.tolist()) for run in packet.runs]
+    return [(segment.member, segment.frame, segment.codes.tolist()) for segment in packet.segments]
 
 
 def test_the_example_in_the_manual():
-    runs = (Run(5, 258, np.array([[1023, 0, 1]])), Run.pause(5, 259))
-    packet = RtpPacket(7, 1000, 42, None, Report(450, 200, 500, 30), runs)
+    segments = (Segment(5, 258, np.array([[1023, 0, 1]])), Segment.pause(5, 259))
+    packet = RtpPacket(7, 1000, 42, None, Report(450, 200, 500, 30), segments)
     assert packet.to_bytes(10).hex(" ") == EXAMPLE
     read = RtpPacket.from_bytes(bytes.fromhex(EXAMPLE), 10)
     assert (read.sequence, read.sent_ms, read.ssrc, read.report) == (7, 1000, 42, packet.report)
@@ -29,13 +30,13 @@ def test_the_example_in_the_manual():
 
 
 @given(
-    st.sampled_from([10, 11]),
+    st.sampled_from([10, 11, 12]),
     st.lists(st.tuples(st.integers(0, 7), st.integers(1, 32)), max_size=3),
 )
-def test_any_runs_come_back(bits, shapes):
+def test_any_segments_come_back(bits, shapes):
     rng = np.random.default_rng(0)
-    runs = tuple(Run(255, 65535, rng.integers(1 << bits, size=shape)) for shape in shapes)
-    packet = RtpPacket(65535, 2**32 - 1, 0, b"12345678", None, runs)
+    segments = tuple(Segment(255, 65535, rng.integers(1 << bits, size=shape)) for shape in shapes)
+    packet = RtpPacket(65535, 2**32 - 1, 0, b"12345678", None, segments)
     read = RtpPacket.from_bytes(packet.to_bytes(bits), bits)
     assert (read.nonce, contents(read)) == (b"12345678", contents(packet))
 
@@ -59,12 +60,12 @@ def test_a_damaged_packet_is_refused_or_read_within_its_size():
 
 
 @pytest.mark.parametrize("codebooks", [1, 2, 16, 32])
-def test_the_fullest_outbox_makes_packets_that_fit(codebooks):
-    outbox = Outbox(0.08, 11)
+def test_the_fullest_packetizer_makes_packets_that_fit(codebooks):
+    packetizer = Packetizer(0.08, 12)
     for member in range(8):
-        for frame in range(0, 400, 2):  # no two make a run
-            outbox.put(Run(member, frame, np.zeros((1, codebooks), int)), now=0)
-    while outbox:
-        runs = outbox.take(Plan(1, 32, (32, 32, 32)), now=0)
-        packet = RtpPacket(0, 0, 0, bytes(8), Report(0, 0, 0, 0), tuple(runs))
-        assert len(packet.to_bytes(11)) <= MAX_PACKET_BYTES
+        for frame in range(0, 400, 2):  # no two make a segment
+            packetizer.put([Segment(member, frame, np.zeros((1, codebooks), int))], now=0)
+    while packetizer:
+        segments = packetizer.take(PacketPlan(1, 32, (32,) * MOST_COPIES), now=0)
+        packet = RtpPacket(0, 0, 0, bytes(8), Report(0, 0, 0, 0), tuple(segments))
+        assert len(packet.to_bytes(12)) <= MAX_PACKET_BYTES

@@ -1,4 +1,4 @@
-"""What one guest of a call can take from the others: seats, streams and names."""
+"""What one guest of a call can take from the others: leases, streams and names."""
 
 import json
 from contextlib import ExitStack
@@ -10,8 +10,9 @@ from helpers import metric, wait_until
 from raw import END, Replies, dial, start
 from tonewire.codec.wire.names import clean_person
 from tonewire.server import make_ticket
-from tonewire.server.access import seats
+from tonewire.server.access import leases
 from tonewire.server.access.names import told_apart
+from tonewire.server.streams.overload import OverloadMonitor
 
 SECRET = "s" * 32
 
@@ -19,7 +20,7 @@ SECRET = "s" * 32
 @pytest.fixture
 def call(mini, monkeypatch):
     """Opens a websocket at one call's path, on a server of 12 streams."""
-    monkeypatch.setattr(seats, "_CLOSING_SECONDS", 0.1)
+    monkeypatch.setattr(leases, "_CLOSING_SECONDS", 0.1)
     with helpers.serving(mini, token=SECRET, max_streams=12) as server, ExitStack() as stack:
 
         def enter(token, mode="call", path="calls/c", **fields):
@@ -123,3 +124,52 @@ def test_only_names_that_look_alike_are_numbered():
     assert told_apart("Zoë", ["Zoe", "Ann"]) == "Zoë"
     assert told_apart("", [""]) == ""
     assert len(told_apart("x" * 64, ["x" * 64])) <= 64
+
+
+def test_a_guests_number_is_not_for_the_taking():
+    assert told_apart("guest  7", []) == "guest  7 (2)"
+    assert told_apart("Guest House", []) == "Guest House"
+
+
+def test_one_who_is_renamed_is_told(call):
+    first = call(SECRET, name="Ann")
+    call(guest("Ann"))
+    assert json.loads(first.recv(30)) == {"type": "renamed", "name": "Ann (2)"}
+
+
+def test_a_member_who_resumes_on_an_overloaded_server_keeps_its_lease(call, monkeypatch):
+    ann, bo = guest("Ann"), guest("Bo")
+    member = call(ann, transport="auto").answer
+    call(bo), call(bo, "encode"), call(ann, "encode")
+    monkeypatch.setattr(OverloadMonitor, "is_overloaded", True)
+    assert call(guest("Cy")).outcome == "busy"
+    assert call(ann, transport="auto", resume=member["resume"]).answer["member"] == member["member"]
+    assert outcomes(call, 1, ann, "encode") == outcomes(call, 1, ann, "decode") == ["in"]
+
+
+def test_a_member_outlives_its_ticket(call):
+    ticket = make_ticket(SECRET, "c", seconds=1)
+    member = call(ticket).answer
+    wait_until(lambda: call(ticket, "listen", "rooms/c").outcome == "unauthorized")
+    call(guest("Newcomer"))
+    assert call(ticket, "decode").outcome == "in"
+    assert call(ticket).outcome == call(ticket, "decode", "calls/other").outcome == "unauthorized"
+    assert call(ticket, resume=member["resume"]).answer["member"] == member["member"]
+
+
+def test_a_member_is_replaced_only_if_the_newcomer_is_let_in(call):
+    old, *others = (call(SECRET, name=f"Ann {n}") for n in range(8))
+    key = old.answer["resume"]
+    assert call("wrong", replaces=key).outcome == "unauthorized"
+    assert call(guest("Bo"), replaces="a guess").outcome == "call_full"
+    assert call(guest("Ann 0"), replaces=key).answer["name"] == "Ann 0"
+    news = [json.loads(others[0].recv(30)) for _ in range(9)][7:]
+    assert [(member["id"], member["present"]) for member in news] == [(0, False), (8, True)]
+
+
+def test_each_stream_ends_with_its_own_member_though_they_share_a_token(call):
+    ann, bo = call(SECRET), call(SECRET)
+    anns, _ = (call(SECRET, "encode", resume=each.answer["resume"]) for each in (ann, bo))
+    ann.send(END)
+    assert "has left" in Replies(anns).last["message"]
+    assert metric(call.server, "tonewire_streams") == 1

@@ -4,8 +4,9 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from .estimator import Estimator
-from .rtp import SEQUENCE_NUMBERS, Report, RtpPacket, Run
+from ..packets import Segment
+from .estimator import BandwidthEstimator
+from .rtp import SEQUENCE_NUMBERS, Report, RtpPacket
 
 _NEWS_REPORT_SECONDS = 0.3
 _NEWS_SECONDS = 1  # for so long, since the first report of a change may be lost
@@ -16,9 +17,10 @@ _TALKING_SECONDS = 0.7  # longer than the largest bundle
 _DEAD_SECONDS = 3.5
 _BURST_SECONDS = 0.25  # of its rate, a sender may use at once
 _MAX_FIELD = 0xFFFF
+_BURST_UNIT = 1024
 
 
-class Path:
+class RtpSession:
     """Numbers, stamps and paces what is sent. Measures what comes, and reports on it.
 
     Args:
@@ -28,9 +30,13 @@ class Path:
 
     def __init__(self, overhead_bytes: int, limit: float, code_bits: int, ssrc: int = 0) -> None:
         self.overhead_bytes = overhead_bytes
-        self.incoming = Estimator()
+        self.incoming = BandwidthEstimator()
         self.loss = 0.0
         """Of what is sent, as the other end reports it."""
+        self.burst = 0
+        """The most of it that was lately lost in a row. 0 if the other end does not say."""
+        self.sends_burst = False
+        """Whether the other end is known to read that in a report."""
         self.round_trip_seconds: float | None = None
         self.heard_at = -math.inf
         self._limit = limit
@@ -40,6 +46,7 @@ class Path:
         self._origin: float | None = None
         self._free_at = -math.inf
         self._audio_sent_at = -math.inf
+        self._is_sending = self._is_receiving = False  # a talker who has not paused
         self._unconfirmed = deque[float](maxlen=1000)  # when audio was sent that no report covers
 
         self._reported_rate = math.inf
@@ -55,6 +62,10 @@ class Path:
     def rate(self) -> float:
         """The IP bytes a second that may be sent."""
         return min(self._limit, self._reported_rate)
+
+    @property
+    def is_silent(self) -> bool:
+        return not (self._is_sending or self._is_receiving)
 
     def hears(self, now: float) -> bool:
         return now - self.heard_at < _DEAD_SECONDS
@@ -81,17 +92,22 @@ class Path:
         return not is_talking and now - self._reported_at >= self._report_interval(now)
 
     def pack(
-        self, now: float, runs: Iterable[Run] = (), nonce: bytes | None = None, report: bool = True
+        self,
+        now: float,
+        segments: Iterable[Segment] = (),
+        nonce: bytes | None = None,
+        report: bool = True,
     ) -> bytes:
         """The next packet. Beside audio, a report goes only when one will soon be due."""
-        runs = tuple(runs)
-        if runs:
+        segments = tuple(segments)
+        if segments:
             self._audio_sent_at = now
+            self._is_sending = not segments[-1].is_pause
             self._unconfirmed.append(now)
             report = now - self._reported_at >= self._report_interval(now) / 2
         sent_ms = self._clock_ms(now) % (1 << 32)
         told = self._report(now) if report else None
-        packet = RtpPacket(self._sequence, sent_ms, self._ssrc, nonce, told, runs)
+        packet = RtpPacket(self._sequence, sent_ms, self._ssrc, nonce, told, segments)
         data = packet.to_bytes(self._code_bits)
         self._sequence = (self._sequence + 1) % SEQUENCE_NUMBERS
         self._free_at = max(self._free_at, now) + (len(data) + self.overhead_bytes) / self.rate
@@ -100,14 +116,15 @@ class Path:
     def receive(self, packet: RtpPacket, size: int, now: float) -> None:
         """Take the header and report of a packet that had `size` bytes."""
         arrival = (packet.sequence, packet.sent_ms / 1000, size + self.overhead_bytes, now)
-        if not self.incoming.observe(*arrival, is_audio=bool(packet.runs)):
+        if not self.incoming.observe(*arrival, is_audio=bool(packet.segments)):
             return
         if not self.hears(now):
             self._reported_at = -math.inf  # the other end waits to learn that the path works
         self.heard_at = now
         self._echo_ms = packet.sent_ms & _MAX_FIELD
-        if packet.runs:
+        if packet.segments:
             self._audio_heard_at = now
+            self._is_receiving = not packet.segments[-1].is_pause
             self._note_news(now)
         if packet.report:
             self._take_report(packet.report, now)
@@ -137,16 +154,19 @@ class Path:
     def _report(self, now: float) -> Report:
         self._reported_at = now
         rate = self.incoming.rate(now)
+        burst = max(self.incoming.longest_burst, 1) * self.sends_burst
         return Report(
             rate=round(rate) if rate < _MAX_FIELD else 0,
-            loss_permille=round(1000 * self.incoming.loss),
+            loss=round(1000 * self.incoming.loss) + _BURST_UNIT * burst,
             echo_ms=self._echo_ms,
             held_ms=round(min(1000 * (now - self.heard_at), _MAX_FIELD)),
         )
 
     def _take_report(self, report: Report, now: float) -> None:
         self._reported_rate = report.rate or math.inf
-        self.loss = min(report.loss_permille / 1000, 1)
+        self.burst, permille = divmod(report.loss, _BURST_UNIT)
+        self.sends_burst |= self.burst > 0
+        self.loss = min(permille / 1000, 1)
         self._is_heard = report.held_ms < 1000 * _DEAD_SECONDS
         if report.held_ms == _MAX_FIELD:
             return

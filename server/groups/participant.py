@@ -1,0 +1,211 @@
+"""The server's side of one member of a call, with no sockets: what it says, and what it hears."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ...codec.errors import FormatError
+from ...codec.wire import (
+    MAX_CALL_MESSAGE_FRAMES,
+    Cleared,
+    Flushed,
+    Member,
+    Message,
+    Packet,
+    ProtocolError,
+    Ready,
+    Recipient,
+    Segment,
+    check_fields,
+    event_message,
+    text_message,
+)
+from ...codec.wire.line.endpoint import Address, Outgoing, ServerEndpoint
+from ...codec.wire.line.packetizer import Packetizer
+from ...codec.wire.line.plan import PacketPlan
+from ...codec.wire.line.rtp import RTP_TAG
+from ...codec.wire.packets import MAX_SEGMENT_FRAMES, count_frames
+from ...codec.wire.settings import integer, read_field
+from ...codec.wire.timeline import Timeline
+from ..streams.inputs import read_packet
+
+if TYPE_CHECKING:
+    from .calls import Call
+
+_LAST_WORDS_SECONDS = 2  # how long datagrams are awaited that `end` has overtaken
+
+
+class Outlet(Protocol):
+    """A member's websocket."""
+
+    def send(self, messages: Iterable[Message]) -> None: ...
+
+    def wake(self) -> None:
+        """`Participant.poll` is due sooner than it was."""
+
+
+class Participant(Recipient):
+    """Made by `Call.join`. It outlives a websocket that another takes over from.
+
+    What it says goes through its timeline to the call. What the others say goes through its
+    packetizer, and then out as RTP packets if it has an endpoint, and else as plain messages.
+    """
+
+    _outlet: Outlet
+    _ready: Ready
+
+    def __init__(
+        self, call: "Call", member: Member, timeline: Timeline[Callable[[], None]]
+    ) -> None:
+        self.member = member
+        self.timeline = timeline
+        self.packetizer = Packetizer(call.ready.frame_seconds, call.ready.code_bits)
+        self.endpoint: ServerEndpoint | None = None
+        self.frames = 0
+        """How many it has said."""
+        self.passed_on = Segment.pause()
+        """The last that the others have been given."""
+        self._call = call
+        self._plan = PacketPlan()  # for plain messages
+        self._ends_by = math.inf
+
+    def connect(self, outlet: Outlet, ready: Ready, line_kbit: float | None = None) -> None:
+        """Go on with a websocket that has just been sent `ready`."""
+        self._outlet = outlet
+        self._ready = ready
+        self.endpoint = (
+            ServerEndpoint(ready, self.packetizer, line_kbit) if ready.transport else None
+        )
+        self._plan = PacketPlan()
+        self._ends_by = math.inf
+        outlet.send([event_message(other.member) for other in self._call.others(self)])
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it has sent `end`, and all that it said before has been passed on."""
+        if self._ends_by == math.inf or self.timeline.next_at < math.inf:
+            return False
+        return not (self.endpoint and self.timeline.is_talking) or self._call.now() > self._ends_by
+
+    def poll(self) -> float | None:
+        """Pass on and send what is due. Return the seconds until more may be, if any can."""
+        now = self._call.now()
+        self.pass_on(now)
+        self._send_due(now)
+        seconds = self.timeline.next_at - now
+        if self.endpoint:
+            return min(seconds, self.endpoint.poll_seconds)
+        if self.packetizer:
+            return min(seconds, self._ready.frame_seconds / 4)
+        return seconds if seconds < math.inf else None
+
+    # As a talker
+
+    def on_binary(self, message: bytes) -> None:
+        if self.endpoint and message.startswith(RTP_TAG):
+            try:
+                self.say(self.endpoint.receive_message(message, self._call.now()))
+            except FormatError as error:
+                raise ProtocolError("bad_codes", str(error)) from error
+        elif count_frames(message) > MAX_CALL_MESSAGE_FRAMES:
+            raise ProtocolError(
+                "too_large", f"a call takes {MAX_CALL_MESSAGE_FRAMES} frames a message"
+            )
+        else:
+            packet = read_packet(message, self._ready)
+            assert isinstance(packet, Packet)  # a call has no entropy coding
+            self.say([Segment(0, packet.frame, packet.codes)])
+
+    def on_datagram(self, endpoint: ServerEndpoint, datagram: bytes, source: Address) -> None:
+        """`endpoint` may be that of the last websocket. Raises `BadDatagram` or `ProtocolError`."""
+        now = self._call.now()
+        segments = endpoint.receive_datagram(datagram, source, now)
+        if self.timeline.is_full(now):  # nothing can hold a datagram's sender back
+            self.packetizer.dropped_frames += sum(len(segment.codes) for segment in segments)
+        else:
+            self.say(segments)
+
+    def say(self, segments: Iterable[Segment]) -> None:
+        for segment in segments:
+            if self.member.listen_only and not segment.is_pause:
+                raise ProtocolError("unauthorized", "the ticket is only for listening")
+            self.frames += len(segment.codes)
+            self.timeline.add(replace(segment, member=self.member.id), self._call.now())
+
+    def on_set(self, message: Mapping[str, Any]) -> None:
+        if "bundle" in message and not self.endpoint:
+            check_fields(message, "muted", "bundle", "codebooks")
+            self._plan = PacketPlan(
+                read_field(message, "bundle", integer(1, MAX_SEGMENT_FRAMES)),
+                read_field(message, "codebooks", integer(1, self._ready.max_codebooks)),
+            )
+        else:
+            check_fields(message, "muted")
+        if "muted" in message or "bundle" not in message:
+            muted = read_field(message, "muted", bool)
+            self.timeline.is_talking &= not muted
+            self._then(partial(self._call.set_muted, self, muted))
+
+    def on_flush(self) -> None:
+        self.say([Segment.pause()])
+        self._then(partial(self.tell, event_message(Flushed())))
+
+    def on_clear(self) -> None:
+        self.tell(event_message(Cleared()))
+        self.timeline.clear(self._call.now())
+        if not self.timeline.is_full(self._call.now()):  # of a flood of these
+            self._then(partial(self._call.clear, self))
+
+    def on_keepalive(self, echo: bool) -> None:
+        if echo:
+            self.tell(text_message("keepalive"))
+
+    def on_end(self) -> None:
+        self._ends_by = self._call.now() + _LAST_WORDS_SECONDS
+
+    def pass_on(self, until: float) -> None:
+        """Give the call what is due by then."""
+        for due in self.timeline.take(until):
+            if isinstance(due, list):
+                self.passed_on = due[-1]
+                self._call.relay(self, due)
+            else:
+                due()
+
+    def _then(self, action: Callable[[], None]) -> None:
+        self.timeline.add_marker(action, self._call.now())
+
+    # As a listener
+
+    def tell(self, message: str) -> None:
+        self._outlet.send([message])
+
+    def hear(self, segments: list[Segment]) -> None:
+        now = self._call.now()
+        self.packetizer.put(segments, now)
+        self._send_due(now)
+        if self.packetizer:
+            self._outlet.wake()
+
+    def hear_farewell(self, member: Member) -> None:
+        self.packetizer.farewells[member.id] = event_message(member)
+        self._send_due(self._call.now())
+        self._outlet.wake()
+
+    def _send_due(self, now: float) -> None:
+        for data, address in self.endpoint.poll(now) if self.endpoint else self._plain(now):
+            if address:
+                address.send(data)
+            else:
+                self._outlet.send([data])
+
+    def _plain(self, now: float) -> Iterator[Outgoing]:
+        while self.packetizer.is_due(self._plan.bundle, now):
+            for segment in self.packetizer.take(self._plan, now):
+                if segment.is_pause:
+                    yield Outgoing(event_message(Flushed(segment.member)))
+                else:
+                    yield Outgoing(segment.to_message(self._ready.code_bits))
+        yield from map(Outgoing, self.packetizer.take_farewells(now))
