@@ -1,6 +1,7 @@
 """A server's settings."""
 
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,6 +12,8 @@ from ..codec.wire import DEFAULT_PORT
 
 MIN_TOKEN_BYTES = 32  # as for any key of HS256: a ticket lets its holder test guesses offline
 TOKEN_ADVICE = "make one with: openssl rand -hex 32"
+
+_COMPLETIONS_URL = re.compile(r"https?://[^\s?#]+/v1/?")
 
 
 def is_guessable(token: str) -> bool:
@@ -74,6 +77,13 @@ class ServerConfig:
     """Web origins that may connect, beside the server's own page."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    completions: str | None = None
+    """The address, ending in `/v1`, of a server that runs a speech model. With it and a `dialect`,
+    this one answers `POST /v1/audio/speech`."""
+    completions_key: str | None = field(default=None, repr=False)
+    """That server's API key, if it has one."""
+    dialect: str | Path | None = None
+    """How that model is prompted and spells its tokens: `orpheus`, or a TOML file."""
     start_seconds: float = 10
     """How long a client may take to send `start`."""
     idle_seconds: float = 60
@@ -100,6 +110,10 @@ class ServerConfig:
                 f"other machines could guess a token of under {MIN_TOKEN_BYTES} bytes",
                 advice=TOKEN_ADVICE,
             )
+        if bool(self.completions) != bool(self.dialect):
+            raise InputError("speech from text needs both --completions and --dialect")
+        if self.completions and not _COMPLETIONS_URL.fullmatch(self.completions):
+            raise InputError("the completions server's address looks like http://HOST:PORT/v1")
         if self.tls_key and not self.tls_cert:
             raise InputError("a TLS key needs its certificate (--tls-cert)")
         if not (is_loopback(self.host) or self.token or self.allow_no_token):

@@ -123,6 +123,30 @@ def mimi_folder():
 
 
 @pytest.fixture(scope="session")
+def recognise():
+    """For each audio file, the words that OpenAI's Whisper (tiny) hears in it."""
+    program = """
+import sys
+from transformers import pipeline
+from tonewire.codec.dsp.resample import resample
+from tonewire.codec.files import read_audio
+
+whisper = pipeline("automatic-speech-recognition", "openai/whisper-tiny")
+for path in sys.argv[1:]:
+    print(whisper(resample(*read_audio(path), 16000)[:, 0])["text"])
+"""
+
+    def words(*paths):
+        env = os.environ | {"HF_HUB_OFFLINE": ASKED_FOR_OFFLINE}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", program, *paths], env=env, text=True
+        )
+        return [re.findall(r"\w+", line.lower()) for line in printed.splitlines()]
+
+    return words
+
+
+@pytest.fixture(scope="session")
 def coreml_runtime(tmp_path_factory):
     """Apple's on macOS, and elsewhere the evaluator in mil.py; either with a cache of its own."""
     import mil

@@ -60,6 +60,13 @@ def serve(
     drain_timeout: Annotated[
         float, Option(help="Seconds that open streams get after SIGTERM.")
     ] = ServerConfig.drain_seconds,
+    completions: Annotated[
+        str | None, Option(help="A speech model's server, as http://HOST:PORT/v1, to speak text.")
+    ] = None,
+    completions_key: Annotated[str | None, Option(help="That server's API key.")] = None,
+    dialect: Annotated[
+        str | None, Option(help="How that model spells its tokens: orpheus, or a TOML file.")
+    ] = None,
     *,
     runtime: options.LiveModelOptions,
 ) -> None:
@@ -68,6 +75,7 @@ def serve(
     Every option can come from the environment: --max-streams is TONEWIRE_MAX_STREAMS.
     """
     from ...server.background import run_event_loop
+    from ...server.speech.dialect import read_dialect
 
     # The option parser takes an empty variable for an unset one, and so would drop the guard.
     for variable, value in (("TONEWIRE_TOKEN", token), ("TONEWIRE_TLS_CERT", tls_cert)):
@@ -89,7 +97,12 @@ def serve(
         tls_key=tls_key,
         idle_seconds=idle_timeout,
         drain_seconds=drain_timeout,
+        completions=completions,
+        completions_key=completions_key,
+        dialect=dialect,
     )
+    if dialect:
+        runtime = replace(runtime, model=runtime.model or read_dialect(dialect).model)
     # --threads counts the workers. Without it, a lone stream's frames also get the idle cores.
     threads = 1 if runtime.threads else live_threads(runtime.backend, runtime.device)
     model = replace(runtime, threads=threads).load(or_mini=is_loopback(host))

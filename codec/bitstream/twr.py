@@ -144,6 +144,9 @@ class Reader:
     `read(n)` returns up to `n` bytes, and none only at the end.
     """
 
+    samples: int | None
+    """The source's length, once the end has been read."""
+
     def __init__(self, read: Callable[[int], bytes], *, salvage: bool = False) -> None:
         self._read = read
         self._salvage = salvage
@@ -246,8 +249,7 @@ class Reader:
         del self._buffer[: len(data)]
         self.version, self.header, self._stated_samples = unpack_header(data)
         self.frames = 0
-        self.samples: int | None = None
-        """The source's length, once the end has been read."""
+        self.samples = None
         self._prior_runs = False  # whether all is here since the prior last started
         self._last_checksum = checksum_of(data)
         self._seed = self._last_checksum if self.version > 1 else 0

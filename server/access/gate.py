@@ -1,7 +1,7 @@
 """Whether a request may come in at all: by its address, its `Host`, its origin and its token."""
 
 import hmac
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from starlette.requests import HTTPConnection
 
@@ -71,10 +71,15 @@ class Gate:
         return self._authorize(secret_bytes(offered) if isinstance(offered, str) else b"")
 
     def authorize_bearer(self, request: HTTPConnection) -> Grant:
-        """The same for `Authorization: Bearer`, where browsers must percent-encode the token."""
+        """The same for `Authorization: Bearer`."""
+        return self.authorize(self.bearer(request))
+
+    def bearer(self, request: HTTPConnection) -> str:
+        """The token or ticket in that header, where browsers must percent-encode it."""
         scheme, _, text = request.headers.get("authorization", "").partition(" ")
-        offered = text.encode("latin-1") if scheme.lower() == "bearer" else b""
-        return Grant() if self._is_token(offered) else self._authorize(unquote_to_bytes(offered))
+        if self._token is None or scheme.lower() != "bearer":
+            return ""
+        return self._token if self._is_token(text.encode("latin-1")) else unquote(text)
 
     def authorize_player(self, request: HTTPConnection) -> Grant:
         """A media player may send no headers, so its address can hold a ticket."""

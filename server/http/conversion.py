@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
@@ -15,6 +15,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import anyio
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -27,6 +29,7 @@ from ..access.admission import MAX_CONVERSIONS
 from ..access.tickets import Grant
 from ..service import Service
 from ..transport.link import peer_of
+from .parameters import check_body, check_names, choice, integer, is_form
 from .turns import Job, Turns
 
 log = logging.getLogger("tonewire.server")
@@ -36,9 +39,10 @@ MAX_AUDIO_BYTES = 256 << 20
 MAX_CODES_BYTES = 4 << 20
 MIN_BYTES_A_SECOND = 2000
 
-_MEDIA_TYPES = {"wav": "audio/wav", "flac": "audio/flac", "opus": "audio/ogg", "mp3": "audio/mpeg"}
+AUDIO_TYPES = {"wav": "audio/wav", "flac": "audio/flac", "opus": "audio/ogg", "mp3": "audio/mpeg"}
 _MAX_NOTES = 8
 _NICENESS = 10
+_COPY_BYTES = 1 << 20
 
 _Convert = Callable[[Path, Path, float, Observer], None]
 """Takes the upload, the output, the longest recording in seconds, and an observer."""
@@ -67,21 +71,14 @@ class Conversions:
 
     async def decode(self, request: Request) -> ASGIApp:
         grant = self._check(request, MAX_CODES_BYTES, ("codebooks", "format"))
-        format = request.query_params.get("format", "wav")
-        if format not in _MEDIA_TYPES:
-            raise InputError(f"format must be one of {', '.join(_MEDIA_TYPES)}")
+        format = choice(request, "format", AUDIO_TYPES) or "wav"
         convert = partial(
             decode_upload, self._service.model, codebooks=self._codebooks(request), format=format
         )
-        return partial(self._serve, grant, convert, MAX_CODES_BYTES, _MEDIA_TYPES[format])
+        return partial(self._serve, grant, convert, MAX_CODES_BYTES, AUDIO_TYPES[format])
 
     def _codebooks(self, request: Request) -> int | None:
-        most = self._service.model.codebooks
-        if (text := request.query_params.get("codebooks")) is None:
-            return None
-        if text not in map(str, range(1, most + 1)):
-            raise InputError(f"codebooks must be an integer from 1 to {most}")
-        return int(text)
+        return integer(request, "codebooks", self._service.model.codebooks)
 
     def _check(self, request: Request, most_bytes: int, parameters: tuple[str, ...]) -> Grant:
         """All that can be refused before a byte of the body is read."""
@@ -89,13 +86,8 @@ class Conversions:
         grant = self._service.gate.authorize_bearer(request)
         grant.check(StreamConfig(mode="encode"))
         self._service.check_accepting()
-        if unknown := sorted(request.query_params.keys() - parameters):
-            known = " and ".join(parameters)
-            raise InputError(f"there is no parameter {unknown[0]!r:.40}, only {known}")
-        if request.headers.get("content-type", "").startswith("multipart/"):
-            raise InputError("send the file's bytes as the body itself, not in a form")
-        if (coding := request.headers.get("content-encoding", "identity")) != "identity":
-            raise InputError(f"send the file as it is, with no Content-Encoding ({coding!a:.20})")
+        check_names(request, *parameters)
+        check_body(request, may_be_form=True)
         if int(request.headers.get("content-length", 0)) > most_bytes:
             raise _too_large(most_bytes)
         return grant
@@ -110,8 +102,7 @@ class Conversions:
         receive: Receive,
         send: Send,
     ) -> None:
-        peer = peer_of(scope)
-        with self._service.admission.conversion(peer, grant), ExitStack() as stack:
+        with self._service.admission.conversion(peer_of(scope), grant), ExitStack() as stack:
             try:
                 folder = Path(stack.enter_context(TemporaryDirectory()))
                 await self._spool(Request(scope, receive), folder / "upload", most_bytes)
@@ -123,22 +114,22 @@ class Conversions:
             response = FileResponse(folder / "output", headers=headers, media_type=media_type)
             with suppress(TimeoutError):
                 await self._send(response, scope, receive, send)
-                return
-        if peer:  # it has stalled, so a plain close would wait for ever
-            peer.abort()
-            await receive()
 
     async def _spool(self, request: Request, upload: Path, most_bytes: int) -> None:
+        async def chunks() -> AsyncGenerator[bytes, None]:
+            size = 0
+            async for chunk in request.stream():
+                size += len(chunk)
+                if size > most_bytes:
+                    raise _too_large(most_bytes)
+                yield chunk
+                moved(len(chunk))
+
         seconds = self._service.config.idle_seconds
         try:
             async with await anyio.open_file(upload, "wb") as file, _least_rate(seconds) as moved:
-                size = 0
-                async for chunk in request.stream():
-                    size += len(chunk)
-                    if size > most_bytes:
-                        raise _too_large(most_bytes)
+                async for chunk in _file_in(request, chunks()) if is_form(request) else chunks():
                     await file.write(chunk)
-                    moved(len(chunk))
         except TimeoutError:
             cause = f"the upload fell {seconds:g} s behind {MIN_BYTES_A_SECOND} bytes a second"
             raise ProtocolError("timeout", cause) from None
@@ -173,6 +164,22 @@ class Conversions:
 
         async with _least_rate(self._service.config.idle_seconds) as moved:
             await response(scope, receive, send_and_count)
+
+
+async def _file_in(request: Request, form: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+    """The one file of a form. A setting beside it is refused, since it would go unused."""
+    advice = "a form holds one file and nothing else; settings go in the query, as ?codebooks=8"
+    try:
+        parts = await MultiPartParser(request.headers, form, max_files=1, max_fields=0).parse()
+    except (MultiPartException, ValueError) as error:
+        raise InputError(f"{advice} ({error})") from error
+    try:
+        if not isinstance(file := next(iter(parts.values()), None), UploadFile):
+            raise InputError(advice)
+        while chunk := await file.read(_COPY_BYTES):
+            yield chunk
+    finally:
+        await parts.close()
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ...codec.audio.live import LIVE_RATE, LiveOpus, LiveWav, LiveWriter
+from ...codec.audio.live import LIVE_FORMATS, live_writer
 from ...codec.wire import StreamConfig, check_room
 from ..access.tickets import Grant
 from ..groups.broadcast import Broadcast, BroadcastError, Player
@@ -22,8 +22,9 @@ from ..streams.handshake import default_settings, make_ready
 from ..transport.link import peer_of
 from .static import not_found
 
-_WRITERS: dict[str, Callable[[int], LiveWriter]] = {"opus": LiveOpus, "wav": LiveWav}
-_MEDIA_TYPES = {"opus": "audio/ogg", "wav": "audio/wav"}
+_FORMATS = ("opus", "wav")
+_RATE = 48_000  # Opus's own. It suits WAV too, of which FFmpeg's players read 200 kB to start
+_OPUS_BITRATE = 128_000  # Chromium reads 32 kB at a time, so a lower rate is a longer delay
 _HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _BOUNDED_RANGE = re.compile(r"bytes=0-(\d{1,12})")
 _STATED_BYTES = 10**12  # a range's answer must give the file a length, and this one lasts months
@@ -37,14 +38,14 @@ class RoomAudio:
     async def play(self, request: Request) -> ASGIApp:
         service = self._service
         format = request.path_params["format"]
-        if format not in _WRITERS:
+        if format not in _FORMATS:
             return not_found()
         room = check_room(request.path_params["name"])
         settings = replace(
             default_settings(service.model),
             mode="listen",
             room=room,
-            sample_rate=LIVE_RATE,
+            sample_rate=_RATE,
             format="f32le",
         )
         service.gate.check_origin(request)
@@ -108,7 +109,8 @@ class RoomAudio:
         with ExitStack() as stack:
             room = stack.enter_context(self._service.rooms.entering(settings))
             stack.enter_context(room.listening(Listener(broadcast, PcmFeed(ready), False)))
-            stack.callback(asyncio.create_task(broadcast.run(_WRITERS[format])).cancel)
+            make_writer = partial(live_writer, format, _RATE, constant_bitrate=_OPUS_BITRATE)
+            stack.callback(asyncio.create_task(broadcast.run(make_writer)).cancel)
             return broadcast, stack.pop_all()
 
 
@@ -126,7 +128,7 @@ def _response(request: Request, sound: AsyncIterator[bytes], format: str) -> Str
         }
         sound = _first_bytes(sound, size)
     body = sound if request.method == "GET" else ()
-    return StreamingResponse(body, status, headers, _MEDIA_TYPES[format])
+    return StreamingResponse(body, status, headers, LIVE_FORMATS[format].media_type)
 
 
 async def _first_bytes(sound: AsyncIterator[bytes], size: int) -> AsyncIterator[bytes]:

@@ -1,6 +1,7 @@
 """Every route, as one Starlette app that `serve` and `asgi` share."""
 
 import ipaddress
+import json
 import logging
 from functools import partial
 from http import HTTPStatus
@@ -10,7 +11,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route, Router, WebSocketRoute
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
@@ -19,16 +20,21 @@ from ...codec import TonewireError
 from ...codec.wire import CALL_PATH, ROOM_PATH, STREAM_PATH, ProtocolError
 from ..access.gate import Forbidden
 from ..service import Service
+from ..speech.completions import UpstreamError
 from ..streams.handshake import Destination
 from ..transport.asgi_link import AsgiLink
 from ..transport.link import Link, peer_of
+from . import description
 from .conversion import Conversions
 from .programs import Programs
 from .room_audio import RoomAudio
+from .speech import SPEECH_PATH, Speech
 from .static import not_found, static_file
+from .streams import Streams
 
 log = logging.getLogger("tonewire.server")
 
+_MODELS_PATH = "/v1/models"
 _DEFAULT_HEADERS = {
     "Cache-Control": "no-cache",
     "X-Content-Type-Options": "nosniff",
@@ -55,13 +61,15 @@ class Routes:
         self._gate = service.gate
         self._programs = Programs(service.model)
         self._rooms = RoomAudio(service)
+        self._streams = Streams(service)
+        self._speech = Speech(service, self._streams) if service.config.completions else None
         router = ExceptionMiddleware(Router(self._table(), redirect_slashes=False))
         self._app = CORSMiddleware(
             partial(self._answer, router),
             allow_origins=[origin for origin in self._gate.origins if origin != "*"],
             allow_methods=("GET", "POST"),
-            allow_headers=("Authorization",),
-            expose_headers=("Tonewire-Notes",),
+            allow_headers=("*",),
+            expose_headers=("Tonewire-Notes", "Tonewire-Sample-Rate", "Tonewire-Channels"),
         )
 
     def _table(self) -> list[BaseRoute]:
@@ -80,6 +88,11 @@ class Routes:
             Route("/client/programs/{file_name}", self._program),
             Route("/v1/encode", conversions.encode, methods=["POST"]),
             Route("/v1/decode", conversions.decode, methods=["POST"]),
+            Route("/v1/encode/stream", self._streams.encode, methods=["POST"]),
+            Route("/v1/decode/stream", self._streams.decode, methods=["POST"]),
+            Route(SPEECH_PATH, self._speak, methods=["POST"]),
+            Route(_MODELS_PATH, self._models),
+            Route("/openapi.json", self._openapi),
             Route(ROOM_PATH + "{name}/audio.{format}", self._room_audio),
             *(Route(path, self._not_a_websocket) for path in sockets),
             Route("/{path:path}", static_file),
@@ -103,19 +116,23 @@ class Routes:
             pass
         except TonewireError as error:
             if scope["type"] == "http":
-                await self._refusal(error)(scope, receive, send)
+                await self._refusal(error, scope)(scope, receive, send)
             else:
-                await _deny(WebSocket(scope, receive, send), self._refusal(error))
+                await _deny(WebSocket(scope, receive, send), self._refusal(error, scope))
 
-    def _refusal(self, error: TonewireError) -> Response:
+    def _refusal(self, error: TonewireError, scope: Scope) -> Response:
         status = HTTPStatus.BAD_REQUEST
         if isinstance(error, Forbidden):
             status = HTTPStatus.FORBIDDEN
             self._service.metrics.refusals.labels(error.reason).inc()
             log.info("refused a request: %s", error)
+        elif isinstance(error, UpstreamError):
+            status = HTTPStatus.BAD_GATEWAY
         elif isinstance(error, ProtocolError):
             status = _STATUS_BY_CODE.get(error.code, status)
         challenge = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else None
+        if scope["path"].endswith((SPEECH_PATH, _MODELS_PATH)):
+            return _openai_error(error.cause, status, challenge)
         return PlainTextResponse(
             f"{error.cause}\n".encode(errors="backslashreplace"), status, challenge
         )
@@ -144,6 +161,20 @@ class Routes:
             return False
         return _is_private(request.client.host) and not self._service.holds(destination)
 
+    async def _speak(self, request: Request) -> ASGIApp:
+        if self._speech is None:
+            cause = "this server has no completions server, so it makes no speech from text"
+            return _openai_error(cause, HTTPStatus.NOT_FOUND)
+        return await self._speech.speak(request)
+
+    async def _models(self, request: Request) -> Response:
+        self._gate.authorize_bearer(request)
+        voices = self._speech.dialect.voices if self._speech else ()
+        return JSONResponse(description.models(self._service.model, voices))
+
+    async def _openapi(self, request: Request) -> Response:
+        return JSONResponse(description.openapi(speaks=self._speech is not None))
+
     async def _not_a_websocket(self, request: Request) -> Response:
         self._gate.check_origin(request)
         return PlainTextResponse("This is a websocket's address.\n", HTTPStatus.UPGRADE_REQUIRED)
@@ -169,6 +200,12 @@ class Routes:
         """Someone's own weights are theirs to give out."""
         if not await self._programs.is_published():
             self._gate.authorize_bearer(request)
+
+
+def _openai_error(cause: str, status: int, headers: dict[str, str] | None = None) -> Response:
+    kind = "server_error" if status >= HTTPStatus.INTERNAL_SERVER_ERROR else "invalid_request_error"
+    body = json.dumps({"error": {"message": cause, "type": kind, "param": None, "code": None}})
+    return Response(body, status, headers, "application/json")
 
 
 async def _deny(websocket: WebSocket, response: Response) -> None:

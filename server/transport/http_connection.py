@@ -19,6 +19,7 @@ from .link import PEER_KEY
 from .socket_link import SocketLink
 
 MAX_HEADER_BYTES = 1 << 18  # the most that Chromium sends, cookies and all
+_LAST_BYTES_SECONDS = 1
 
 # uvicorn warns of each malformed request, so anyone could fill the log.
 _ERRORS_ONLY = logging.getLogger("tonewire.server.http")
@@ -101,13 +102,22 @@ class HttpConnection(H11Protocol):
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._abort_after(None)
+        cycle = self.cycle  # which a pipelined request replaces
         try:
             await self._server.app(scope, receive, send)
+            if cycle.response_started and not cycle.response_complete:
+                self._cut_off()
         except asyncio.CancelledError:  # the server is closing, which is no error to log
             self.cycle.disconnected = True
         finally:
             if self.transport.is_closing():  # a route that gave up its place has had it wait again
                 self._on_end(self)
+
+    def _cut_off(self) -> None:
+        """A route that leaves its answer unfinished means the client to see that it is."""
+        self.cycle.disconnected = True
+        self.transport.close()
+        self._abort_after(_LAST_BYTES_SECONDS)
 
     def _abort_after(self, seconds: float | None) -> None:
         if self._timer:

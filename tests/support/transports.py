@@ -59,6 +59,10 @@ def is_asgi(server):
     return PREFIX in server.url
 
 
+def http_url(server, path=""):
+    return "http" + server.url.removeprefix("ws").removesuffix("/v1/stream") + path
+
+
 def fetch(server, path, headers=None, method="GET", body=None):
     """(status, body, headers) of a path under the server's prefix."""
     parts = urlsplit(server.url)

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+import requests
 import soundfile
 
 import helpers
@@ -20,7 +21,7 @@ from raw import END, start, talk
 from tonewire.codec import files
 from tonewire.server import make_ticket
 from tonewire.server.http import conversion, turns
-from transports import fetch, server, serving
+from transports import fetch, http_url, server, serving
 
 JSON = {"Accept": "application/json"}
 
@@ -97,7 +98,7 @@ def test_bad_input_gets_its_cause(server, path, body, cause):
 @pytest.mark.parametrize(
     ("headers", "cause"),
     [
-        ({"Content-Type": "multipart/form-data; boundary=x"}, b"as the body itself"),
+        ({"Content-Type": "multipart/form-data; boundary=x"}, b"one file"),
         ({"Content-Type": "audio/L16;rate=16000"}, b"as a WAV file"),
         ({"Content-Encoding": "gzip"}, b"no Content-Encoding"),
     ],
@@ -107,6 +108,15 @@ def test_other_ways_to_send_audio_are_told_ours(server, speech, headers, cause):
     assert status == 400
     assert cause in text
     assert b"--" not in text
+
+
+def test_a_file_may_come_in_a_form(server, speech):
+    url = http_url(server, "/v1/encode?codebooks=8")
+    audio = flac(speech)
+    answer = requests.post(url, files={"file": ("a.flac", audio)})
+    assert answer.content == post(server, "encode?codebooks=8", audio)[1]
+    answer = requests.post(url, files={"file": audio}, data={"codebooks": 4})
+    assert (answer.status_code, "?codebooks=" in answer.text) == (400, True)
 
 
 @pytest.mark.parametrize("frames", [1, 12, 16])

@@ -12,7 +12,6 @@ from scipy.signal import correlate
 import helpers
 from helpers import intelligibility, need, wait_until
 from tonewire.clients import Client, StreamConfig
-from tonewire.codec.audio.live import LiveWav
 from tonewire.codec.bitstream.pcm import unpack_pcm
 from tonewire.server import make_ticket
 from tonewire.server.groups import rooms
@@ -140,6 +139,6 @@ def test_safaris_probe_gets_its_two_bytes(server):
 
 def test_players_are_cut_off_when_the_rooms_encoder_fails(server, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises((IncompleteRead, ConnectionError)):  # noqa: PT012
-        patch.setattr(LiveWav, "push", None)
+        patch.setattr("tonewire.codec.audio.live.pack_pcm", None)
         fetch(server, "/v1/rooms/failing/audio.wav")
     assert len(fetch(server, "/v1/rooms/failing/audio.wav", {"Range": "bytes=0-999"})[1]) == 1000

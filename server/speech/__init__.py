@@ -1,0 +1,1 @@
+"""Text to speech: a completions server writes a speech model's tokens, and we give them sound."""
