@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from browser import chromium
+from completions_mock import completions_server, spelt, write_dialect
 from guides import blocks, follow, terminal
 from helpers import ROOT, free_port, get, intelligibility, need, wait_until
 from tonewire.clients import Client, StreamConfig
@@ -125,24 +126,44 @@ def by_the_deployment_guide(folder, _):
     "serving", [by_the_http_guide, by_the_deployment_guide, lambda _, model: mounted(model)]
 )
 def test_the_http_guide(serving, folder, mini, speech):
-    _, encode, decode, play, publish = blocks("guides/http.md")
+    _, encode, decode, streams, _, play, publish = blocks("guides/http.md")
+    (program,) = blocks("guides/http.md", "js")
     with serving(folder, mini) as server:
         base = "http" + server.url.removeprefix("ws").removesuffix("/v1/stream")
-        files = (encode + decode).replace("http://127.0.0.1:8765", base)
+        files = (encode + decode + streams).replace("http://127.0.0.1:8765", base)
+        program = program.replace("http://127.0.0.1:8765", base)
         play = play.replace("http://127.0.0.1:8765", base).strip()
         env = {"SDL_AUDIODRIVER": "disk", "SDL_DISKAUDIOFILE": "played.raw"}
         if token := getattr(server, "token", None):
             files = files.replace("curl", 'curl -H "Authorization: Bearer $TONEWIRE_TOKEN"')
             play += "?ticket=$(tonewire token --room studio --listen-only)"
             env["TONEWIRE_TOKEN"] = token
-        follow(files, folder, env)
+            program = program.replace(
+                '"POST"', f'"POST", headers: {{Authorization: "Bearer {token}"}}'
+            )
+        (folder / "speak.mjs").write_text(program)
+        follow(f"{files}node speak.mjs", folder, env)
         with terminal(play, folder, env):
             played = folder / "played.raw"
             wait_until(lambda: played.exists() and played.stat().st_size)
             follow(f"{publish.strip()} --url {server.url}", folder, env)
             wait_until(lambda: max(memoryview(played.read_bytes()).cast("h")) > 3000)
-    for name in ("heard.wav", "heard.opus"):
+    for name in ("heard.wav", "heard.opus", "streamed.wav", "spoken.opus"):
         assert intelligibility(speech[8000:32000], read_audio(folder / name)[0]) > 0.8
+
+
+def test_the_http_guides_speech_from_text(tmp_path, speech, mini):
+    """With a dialect for mini in place of Orpheus's."""
+    port = free_port()
+    with completions_server(spelt(mini.encode(speech, 8), 1024)) as mock:
+        serve = blocks("guides/http.md")[4].replace("http://127.0.0.1:8080/v1", mock.url)
+        serve = serve.replace("orpheus", str(write_dialect(tmp_path / "own.toml", 1024)))
+        (program,) = blocks("guides/http.md", "python")
+        (tmp_path / "hello.py").write_text(program.replace("8765", str(port)))
+        env = {"TONEWIRE_PORT": str(port), "TONEWIRE_MODEL": "mini"}
+        with left_running(serve, tmp_path, port, env):
+            follow("python hello.py", tmp_path)
+    assert len(read_audio(tmp_path / "hello.mp3")[0]) > 24000 * 7
 
 
 def test_the_twilio_example_puts_a_telephone_in_a_call(tmp_path):

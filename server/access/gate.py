@@ -113,10 +113,14 @@ def _embedding_origin(request: HTTPConnection) -> str | None:
     return site and "null"
 
 
+def is_proxied(request: HTTPConnection) -> bool:
+    """Left to its defaults, nginx adds no header, but it gives itself away by speaking HTTP/1.0."""
+    has_header = any(name.startswith(_PROXY_HEADERS) for name in request.headers)
+    return has_header or request.scope.get("http_version") == "1.0"
+
+
 def _why_not_local(request: HTTPConnection) -> str | None:
-    # Left to its defaults, nginx adds no header, but it gives itself away by speaking HTTP/1.0.
-    is_proxied = any(name.startswith(_PROXY_HEADERS) for name in request.headers)
-    if is_proxied or request.scope.get("http_version") == "1.0":
+    if is_proxied(request):
         return "this one came through a proxy"
     if request.client is None or not is_loopback(request.client.host):
         return "this one came from another machine"

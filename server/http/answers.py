@@ -15,6 +15,8 @@ _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 class AudioAnswer:
     """A session's PCM, in one of `LIVE_FORMATS`."""
 
+    is_light = False
+
     def __init__(self, format: str, sample_rate: int, channels: int) -> None:
         self._format = format
         self._sample_rate = sample_rate
@@ -73,6 +75,8 @@ class SpeechEvents(AudioAnswer):
 
 class LinesAnswer:
     """A session's codes, as a line of JSON for each frame."""
+
+    is_light = True
 
     def __init__(self) -> None:
         self.headers = _UNBUFFERED | {"content-type": "application/x-ndjson"}

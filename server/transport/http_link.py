@@ -13,10 +13,11 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 from typing import Protocol
 
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from ...codec.wire import Message, ProtocolError, text_message
+from ..access.gate import is_proxied
 from .link import WRITE_BUFFER_BYTES, Disconnected, Link
 
 log = logging.getLogger("tonewire.server")
@@ -24,12 +25,16 @@ log = logging.getLogger("tonewire.server")
 # Many clients send their whole body before they read. So for as long as it is arriving, input is
 # read ahead whether or not the answer is, and so much more of the answer may wait.
 _UNREAD_ANSWER_BYTES = 1 << 20
+_LIVE_BACKLOG_BYTES = 1 << 16
+_SETTLE_SECONDS = 0.25  # in which a sender's pace shows
 
 
 class Answer(Protocol):
     """Turns a session's binary messages into a response's body."""
 
     headers: dict[str, str]
+    is_light: bool
+    """Whether it is far smaller than the request's body, which may so be too much to buffer."""
 
     async def body(self, messages: list[bytes]) -> bytes: ...
 
@@ -64,6 +69,7 @@ class HttpLink(Link):
         self.error: ProtocolError | None = None
         self.has_status = False
         self.is_complete = False
+        self._request = HTTPConnection(scope)
         self._receive = receive
         self._send = send
         self._answer = answer
@@ -154,7 +160,8 @@ class HttpLink(Link):
 
     async def _write(self, status_seconds: float | None) -> None:
         try:
-            await self._wait_for_status(status_seconds)
+            await self._wait_for_output(status_seconds)
+            await self._wait_for_a_proxy()
             if self.error is None:
                 await self._write_answer()
         except OSError:  # how some servers say that the client has gone
@@ -163,7 +170,7 @@ class HttpLink(Link):
             log.exception("a stream's answer failed")
             self.fail(ProtocolError("internal", "the server failed on this stream"))
 
-    async def _wait_for_status(self, seconds: float | None) -> None:
+    async def _wait_for_output(self, seconds: float | None) -> None:
         """Some clients send no input until they have the status."""
         while not self._has_output.is_set():
             was_open = self._is_open.is_set()
@@ -171,6 +178,21 @@ class HttpLink(Link):
                 await asyncio.wait_for(self._has_output.wait(), seconds)
             if was_open and self.idle_since is not None:
                 return
+
+    async def _wait_for_a_proxy(self) -> None:
+        """Once it has the status, nginx stops for good if a write of the body would ever block.
+
+        So a body that comes faster than it is coded, as a file does, is read before the status.
+        """
+        if not is_proxied(self._request):
+            return
+        if self._answer.is_light:
+            await asyncio.sleep(_SETTLE_SECONDS)
+        while self._is_arriving and self.blocked_since is None and not self._is_closing:
+            is_file = "content-length" in self._request.headers
+            if not is_file and self._inbox_bytes < _LIVE_BACKLOG_BYTES:
+                return
+            await asyncio.sleep(_SETTLE_SECONDS / 10)
 
     async def _write_answer(self) -> None:
         headers = [(name.encode(), value.encode()) for name, value in self._answer.headers.items()]

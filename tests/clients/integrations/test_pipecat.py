@@ -8,8 +8,12 @@ from types import SimpleNamespace
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from helpers import ROOT, free_port, get, need, wait_until
+from completions_mock import completions_server, spelt, write_dialect
+from helpers import ROOT, free_port, get, intelligibility, need, serving, wait_until
 from raw import END, codes_message, dial, start, talk
+from tonewire.codec.bitstream.pcm import unpack_pcm
+from tonewire.codec.dsp.resample import resample
+from transports import http_url
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("pipecat")]
 
@@ -79,3 +83,30 @@ def test_a_flood_is_cut_off(bot):
     flood = [codes_message(125 * n, 125) for n in range(100)]
     assert "pace of speech" in talk(bot, start("call"), *flood, path="calls/flood").last["message"]
     assert json.loads(get(bot, "/heard")[1])["flood"] < 100
+
+
+SPEAKER = """
+import asyncio, sys
+from pipecat.frames.frames import TTSAudioRawFrame, TTSSpeakFrame
+from pipecat.services.openai.tts import OpenAITTSService
+from pipecat.tests.utils import run_test
+
+async def main():
+    voice = OpenAITTSService(api_key="none", base_url=sys.argv[1], sample_rate=24000)
+    frames, _ = await run_test(voice, frames_to_send=[TTSSpeakFrame("Hello.")])
+    sys.stdout.buffer.write(b"".join(f.audio for f in frames if isinstance(f, TTSAudioRawFrame)))
+
+asyncio.run(main())
+"""
+
+
+def test_pipecats_openai_service_speaks_through_the_speech_route(mini, speech, tmp_path):
+    dialect = write_dialect(tmp_path / "own.toml", 1024)
+    with (
+        completions_server(spelt(mini.encode(speech[8000:40000], 8), 1024)) as mock,
+        serving(mini, max_streams=1, completions=mock.url, dialect=dialect) as server,
+    ):
+        python = need(str(ROOT / "build" / "pipecat" / "bin" / "python"))
+        pcm = subprocess.check_output([python, "-c", SPEAKER, http_url(server, "/v1")])
+    heard = resample(unpack_pcm(pcm, "s16le", 1), 24000, 16000)
+    assert intelligibility(speech[8000:40000], heard) > 0.85

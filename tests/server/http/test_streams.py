@@ -98,17 +98,17 @@ def test_lines_as_people_save_them(server, codes):
     assert fetch(server, "/v1/decode/stream", None, "POST", b"")[:2] == (200, b"")
 
 
-def send_everything_and_then_read(server, codes, repeats, headers=None):
+def send_everything_and_then_read(server, codes, repeats, padding, headers=None):
     """Far more comes back than any buffer on the way holds."""
     url = http_url(server, "/v1/decode/stream?sample_rate=192000&channels=2")
-    padded = (line[:-1] + b" " * 4000 + b"\n" for line in lines(codes) * repeats)
-    answer = requests.post(url, padded, headers=headers, timeout=60)
+    padded = (line[:-1] + b" " * padding + b"\n" for line in lines(codes) * repeats)
+    answer = requests.post(url, padded, headers=headers, timeout=20)
     assert len(answer.content) == len(codes) * repeats * 15360 * 4
 
 
 @pytest.mark.long
 def test_a_client_that_reads_only_after_it_has_sent_is_not_deadlocked(server, codes):
-    send_everything_and_then_read(server, codes, 100)
+    send_everything_and_then_read(server, codes, 100, padding=4000)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,12 @@ def test_behind_nginx(tmp_path, codes):
             codes
         )
         check_that_a_bad_line_cuts_the_answer_off(server, codes, bearer)
-        send_everything_and_then_read(server, codes, 100, bearer)
+        send_everything_and_then_read(server, codes, 100, 0, bearer)
+        url = http_url(server, "/v1/encode/stream?sample_rate=192000&channels=2")
+        seconds = [bytes(4 * 192000)] * 40  # four times what the server reads ahead
+        for body in (b"".join(seconds), iter(seconds)):
+            answer = requests.post(url, body, headers=bearer, timeout=20)
+            assert len(answer.text.splitlines()) == 501
 
 
 def test_the_server_describes_itself(server, mini):
