@@ -66,9 +66,13 @@ class NativeBackend(Backend[StateHandle]):
         steps = self._decode_latent(states, latent, to_samples=False)
         return steps.reshape(len(states), -1, self._config.synthesis_width)
 
+    def end(self, state: State[StateHandle], frames: int) -> None:
+        library.require().tw_stream_end(state.memory.address, frames)
+
     def tail(self, state: State[StateHandle]) -> Floats:
         engine = self._engines["decoder"]
-        return engine.tail(state.memory) if engine.info.synthesizes else super().tail(state)
+        has_vocoder = self._config.spectral and engine.info.synthesizes
+        return engine.tail(state.memory) if has_vocoder else super().tail(state)
 
     def decode_steps(self, states: States, codes: Codes, trust: Floats) -> Floats:
         steps = self._decode(states, codes, trust, to_samples=False)

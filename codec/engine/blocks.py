@@ -16,6 +16,8 @@ from .writer import ProgramWriter
 
 RUN_SAMPLES = 8
 _MIN_FAST_ROWS = 64
+_ACTIVATIONS = (None, "elu", "gelu", "snake", "layer_norm", "rms_norm")
+_CENTRED = 2
 
 
 class Kind(IntEnum):
@@ -30,10 +32,35 @@ class Kind(IntEnum):
     HARMONIC_HEAD = 6
     VOCODER = 7
     ANALYSIS = 8
+    UNIT = 9
+    LIMITER = 10
+    SHAPED_TRANSFORMER = 11
 
 
 class EngineBlock(Protocol):
     def write(self, out: ProgramWriter) -> None: ...
+
+
+@dataclass(frozen=True)
+class Input:
+    """What a convolution does to its input first, for csrc/input.c."""
+
+    conv: ConvConfig
+    weights: Weights
+
+    def write(self, out: ProgramWriter) -> None:
+        conv = self.conv
+        out.words(_ACTIVATIONS.index(conv.activation))
+        if conv.activation == "snake":
+            out.floats(self.weights[f"{conv.name}.frequency"].astype(np.float64) / np.pi)
+            out.floats(self.weights[f"{conv.name}.gain"])
+        if conv.timing:
+            out.words(_CENTRED, conv.timing.late_tokens)
+        else:
+            out.words(conv.repeats_first)
+
+
+_AS_IT_IS = Input(ConvConfig("", 1, 1, 1), {})
 
 
 @dataclass(frozen=True)
@@ -46,8 +73,7 @@ class Convolution:
     bias: Floats | None = None
     taps: int = 1
     stride: int = 1
-    elu: bool = False
-    repeats_first: bool = False
+    input: Input = _AS_IT_IS
     is_fast: bool = False
     """By Winograd's method, which magnifies rounding errors. See `suits_winograd`."""
 
@@ -58,7 +84,9 @@ class Convolution:
     def write_fields(self, out: ProgramWriter) -> None:
         width = self.weight.shape[1] // self.taps
         bias = 0.0 if self.bias is None else self.bias
-        out.words(width, self.taps, self.stride, self.elu, self.repeats_first, self.is_fast)
+        out.words(width, self.taps, self.stride)
+        self.input.write(out)
+        out.words(self.is_fast)
         if self.is_fast:
             write_fast_convolution(out, self.weight, self.taps // self.stride, bias, self.storage)
         else:
@@ -112,6 +140,14 @@ class Residual:
 
 
 @dataclass(frozen=True)
+class Limit:
+    soft: bool
+
+    def write(self, out: ProgramWriter) -> None:
+        out.words(Kind.LIMITER, self.soft)
+
+
+@dataclass(frozen=True)
 class Transformer:
     """A stage's layers, without the projections around them."""
 
@@ -122,7 +158,11 @@ class Transformer:
 
     def write(self, out: ProgramWriter) -> None:
         stage = self.stage
-        out.words(Kind.TRANSFORMER, stage.layers, stage.heads, stage.head_width)
+        if stage.own_head_width or stage.rms_norm or stage.swiglu:
+            out.words(Kind.SHAPED_TRANSFORMER, stage.width, stage.rms_norm, stage.swiglu)
+        else:
+            out.words(Kind.TRANSFORMER)
+        out.words(stage.layers, stage.heads, stage.head_width)
         out.words(stage.window_tokens, int(stage.rope_base), self.caches)
         for index in range(stage.layers):
             layer = fold_layer(self.weights, stage, index)

@@ -40,6 +40,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "tw_stream_free": (None, c_void_p),
     "tw_stream_copy": (c_void_p, c_void_p),
     "tw_stream_seek": (None, c_void_p, c_uint64),
+    "tw_stream_end": (None, c_void_p, c_uint64),
     "tw_scratch_new": (c_void_p, c_void_p, c_int, c_int),
     "tw_scratch_free": (None, c_void_p),
     "tw_encode": (c_int, *_STEP),

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats
 from ..errors import BackendError
-from ..spec.blocks import ConvConfig, Limiter, Patch, ResidualConfig, StageConfig, Unpatch
+from ..spec.blocks import Block, ConvConfig, Limiter, Patch, ResidualConfig, StageConfig, Unpatch
 from ..spec.checkpoint import Checkpoint, Weights
 from ..spec.description import ModelConfig, TowerConfig
 from .blocks import (
     RUN_SAMPLES,
     Convolution,
     EngineBlock,
+    Input,
+    Limit,
     Residual,
     Transformer,
     after_patch,
@@ -25,19 +27,40 @@ from .blocks import (
 from .precisions import PRECISIONS, SYNONYMS, Precision, decoder_precision
 from .quantizer import Search, codes_to_latent
 from .spectral import HarmonicHead, samples_to_features
+from .unit import Unit, is_depthwise
 from .vocoder import Vocoder
 from .writer import ProgramWriter
 
-_HEAD_MULTIPLE = 16
+_VECTOR = 16
 _MAX_HEAD_WIDTH = 256
 
 
 def fits(config: ModelConfig) -> bool:
     """Whether the engine can run a model of this shape."""
-    if isinstance(config.decoder.blocks[-1], Limiter):
-        return False
-    widths = [stage.head_width for stage in config.encoder.stages + config.decoder.stages]
-    return all(width % _HEAD_MULTIPLE == 0 and width <= _MAX_HEAD_WIDTH for width in widths)
+    heads = [stage.head_width for stage in config.encoder.stages + config.decoder.stages]
+    blocks = config.encoder.blocks + config.decoder.blocks
+    widths = heads + [width for block in blocks for width in _widths_in_vectors(block)]
+    return (
+        all(width % _VECTOR == 0 for width in widths) and max(heads, default=0) <= _MAX_HEAD_WIDTH
+    )
+
+
+def _widths_in_vectors(block: Block) -> list[int]:
+    """Those of its widths that the engine takes only in whole vectors."""
+    match block:
+        case StageConfig(width=width):
+            return [width]
+        case ResidualConfig(_, branch) if _is_unit(block):
+            return [conv.in_width for conv in branch]
+        case ConvConfig() if _is_unit(block) or block.activation not in (None, "elu"):
+            return [block.in_width]
+    return []
+
+
+def _is_unit(block: ResidualConfig | ConvConfig) -> bool:
+    if isinstance(block, ConvConfig):
+        return is_depthwise(block)
+    return [conv.activation for conv in block.branch] != ["elu", "elu"]
 
 
 def model_program(checkpoint: Checkpoint, precision: str = "fp32") -> bytes:
@@ -51,8 +74,8 @@ def check_runnable(config: ModelConfig, precision: str) -> None:
         raise BackendError(f"the engine's precision is one of {choices}, not {precision!r}")
     if not fits(config):
         raise BackendError(
-            f"the engine needs attention heads of {_HEAD_MULTIPLE} to {_MAX_HEAD_WIDTH} values, "
-            f"in multiples of {_HEAD_MULTIPLE}"
+            f"the engine needs attention heads of {_VECTOR} to {_MAX_HEAD_WIDTH} values, "
+            f"in multiples of {_VECTOR}, as a stage's and a vocoder's widths must be too"
         )
 
 
@@ -77,6 +100,8 @@ def build_program(
         for block in blocks:
             block.write(out)
     out.words(decodes and (config.spectral is None or bool(vocoder)))
+    if config.lookahead_samples:
+        out.words(config.lookahead_samples)
     return out.finish()
 
 
@@ -136,6 +161,10 @@ def _add_tower(
                 patch = 1
             case StageConfig():
                 blocks.append(transformer(block))
+            case Limiter(soft):
+                blocks.append(Limit(soft))
+            case ConvConfig() | ResidualConfig() if _is_unit(block):
+                blocks.append(Unit(block, tokens, weights, precision))
             case ConvConfig():
                 tokens //= block.stride
                 blocks.append(convolution(block))
@@ -155,8 +184,7 @@ def _convolution(
         weights[f"{conv.name}.bias"] if conv.bias else None,
         conv.taps,
         conv.stride,
-        conv.activation == "elu",
-        conv.repeats_first,
+        Input(conv, weights),
         is_fast,
     )
     makes_samples = conv.out_width == conv.stride == 1 and rows % RUN_SAMPLES == 0

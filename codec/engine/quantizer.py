@@ -63,7 +63,8 @@ class Lookup:
     def write(self, out: ProgramWriter) -> None:
         quantizer = self.checkpoint.config.quantizer
         tables = [
-            self.checkpoint.weights[quantizer.codebook_name(k)] for k in range(quantizer.codebooks)
+            self.checkpoint.weights[quantizer.decoder_codebook_name(k)]
+            for k in range(quantizer.codebooks)
         ]
         if isinstance(quantizer, SplitQuantizerConfig):
             places = [index for index, group in enumerate(quantizer.groups) for _ in group]

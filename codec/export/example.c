@@ -41,16 +41,25 @@ int main(int argc, char **argv) {
   int failed = !encoder || !decoder || !scratch || !frame;
 
   // Decoded audio lags, so its start is dropped, and zeros after the input bring out its end.
-  size_t to_drop = (size_t)info->delay_samples * info->channels;
-  size_t owed = 0;
-  while (!failed) {
+  // For a model that looks ahead, tonewire.h explains `late` and `lead`. In any other they are 0.
+  size_t to_drop = (size_t)(info->delay_samples + info->lookahead_samples) * info->channels;
+  const size_t late = (info->lookahead_samples + info->frame_samples - 1) / info->frame_samples;
+  size_t lead = late * values - (size_t)info->lookahead_samples * info->channels;
+  size_t total = 0, owed = 0;
+  for (size_t step = 0; !failed; step++, lead = 0) {
     memset(frame, 0, values * sizeof(float));
-    owed += fread(frame, sizeof(float), values, stdin);
+    const size_t got = fread(frame + lead, sizeof(float), values - lead, stdin);
+    total += got, owed += got;
     if (owed == 0) break;
+    if (feof(stdin)) {
+      tw_stream_end(encoder, (total + values - 1) / values);
+      tw_stream_end(decoder, (total + values - 1) / values);
+    }
 
     int32_t codes[16];  // these are what you would store or send
-    failed = tw_encode(scratch, &encoder, 1, 1, frame, codebooks, codes, NULL) ||
-             tw_decode(scratch, &decoder, 1, 1, codes, codebooks, NULL, frame);
+    failed = tw_encode(scratch, &encoder, 1, 1, frame, codebooks, codes, NULL);
+    if (step < late) continue;
+    failed = failed || tw_decode(scratch, &decoder, 1, 1, codes, codebooks, NULL, frame);
 
     const size_t dropped = to_drop < values ? to_drop : values;
     const size_t ready = owed < values - dropped ? owed : values - dropped;

@@ -6,6 +6,7 @@ import torch
 
 from helpers import chunks, level_db
 from tonewire import codec
+from tonewire.codec.backends import native
 from tonewire.codec.nn import Codec
 from tonewire.codec.spec.blocks import Timing
 from tonewire.codec.spec.lookahead import noise
@@ -90,6 +91,17 @@ def test_a_batch_of_streams_that_start_and_end_at_different_times(model, makers)
         np.testing.assert_array_equal(np.concatenate(codes[n]), alone)
         alone = model.decode(makers["codes"][:length])
         assert agreement_db(np.concatenate(audio[n]), alone) > FP32_DB
+
+
+@pytest.mark.parametrize("precision", ["fp32", "compact"])
+def test_neither_threads_nor_chunks_change_a_bit_of_the_engines_audio(
+    folder, makers, precision, monkeypatch
+):
+    monkeypatch.setattr(native, "_HEAVY_WEIGHTS", 0)  # or so small a model's frames get no help
+    monkeypatch.setattr(native, "cached", lambda _, build: build())
+    alone, helped = (codec.load(folder, "native", n, precision=precision) for n in (1, 3))
+    codes = makers["codes"][:6]
+    np.testing.assert_array_equal(streamed(helped.decoder(), chunks(codes, 1)), alone.decode(codes))
 
 
 def test_the_torch_module_gives_each_item_of_a_padded_batch_what_it_gives_alone(folder, makers):

@@ -57,7 +57,7 @@ typedef struct {
 struct tw_stream {
   const tw_model *model;
   tw_direction direction;
-  uint64_t frame;
+  uint64_t frame, end;  // `end` is UINT64_MAX until the stream's length is known
   char *state;
   void *allocation;
 };
@@ -101,7 +101,7 @@ typedef struct {
 } BlockKind;
 
 extern const BlockKind tw_convolution, tw_residual, tw_transformer, tw_search, tw_lookup,
-    tw_features, tw_harmonic_head, tw_vocoder, tw_analysis;
+    tw_features, tw_harmonic_head, tw_vocoder, tw_analysis, tw_unit, tw_limiter, tw_shaped_transformer;
 
 // Writes the `delay_samples` that a vocoder's block still holds of a stream.
 void tw_vocoder_tail(const void *block, const tw_stream *stream, float *audio);
@@ -162,6 +162,42 @@ Matrix tw_load_matrix(Loader *loader, Sizes *sizes, size_t inputs, size_t rows);
 
 // out = rows * matrix, scaled and with its biases.
 void tw_multiply(const Step *step, const Matrix *matrix, Rows rows, float *out, Output how);
+
+// ---- What a convolution reads: its history, and then its input, activated (input.c)
+
+typedef enum { AS_IT_IS, AFTER_ELU, AFTER_GELU, AFTER_SNAKE, AFTER_LAYER_NORM, AFTER_RMS_NORM } InputActivation;
+
+// What lies before a stream's start. A centred convolution finds zeros past the end too.
+typedef enum { ZEROS, FIRST_TOKEN, CENTRED } Padding;
+
+typedef struct {
+  size_t width, tokens;  // the second in a frame
+  InputActivation activation;
+  const float *half_turns, *gains;  // Snake's
+  Padding padding;
+  size_t late_tokens;  // how many arrive before the one at the stream's start
+  size_t history_values, history_at;
+} Input;
+
+Input tw_load_input(Loader *loader, Sizes *sizes, size_t width, size_t history_tokens);
+
+// The floats that tw_with_history needs for each frame.
+uint64_t tw_padded_values(const Input *input);
+
+// It may work in place, and may write to the end of its last vector.
+void tw_activate(const Kernels *kernels, const Input *input, const float *x, size_t tokens, float *out);
+
+// Puts each stream's history before its input, in the step's `temporary`, and keeps the new history.
+// There is a group for each stream, and a row for each `stride` of its tokens.
+Rows tw_with_history(const Input *input, const Step *step, const float *x, size_t stride);
+
+// `gain` may be NULL.
+void tw_rms_norm(const float *x, size_t width, const float *gain, float *out);
+
+// The number of a stream's first token in this step, among those that have arrived at a block.
+static inline uint64_t tw_first_token(const Step *step, size_t stream, size_t tokens_per_frame) {
+  return (step->streams[stream]->frame + step->frames_done) * tokens_per_frame;
+}
 
 // ---- Convolutions of two or three taps, with fewer multiplications (winograd.c)
 

@@ -100,6 +100,12 @@ typedef struct {
   size_t token_stride, point_stride;
 } Transform;
 
+// A convolution of each channel by itself.
+typedef struct {
+  size_t width, taps, dilation;
+  const float *weights, *biases;  // the first is [taps][width]
+} Depthwise;
+
 typedef struct {
   const char *name;
   size_t lanes, panel;  // the floats in a vector, and the columns in a product
@@ -120,6 +126,10 @@ typedef struct {
   void (*gelu)(const float *x, size_t count, float *out);
   void (*exp)(const float *x, size_t count, float *out);
   void (*log)(const float *x, size_t count, float *out);
+
+  // x + gains * sin(pi * half_turns * x)^2, with those two for each channel.
+  void (*snake)(const float *x, size_t tokens, size_t width, const float *half_turns, const float *gains, float *out);
+  void (*depthwise)(const Depthwise *, const float *x, size_t tokens, float *out);  // `x` starts with the history
 
   void (*to_points)(const Transform *);  // from its `taps` + 3 inputs
   void (*from_points)(const Transform *, const float *biases, Activation, bool accumulate);

@@ -36,6 +36,7 @@ __asm__(REPLACE("vmovaps", "vmovups") REPLACE("vmovapd", "vmovupd") REPLACE("vmo
 
 #include "vector_math.h"
 #include "products_template.h"
+#include "unit_template.h"
 
 // `activation` is a constant at each call, so that no loop has to test it. `f` is a copy, which
 // stores to `out` cannot alias.
@@ -288,6 +289,8 @@ const Kernels KERNELS = {
     .gelu = gelu_each,
     .exp = exp_each,
     .log = log_each,
+    .snake = snake,
+    .depthwise = depthwise,
     .to_points = to_points,
     .from_points = from_points,
     .largest = largest,

@@ -12,7 +12,7 @@ enum { LATENT_BLOCKS = 2 };  // a decoder starts with a lookup, and its projecti
 static const BlockKind *const KINDS[] = {
     &tw_convolution, &tw_residual, &tw_transformer,   &tw_search,
     &tw_lookup,      &tw_features, &tw_harmonic_head, &tw_vocoder,
-    &tw_analysis,
+    &tw_analysis,    &tw_unit,     &tw_limiter,       &tw_shaped_transformer,
 };
 
 typedef struct {
@@ -71,6 +71,10 @@ static void raise_to(Sizes *most, const Sizes *sizes) {
   most->thread_floats = MAX(most->thread_floats, sizes->thread_floats);
 }
 
+static bool can_run_by_frame(const BlockKind *kind) {
+  return kind == &tw_convolution || kind == &tw_residual || kind == &tw_unit || kind == &tw_limiter;
+}
+
 // `flow` carries a frame's values and the state's size from block to block. Only an encoder's last
 // block may be a search, and only a decoder's first a lookup.
 static Tower load_tower(Loader *loader, tw_model *model, Sizes *flow, const BlockKind *quantizer) {
@@ -86,7 +90,7 @@ static Tower load_tower(Loader *loader, tw_model *model, Sizes *flow, const Bloc
     *flow = (Sizes){.values = in_values, .most_values = in_values, .state_bytes = flow->state_bytes};
     const void *block = kind->load(loader, flow, &model->info);
     tw_require(loader, flow->values <= MAX_FRAME_VALUES);
-    const bool batched = flow->gains_from_batches || (kind != &tw_convolution && kind != &tw_residual);
+    const bool batched = flow->gains_from_batches || !can_run_by_frame(kind);
     tower.blocks[i] = (Block){kind, block, in_values, flow->values, batched};
     raise_to(batched ? &model->batched : &model->single, flow);
     if (quantizer == &tw_lookup && i < LATENT_BLOCKS) raise_to(&model->batched, flow);
@@ -116,6 +120,7 @@ static void load_model(Loader *loader, tw_model *model) {
     info->decoder_width = model->decoder.blocks[LATENT_BLOCKS - 1].out_values;
   model->vocoder = load_tower(loader, model, &decoding, NULL);
   info->synthesizes = tw_read_word(loader, 0, decoding.values == frame_values);
+  if (loader->words_left) info->lookahead_samples = tw_read_word(loader, 1, MAX_FRAME_VALUES);
   model->state_bytes[TW_ENCODE] = encoding.state_bytes;
   model->state_bytes[TW_DECODE] = decoding.state_bytes;
 }
@@ -159,7 +164,7 @@ tw_stream *tw_stream_new(const tw_model *model, tw_direction direction) {
   const size_t header = ROUND_UP(sizeof(tw_stream), 64);
   void *allocation;
   char *start = tw_allocate_alone(header + model->state_bytes[direction], &allocation);
-  if (start) *(tw_stream *)start = (tw_stream){model, direction, 0, start + header, allocation};
+  if (start) *(tw_stream *)start = (tw_stream){model, direction, 0, UINT64_MAX, start + header, allocation};
   return (tw_stream *)start;
 }
 
@@ -171,16 +176,20 @@ tw_stream *tw_stream_copy(const tw_stream *stream) {
   tw_stream *copy = tw_stream_new(stream->model, stream->direction);
   if (!copy) return NULL;
   copy->frame = stream->frame;
+  copy->end = stream->end;
   memcpy(copy->state, stream->state, stream->model->state_bytes[stream->direction]);
   return copy;
 }
 
 void tw_stream_reset(tw_stream *stream) {
   stream->frame = 0;
+  stream->end = UINT64_MAX;
   memset(stream->state, 0, stream->model->state_bytes[stream->direction]);
 }
 
 void tw_stream_seek(tw_stream *stream, uint64_t frame) { stream->frame = frame; }
+
+void tw_stream_end(tw_stream *stream, uint64_t frames) { stream->end = frames; }
 
 tw_scratch *tw_scratch_new(const tw_model *model, int max_frames, int threads) {
   if (max_frames < 1 || max_frames > MAX_CALL_FRAMES || threads < 1 || threads > MAX_THREADS) return NULL;

@@ -36,6 +36,7 @@ typedef struct {
   int32_t step_values;  // what tw_decode_steps writes for a frame
   int32_t synthesizes;  // 0 if the program has no vocoder, and so cannot decode to samples
   int32_t decoder_width;  // of the latent that the decoder takes, after the quantizer
+  int32_t lookahead_samples;  // 0 for a causal model; see tw_stream_end
 } tw_info;
 
 // The name of the instruction set that `isa` selects on this CPU, or NULL if it has none such.
@@ -73,6 +74,13 @@ TW_API void tw_stream_reset(tw_stream *stream);
 
 // Sets the number of the stream's next frame, and leaves its caches as they are.
 TW_API void tw_stream_seek(tw_stream *stream, uint64_t frame);
+
+// A model that looks ahead runs late, by `lookahead_samples`, or in whole frames by LATE of them.
+//   To encode: put LATE * frame_samples - lookahead_samples zeros before the audio, and drop the
+//   first LATE frames of codes. To decode: drop the first `lookahead_samples`.
+// Call this with the stream's length, before it is moved past that, and then move it LATE frames
+// further, with any input. That brings out its end, as decoding or encoding it in one piece gives it.
+TW_API void tw_stream_end(tw_stream *stream, uint64_t frames);
 
 // Working memory for calls in which `count * frames` is at most `max_frames`.
 // `threads` is 1, unless others will join those calls through tw_help.

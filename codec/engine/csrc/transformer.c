@@ -17,8 +17,15 @@ typedef struct {
   Matrix in_proj, out_proj, up, down;
 } Layer;
 
+// What most stages leave as it is: a token as wide as the heads together, LayerNorm and GELU.
 typedef struct {
-  size_t width, heads, head_width, window, tokens;  // `tokens` in a frame
+  size_t token_width;
+  bool has_rms_norm, has_swiglu;
+} Shape;
+
+typedef struct {
+  Shape shape;
+  size_t width, heads, head_width, window, tokens;  // `width` of all the heads; `tokens` in a frame
   Storage cache_storage;
   bool halves_are_free;
   size_t value_bytes, group, slots, cache_at;
@@ -31,23 +38,23 @@ typedef struct {
 static size_t score_stride(const Stage *stage) { return stage->slots + 2 * MAX_PANEL + MAX_LANES; }
 
 static void load_layer(Loader *loader, Sizes *sizes, const Stage *stage, Layer *layer) {
-  const size_t width = stage->width;
+  const Shape *shape = &stage->shape;
+  const size_t width = shape->token_width;
   layer->gain1 = tw_read_array(loader, width);
-  layer->bias1 = tw_read_array(loader, width);
+  layer->bias1 = shape->has_rms_norm ? NULL : tw_read_array(loader, width);
   layer->in_proj = tw_load_matrix(loader, sizes, width, stage->tokens);
-  layer->out_proj = tw_load_matrix(loader, sizes, width, stage->tokens);
+  layer->out_proj = tw_load_matrix(loader, sizes, stage->width, stage->tokens);
   layer->gain2 = tw_read_array(loader, width);
-  layer->bias2 = tw_read_array(loader, width);
+  layer->bias2 = shape->has_rms_norm ? NULL : tw_read_array(loader, width);
   layer->up = tw_load_matrix(loader, sizes, width, stage->tokens);
-  layer->down = tw_load_matrix(loader, sizes, layer->up.outputs, stage->tokens);
-  tw_require(loader, layer->in_proj.outputs == 3 * width && layer->out_proj.outputs == width &&
+  layer->down = tw_load_matrix(loader, sizes, layer->up.outputs >> shape->has_swiglu, stage->tokens);
+  tw_require(loader, layer->in_proj.outputs == 3 * stage->width && layer->out_proj.outputs == width &&
                          layer->down.outputs == width);
-  const uint64_t widest = MAX(3 * width, layer->up.outputs);
+  const uint64_t widest = MAX(3 * stage->width, layer->up.outputs);
   tw_reserve_temporary(sizes, stage->tokens * (widest + stage->head_width));
 }
 
-static void *load_stage(Loader *loader, Sizes *sizes, const tw_info *info) {
-  (void)info;
+static void *load_stage(Loader *loader, Sizes *sizes, Shape shape) {
   const size_t layers = tw_read_word(loader, 1, MAX_COUNT);
   Stage *stage = tw_allocate(loader, sizeof(Stage) + layers * sizeof(Layer));
   if (!stage) return NULL;
@@ -60,7 +67,10 @@ static void *load_stage(Loader *loader, Sizes *sizes, const tw_info *info) {
   const bool halves = tw_read_word(loader, FLOAT32, FLOAT16) == FLOAT16 && kernels->has_halves;
   tw_require(loader, stage->head_width % MAX_LANES == 0);
   stage->width = stage->heads * stage->head_width;
-  stage->tokens = tw_tokens(loader, sizes, stage->width);
+  stage->shape = shape;
+  if (!shape.token_width) stage->shape.token_width = stage->width;
+  stage->tokens = tw_tokens(loader, sizes, stage->shape.token_width);
+  sizes->most_values = MAX(sizes->most_values, (uint64_t)stage->tokens * stage->width);
 
   stage->cache_storage = halves ? FLOAT16 : FLOAT32;
   stage->halves_are_free = loader->halves_are_free;
@@ -78,6 +88,20 @@ static void *load_stage(Loader *loader, Sizes *sizes, const tw_info *info) {
   }
   for (size_t i = 0; i < layers; i++) load_layer(loader, sizes, stage, &stage->layers[i]);
   return stage;
+}
+
+static void *load_plain(Loader *loader, Sizes *sizes, const tw_info *info) {
+  (void)info;
+  return load_stage(loader, sizes, (Shape){0});
+}
+
+static void *load_shaped(Loader *loader, Sizes *sizes, const tw_info *info) {
+  (void)info;
+  Shape shape = {.token_width = tw_read_word(loader, 1, MAX_WIDTH)};
+  shape.has_rms_norm = tw_read_word(loader, 0, 1);
+  shape.has_swiglu = tw_read_word(loader, 0, 1);
+  tw_require(loader, shape.token_width % MAX_LANES == 0);
+  return load_stage(loader, sizes, shape);
 }
 
 static uint64_t first_position(const Stage *stage, const Step *step, size_t stream) {
@@ -222,15 +246,24 @@ static void attend_piece(const void *context, size_t piece, size_t thread) {
   }
 }
 
+// With no bias, by RMSNorm.
 static Rows normalise(const Step *step, size_t rows, size_t width, const float *gain, const float *bias) {
-  for (size_t r = 0; r < rows; r++)
-    step->kernels->layer_norm(step->x + r * width, width, gain, bias, step->spare + r * width);
+  for (size_t at = 0; at < rows * width; at += width) {
+    if (bias) step->kernels->layer_norm(step->x + at, width, gain, bias, step->spare + at);
+    else tw_rms_norm(step->x + at, width, gain, step->spare + at);
+  }
   return tw_rows(step->spare, rows, width);
+}
+
+// Each row is its gates and then its values. The results replace the gates.
+static void swiglu(float *x, size_t rows, size_t stride) {
+  for (; rows > 0; rows--, x += stride)
+    for (size_t i = 0; i < stride / 2; i++) x[i] *= x[stride / 2 + i] / (1 + expf(-x[i]));
 }
 
 static void run_stage(const void *block, Step *step) {
   const Stage *stage = block;
-  const size_t width = stage->width;
+  const size_t width = stage->shape.token_width;
   const size_t tokens = step->frames * stage->tokens;
   const size_t rows = step->count * tokens;
   float *wide = step->temporary;  // the queries, keys and values; then the feed-forward's middle
@@ -244,11 +277,13 @@ static void run_stage(const void *block, Step *step) {
     tw_multiply(step, &layer->in_proj, normalise(step, rows, width, layer->gain1, layer->bias1), wide, (Output){0});
     const Attention attention = {stage, step, i, wide, step->spare, turns};
     tw_share(step->team, attend_piece, &attention, step->count * stage->heads);
-    tw_multiply(step, &layer->out_proj, tw_rows(step->spare, rows, width), step->x, added);
+    tw_multiply(step, &layer->out_proj, tw_rows(step->spare, rows, stage->width), step->x, added);
     const Rows normal = normalise(step, rows, width, layer->gain2, layer->bias2);
-    tw_multiply(step, &layer->up, normal, wide, (Output){.activation = GELU});
+    tw_multiply(step, &layer->up, normal, wide, (Output){.activation = stage->shape.has_swiglu ? NO_ACTIVATION : GELU});
+    if (stage->shape.has_swiglu) swiglu(wide, rows, layer->up.outputs);
     tw_multiply(step, &layer->down, tw_rows(wide, rows, layer->up.outputs), step->x, added);
   }
 }
 
-const BlockKind tw_transformer = {load_stage, run_stage};
+const BlockKind tw_transformer = {load_plain, run_stage};
+const BlockKind tw_shaped_transformer = {load_shaped, run_stage};

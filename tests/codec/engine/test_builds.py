@@ -19,6 +19,7 @@ from helpers import (
     RELEASED,
     ROOT,
     assert_codes_equal_but_for_ties,
+    backend_decode,
     intelligibility,
     level_db,
     need,
@@ -152,6 +153,34 @@ def test_mimis_layout_against_the_oracle(build, small_mimi):
     codes = build.encode(checkpoint, expected.signal)[1]
     assert_codes_equal_but_for_ties(codes, expected.codes, expected.margin)
     assert_close(build.decode(checkpoint, expected.codes), expected.audio[:, 0], 1e-4)
+
+
+@pytest.fixture(scope="module", params=["qwen3", "snac"])
+def model_with_units(request, seeded):
+    return codec.load(seeded(request.param) / ("noisy" if request.param == "snac" else ""), "onnx")
+
+
+def check_units(build, model, speech):
+    config, backend = model.config, model.backend
+    audio = speech[8000:][: 5 * config.frame_samples]
+    latent, codes = backend.encode(
+        [backend.new_state(config.encoder)], audio[None], model.codebooks
+    )
+    steps = backend_decode(model, backend.new_state(config.decoder), codes[0]).ravel()
+    for precision, error_db in (("fp32", -100), ("compact", -55)):
+        ours = build.encode(model.checkpoint, audio, precision)[0]
+        assert level_db(ours - latent[0]) - level_db(latent) < error_db
+        ours = build.decode(model.checkpoint, codes[0], precision)
+        assert level_db(ours - steps) - level_db(steps) < error_db
+
+
+def test_qwen3s_and_snacs_blocks_give_what_onnx_does(build, model_with_units, speech):
+    check_units(build, model_with_units, speech)
+
+
+@pytest.mark.long
+def test_qwen3s_and_snacs_blocks_under_the_sanitizers(sanitized, model_with_units, speech):
+    check_units(sanitized, model_with_units, speech)
 
 
 @pytest.mark.parametrize(("precision", "error_db"), [("int8", -25), ("compact", -60)])
@@ -386,6 +415,11 @@ def test_damaged_programs_are_refused_or_harmless(odd_model):
 @pytest.mark.parametrize("precision", ["fp32", "int16"])
 def test_damaged_winograd_convolutions_are_refused_or_harmless(winograd_model, precision):
     assert 1 < load_damaged(model_program(winograd_model, precision), 40) < 35
+
+
+@pytest.mark.long
+def test_damaged_units_are_refused_or_harmless(model_with_units):
+    assert 1 < load_damaged(model_program(model_with_units.checkpoint, "compact"), 30) < 27
 
 
 @pytest.mark.long

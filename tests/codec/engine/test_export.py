@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from helpers import RELEASED, failure, intelligibility, need, run
+from helpers import RELEASED, failure, intelligibility, need, relative_error, run
+from tonewire import codec
 
 
 @pytest.mark.long
@@ -22,6 +23,18 @@ def test_the_example_compiles_and_takes_speech_from_pcm_to_pcm(tmp_path, speech)
     heard = np.fromfile(tmp_path / "output.f32", np.float32)
     assert len(heard) == len(speech)
     assert intelligibility(speech, heard) > 0.91
+
+
+@pytest.mark.long
+def test_the_example_streams_a_model_that_looks_ahead(tmp_path, seeded, speech):
+    need("cc")
+    run("export", "engine", "--model", seeded("snac"), "-o", tmp_path)
+    (commands,) = re.findall(r"```sh\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)
+    (clip := speech[8000:17000]).tofile(tmp_path / "input.f32")
+    subprocess.run(["sh", "-ec", commands.replace("-O3", "-O0")], cwd=tmp_path, check=True)
+    model = codec.load(seeded("snac"))
+    expected = model.decode(model.encode(clip))[: len(clip), 0]
+    assert relative_error(np.fromfile(tmp_path / "output.f32", np.float32), expected) < 1e-5
 
 
 @pytest.mark.parametrize(
