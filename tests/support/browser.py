@@ -15,7 +15,12 @@ from scipy.signal import correlate
 
 from helpers import ROOT, free_port, intelligibility, need, serving
 from tonewire.assets import SPEECH_CLIP
+from tonewire.clients import Client, StreamConfig
 from tonewire.codec.dsp.resample import resample
+
+TOKEN = "6f1d0c9be2a74853" * 4
+# The server codes instead, which spares a test the model's download.
+NO_WEBASSEMBLY = "delete window.WebAssembly;"
 
 _FLAGS = [
     "--use-fake-device-for-media-stream",
@@ -114,6 +119,10 @@ def says(page, text):
 
 def frames_pass(page, count):
     page.wait_for_function("(n) => document.getElementById('frames').textContent >= n", arg=count)
+
+
+def member(server, call, name, token=None):
+    return Client(server.url, StreamConfig(mode="call", room=call, name=name, token=token))
 
 
 def serving_through_proxies(model):

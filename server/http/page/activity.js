@@ -2,9 +2,10 @@
 
 import * as tonewire from "./client/tonewire.js";
 import { watchFigures } from "./figures.js";
+import { untilWarm, watchForHang } from "./health.js";
 import { SERVER } from "./links.js";
 import { drawPictures } from "./pictures.js";
-import { codebooksInUse } from "./state.js";
+import { codebooksInUse, isSamePlace } from "./state.js";
 
 /** @import { Call, Coder, Session, Source } from "./client/tonewire.js" */
 /** @import { Activity, Failure, PageEvent, Plan, State } from "./state.js" */
@@ -12,12 +13,11 @@ import { codebooksInUse } from "./state.js";
 /** @typedef {{context: AudioContext, player: HTMLAudioElement}} UnlockedAudio */
 
 const RAW_MICROPHONE = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
-const WARM_UP_POLL_MS = 500;
+// Refusals that come only once the ticket has passed, and that this page's own broadcast causes.
+const NO_ROOM_CODES = ["room_taken", "busy"];
 
 /** @type {Set<Coder>} The browser's own, kept for later: a whole one, or a listener's, or both. */
 const keptCoders = new Set();
-/** @type {Promise<void> | null} */
-let warmingUp = null;
 
 /**
  * Call this in a click's handler: Safari lets neither part make a sound if it is made later.
@@ -29,33 +29,14 @@ export function unlockAudio() {
   return { context: tonewire.startAudio(), player };
 }
 
-/**
- * Waits while the server warms up. If it is down, the next request will say so.
- * @param {(event: PageEvent) => void} dispatch
- */
-export function untilWarm(dispatch) {
-  async function poll() {
-    for (;;) {
-      const health = await fetch(new URL("healthz", SERVER)).catch(() => null);
-      const isServerWarming = health?.status === 503;
-      dispatch({ type: "server", news: { isServerWarming } });
-      if (!isServerWarming) break;
-      await new Promise((resolve) => setTimeout(resolve, WARM_UP_POLL_MS));
-    }
-    warmingUp = null;
-  }
-  warmingUp ??= poll();
-  return warmingUp;
-}
-
 export class Runner {
   #id;
   #plan;
-  #audio;
   #dispatch;
   #stopping = new AbortController();
   /** @type {Call | Session | null} */
   #live = null;
+  #loadedBytes = 0;
 
   /**
    * @param {number} id
@@ -66,16 +47,15 @@ export class Runner {
   constructor(id, plan, audio, dispatch) {
     this.#id = id;
     this.#plan = plan;
-    this.#audio = audio;
+    this.audio = audio;
     this.#dispatch = dispatch;
   }
 
-  async start() {
-    try {
-      await this.#start();
-    } catch (error) {
-      this.#fail(/** @type {Error} */ (error));
-    }
+  /** @param {Runner} [running] What it is to replace, if the server accepts it. */
+  start(running) {
+    const old = running && isSamePlace(running.#plan, this.#plan) ? running.#live : null;
+    const progress = () => (this.#live || this.#stopping.signal.aborted ? null : this.#loadedBytes);
+    Promise.all([this.#start(old), watchForHang(progress)]).catch((error) => this.#fail(error));
   }
 
   /** @param {State} state Whose settings are to hold from now on. */
@@ -96,21 +76,23 @@ export class Runner {
   /** Ends it at whatever step it has reached. */
   close() {
     this.#stopping.abort();
-    this.#audio.context.close();
   }
 
-  async #start() {
+  /** @param {Call | Session | null} old What this page already has in the same call or room. */
+  async #start(old) {
     const { signal } = this.#stopping;
     const source = await this.#openSource();
     if (signal.aborted) return source?.close();
     signal.addEventListener("abort", () => source?.close());
 
+    this.#update({ step: "reaching" });
     await untilWarm(this.#dispatch);
     signal.throwIfAborted();
     this.#update({ step: "loading" });
     const coder = await this.#chooseCoder();
+    if (old && this.#plan.mode === "publish") await this.#checkTicket();
 
-    const live = this.#makeLive(coder, source);
+    const live = this.#makeLive(coder, source, old);
     this.#follow(live);
     this.#live = live;
     // Every event applies the settings, so a muted page is muted before it connects.
@@ -131,7 +113,7 @@ export class Runner {
   /** A call opens its own microphone, once it knows that the ticket lets it talk. */
   async #openSource() {
     const { mode, source } = this.#plan;
-    const { context, player } = this.#audio;
+    const { context, player } = this.audio;
     if (!source || mode === "call") return undefined;
     if (source === "microphone") return tonewire.openMicrophone(context, RAW_MICROPHONE);
     return tonewire.openFile(context, source === "sample" ? await fetchSample() : source, player);
@@ -148,8 +130,10 @@ export class Runner {
       coding,
       decodeOnly,
       signal,
-      onProgress: (loadedBytes, totalBytes) =>
-        this.#update({ download: { loadedBytes, totalBytes } }),
+      onProgress: (loadedBytes, totalBytes) => {
+        this.#loadedBytes = loadedBytes;
+        this.#update({ download: { loadedBytes, totalBytes } });
+      },
     });
     if (signal.aborted) coder.close();
     signal.throwIfAborted();
@@ -158,17 +142,35 @@ export class Runner {
     return coder;
   }
 
+  /** A room has one publisher, so the old must go first. It stays if the new would be refused. */
+  async #checkTicket() {
+    const { name: room, token } = this.#plan;
+    const trial = new tonewire.Stream({
+      url: SERVER,
+      mode: "publish",
+      media: "codes",
+      room,
+      token,
+    });
+    await trial.open().catch((error) => {
+      if (!NO_ROOM_CODES.includes(error.code)) throw error;
+    });
+    trial.close();
+  }
+
   /**
    * @param {Coder} coder
    * @param {Source | undefined} source
+   * @param {Call | Session | null} old
    */
-  #makeLive(coder, source) {
+  #makeLive(coder, source, old) {
     const { mode, name, token, displayName, echoCancellation, line } = this.#plan;
-    const { context } = this.#audio;
+    const { context } = this.audio;
     const common = { url: SERVER, token, coder, context, signal: this.#stopping.signal };
-    if (mode === "call")
-      return new tonewire.Call({ ...common, name, displayName, echoCancellation, line });
-    return new tonewire.Session({ ...common, source, room: name || undefined });
+    if (mode !== "call")
+      return new tonewire.Session({ ...common, source, room: name || undefined });
+    const replaces = old instanceof tonewire.Call ? old : undefined;
+    return new tonewire.Call({ ...common, name, displayName, echoCancellation, line, replaces });
   }
 
   /** @param {Call | Session} live */

@@ -1,14 +1,18 @@
 // The page's loop. Controls and activities send events, `next` gives the new state, and then the
 // activities and the document are made to match it.
 
-import { Runner, unlockAudio, untilWarm } from "./activity.js";
+import { Runner, unlockAudio } from "./activity.js";
 import { checkName, describeModel } from "./client/tonewire.js";
 import { control, draw, element, keepFocusClearOfBar } from "./draw.js";
+import { untilWarm } from "./health.js";
 import { linkTo, readLink, recall, remember, SERVER } from "./links.js";
-import { awaitsToken, INITIAL, mayEnterStart, next } from "./state.js";
+import { awaitsToken, INITIAL, mayEnterStart, next, shownActivity } from "./state.js";
+import { ignoreStrayTaps } from "./taps.js";
 
 /** @import { UnlockedAudio } from "./activity.js" */
-/** @import { PageEvent, Plan, Settings } from "./state.js" */
+/** @import { Activity, PageEvent, Plan, Settings } from "./state.js" */
+
+const NEWS_MS = 8000; // for how long an error or a rename hides the status of what is running
 
 let state = { ...INITIAL, isSecure: isSecureContext };
 let lastId = 0;
@@ -16,6 +20,8 @@ let lastId = 0;
 const runners = new Map();
 /** @type {UnlockedAudio | undefined} Made in the click that opens the file picker. */
 let audioForFile;
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let newsTimer;
 
 /** @param {PageEvent} event */
 function dispatch(event) {
@@ -28,7 +34,13 @@ function dispatch(event) {
     } else {
       runners.delete(id);
       runner.close();
+      const isShared = [...runners.values()].some(({ audio }) => audio === runner.audio);
+      if (!isShared) runner.audio.context.close();
     }
+  }
+  if (state.outcome && (state.outcome !== before.outcome || event.type === "edit")) {
+    clearTimeout(newsTimer);
+    newsTimer = setTimeout(dispatch, NEWS_MS, { type: "expire" });
   }
   if (state.running && state.running.id !== before.running?.id) keepAddress(state.running.plan);
 }
@@ -44,7 +56,7 @@ function start({ mode, name, source }, audio) {
     const runner = new Runner(id, plan, audio ?? unlockAudio(), dispatch);
     runners.set(id, runner);
     dispatch({ type: "start", id, plan });
-    runner.start();
+    if (state.starting?.id === id) runner.start(runners.get(state.running?.id ?? 0));
   } catch (error) {
     audio?.context.close();
     refuse(/** @type {Error} */ (error).message);
@@ -82,6 +94,15 @@ function join() {
   start({ mode: "call", name: typed("call"), source: "microphone" });
 }
 
+/** Enter in Token presses the last button again, with the fields as they are now. */
+function useToken() {
+  const refused = awaitsToken(state);
+  const mode = (refused ?? state.running?.plan)?.mode;
+  if (mode === "call") join();
+  else if (mode === "listen") listen();
+  else if (refused) stream(refused.source);
+}
+
 function copyLink() {
   if (!state.running) return;
   const { id, plan } = state.running;
@@ -100,9 +121,25 @@ function followLink() {
   if (invitation) {
     control(invitation.mode === "call" ? "call" : "room").value = invitation.name;
     dispatch({ type: "invite", invitation });
+    const stillThere = shownActivity(state);
+    if (stillThere) renewTicket(stillThere, token);
   } else if (state.running?.plan.name) {
     dispatch({ type: "stop" }); // as after Back: the address no longer names the call or the room
   }
+}
+
+/**
+ * Moves what is running to the ticket of a link that leads to the same call or room.
+ * @param {Activity} activity
+ * @param {string | null} token
+ */
+function renewTicket({ id, plan, self }, token) {
+  const isLive = plan.source === null || plan.source === "microphone"; // a file would begin again
+  if (token && token !== plan.token && isLive) {
+    if (self?.listenOnly) set({ muted: true }); // or a link could make a listener heard unawares
+    start(plan, runners.get(id)?.audio); // with no click, Safari would start no new audio
+  }
+  if (state.running) keepAddress(state.running.plan);
 }
 
 /**
@@ -176,19 +213,20 @@ for (const id of ["token", "name"]) {
   control(id).value = recall(id) ?? "";
   element(id).addEventListener("input", () => remember(id, control(id).value));
 }
-onEnter("token", () => {
-  const refused = awaitsToken(state);
-  if (refused) start(refused);
-});
+onEnter("token", useToken);
 onEnter("room", () => mayEnterStart(state, "listen") && listen());
 for (const id of ["call", "name"]) onEnter(id, () => mayEnterStart(state, "call") && join());
 addEventListener("hashchange", followLink);
 addEventListener("pagehide", () => dispatch({ type: "stop" }));
 
 keepFocusClearOfBar();
+ignoreStrayTaps();
 set({ muted: recall("muted") === "true" });
 followLink();
 untilWarm(dispatch)
   .then(() => describeModel(SERVER, { token: typed("token") }))
   .then((served) => state.served ?? dispatch({ type: "server", news: { served } }))
-  .catch(() => {}); // it needs a token or is down, which the first start will say
+  .catch(({ code, message }) => {
+    // If it needs a token or is down, the first start will say so.
+    if (code === "shutting_down") refuse(message);
+  });

@@ -3,12 +3,13 @@
 import { erase } from "./canvases.js";
 import { codeBitrate } from "./client/tonewire.js";
 import { linkTo } from "./links.js";
-import { awaitsToken, codebooksInUse, shownActivity } from "./state.js";
+import { awaitsToken, codebooksInUse, isSamePlace, shownActivity } from "./state.js";
 import { describeMembers, describeStatus } from "./status.js";
 
 /** @import { State } from "./state.js" */
 
 const FOCUS_RING_PIXELS = 6;
+const GAP_PIXELS = 12;
 const COPY_LABELS = { "": "Copy", copied: "Copied", failed: "Copy it by hand" };
 
 /** @param {string} id */
@@ -41,7 +42,7 @@ export function draw(state, before) {
 
 /** @param {State} state */
 function drawBar(state) {
-  const { running, starting, settings } = state;
+  const { running, starting, outcome, settings } = state;
   const shown = shownActivity(state);
   const { text, tone = "" } = describeStatus(state);
   show(element("status"), text);
@@ -54,9 +55,10 @@ function drawBar(state) {
   const mayTalk = [running, starting].some(
     (activity) => activity?.plan.source === "microphone" && !activity.self?.listenOnly,
   );
-  element("mute").hidden = Boolean(shown) && !mayTalk;
+  const isAskedToListen = outcome?.kind === "invited" && outcome.invitation.mode === "listen";
+  element("mute").hidden = shown ? !mayTalk : isAskedToListen;
   element("mute").ariaPressed = String(settings.muted);
-  show(element("mute"), settings.muted ? "Unmute" : "Mute");
+  show(element("mute"), settings.muted ? "Unmute mic" : "Mute mic");
   control("stop").disabled = !shown;
   show(element("stop"), shown?.plan.mode === "call" ? "Leave" : "Stop");
   for (const id of ["clip", "microphone", "choose", "listen", "join"]) {
@@ -155,9 +157,19 @@ function moveFocus(state, before, focused) {
     const first = element(outcome.invitation.mode === "call" ? "name" : "listen");
     first.focus();
     first.scrollIntoView({ block: "center" }); // with Join, which a phone has below it
+  } else if (state.running?.plan.name && !isSamePlace(before.running?.plan, state.running.plan)) {
+    revealLink();
   } else if (ended && focused?.matches(":disabled, [hidden], [hidden] *")) {
     element(shownActivity(state) ? "stop" : buttonFor(ended)).focus();
   }
+}
+
+/** On a phone the link and the members begin below the screen, so this scrolls them to its top. */
+function revealLink() {
+  const top = element("share").getBoundingClientRect().top - element("bar").offsetHeight;
+  if (top < innerHeight / 2) return;
+  element("copy").focus({ preventScroll: true });
+  scrollBy(0, top - GAP_PIXELS);
 }
 
 /** @param {import("./state.js").Plan} plan */

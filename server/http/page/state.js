@@ -23,7 +23,7 @@
  * @typedef {object} Activity
  * @property {number} id
  * @property {Plan} plan
- * @property {"opening" | "loading" | "connecting"} step How far its start has come.
+ * @property {"opening" | "reaching" | "loading" | "connecting"} step How far its start has come.
  * @property {{loadedBytes: number, totalBytes: number} | null} download
  * @property {string} fallback Why the server does the coding, if the user did not ask for that.
  * @property {Connection} connection
@@ -47,11 +47,12 @@
 /** @typedef {{code?: string, message: string}} Failure */
 
 /**
- * How the last action ended.
+ * How the last action ended, or other news.
  * @typedef {{kind: "stopped", plan: Plan}
  *   | {kind: "finished", plan: Plan, figures: Record<string, string>}
  *   | {kind: "failed", plan: Plan | null, failure: Failure}
- *   | {kind: "invited", invitation: Invitation}} Outcome
+ *   | {kind: "invited", invitation: Invitation}
+ *   | {kind: "renamed", from: string | null, to: string}} Outcome `from` is null for this end.
  */
 
 /** @typedef {{mode: "call" | "listen", name: string}} Invitation */
@@ -71,7 +72,7 @@
  * @typedef {{type: "start", id: number, plan: Plan}
  *   | {type: "stop"}
  *   | {type: "set", settings: Partial<Settings>}
- *   | {type: "edit"}
+ *   | {type: "edit" | "expire"}
  *   | {type: "refuse", failure: Failure}
  *   | {type: "invite", invitation: Invitation}
  *   | {type: "server", news: Partial<Pick<State, "served" | "isServerWarming">>}
@@ -101,9 +102,10 @@ export function next(state, event) {
   if ("id" in event && event.type !== "start") return afterAnswer(state, event);
   switch (event.type) {
     case "start": {
-      const starting = isInCallAlready(state, event.plan)
-        ? null
-        : newActivity(event.id, event.plan);
+      const { id, plan } = event;
+      const message = whyNotReplace(state.running?.plan, plan);
+      if (message) return next(state, { type: "refuse", failure: { message } });
+      const starting = isThereAlready(state, plan) ? null : newActivity(id, plan);
       return { ...state, starting, outcome: null };
     }
     case "stop": {
@@ -115,11 +117,13 @@ export function next(state, event) {
       return { ...withoutFailure(state), settings: { ...state.settings, ...event.settings } };
     case "edit": // a refused token's message stays while another is typed
       return awaitsToken(state) ? state : withoutFailure(state);
+    case "expire": // the status line goes back to what is running
+      return state.running ? { ...state, outcome: null } : state;
     case "refuse":
       return { ...state, outcome: { kind: "failed", plan: null, failure: event.failure } };
     case "invite": {
       const { invitation } = event;
-      if (isSamePlace(shownActivity(state)?.plan, invitation)) return state;
+      if (leadsTo(invitation, shownActivity(state)?.plan)) return state;
       return { ...state, running: null, starting: null, outcome: { kind: "invited", invitation } };
     }
     case "server":
@@ -138,12 +142,16 @@ function afterAnswer(state, event) {
   if (activity?.id !== event.id) return state;
   const { plan, figures } = activity;
   switch (event.type) {
-    case "update":
-      return { ...state, [slot]: { ...activity, ...event.news } };
+    case "update": {
+      const updated = { ...activity, ...event.news };
+      const renaming = slot === "running" ? findRenaming(activity, updated) : null;
+      return { ...state, [slot]: updated, outcome: renaming ?? state.outcome };
+    }
     case "connecting": {
-      // The server would refuse a second publisher, or a ninth caller, though both are this page.
+      // The server would refuse a second publisher, though both are this page.
       const old = state.running?.plan;
-      const makesWay = old?.mode === "roundtrip" || isSamePlace(old, plan);
+      const makesWay =
+        old?.mode === "roundtrip" || (plan.mode === "publish" && isSamePlace(old, plan));
       const running = makesWay ? null : state.running;
       return { ...state, running, starting: { ...activity, step: "connecting" } };
     }
@@ -155,8 +163,15 @@ function afterAnswer(state, event) {
       return { ...state, [slot]: null, outcome: { kind: "finished", plan, figures } };
     case "failed": {
       const { failure } = event;
+      // A call that has handed its seat over cannot go on, though its successor has failed.
+      const running = state.running?.connection === "closed" ? null : state.running;
       /** @type {State} */
-      const failed = { ...state, [slot]: null, outcome: { kind: "failed", plan, failure } };
+      const failed = {
+        ...state,
+        running,
+        [slot]: null,
+        outcome: { kind: "failed", plan, failure },
+      };
       if (failure.code !== "wrong_model") return failed;
       return { ...failed, served: null, settings: { ...state.settings, codebooks: null } };
     }
@@ -224,18 +239,57 @@ function newActivity(id, plan) {
  * @param {{mode: string, name: string} | undefined} one
  * @param {{mode: string, name: string}} other
  */
-function isSamePlace(one, other) {
+export function isSamePlace(one, other) {
   return one?.mode === other.mode && one.name === other.name;
 }
 
 /**
+ * Whether a link is that of a plan's call or room. A broadcast's own link is one to listen.
+ * @param {Invitation} invitation
+ * @param {Plan | undefined} plan
+ */
+function leadsTo({ mode, name }, plan) {
+  return name === plan?.name && (mode === "call") === (plan.mode === "call");
+}
+
+/**
+ * Other people depend on a call and on a broadcast, so no button of another kind ends one.
+ * @param {Plan | undefined} old
+ * @param {Plan} plan
+ */
+function whyNotReplace(old, plan) {
+  if (old?.mode === plan.mode) return "";
+  if (old?.mode === "call") return "You are in a call. Press Leave first.";
+  if (old?.mode !== "publish") return "";
+  const way = plan.mode === "listen" ? ", or listen in another tab" : "";
+  return `You are publishing to ${old.name}. Press Stop first${way}.`;
+}
+
+/**
+ * Whether Join or Listen asks for just what is running, though that may be reconnecting.
  * @param {State} state
  * @param {Plan} plan
  */
-function isInCallAlready({ running }, plan) {
-  if (plan.mode !== "call" || running?.connection !== "open") return false;
+function isThereAlready({ running }, plan) {
+  if (!running || (plan.mode !== "call" && plan.mode !== "listen")) return false;
   const fields = /** @type {(keyof Plan)[]} */ (Object.keys(plan));
   return fields.every((field) => plan[field] === running.plan[field]);
+}
+
+/**
+ * @param {Activity} before
+ * @param {Activity} after
+ * @returns {Outcome | null}
+ */
+function findRenaming(before, after) {
+  if (before.self && after.self && before.self.name !== after.self.name) {
+    return { kind: "renamed", from: null, to: after.self.name };
+  }
+  for (const { id, name } of after.members) {
+    const from = before.members.find((member) => member.id === id)?.name;
+    if (from && from !== name) return { kind: "renamed", from, to: name };
+  }
+  return null;
 }
 
 /** @param {State} state */

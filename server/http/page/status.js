@@ -12,6 +12,9 @@ const EXPLANATIONS = {
   shutting_down: "The server is shutting down.",
   wrong_model: "The server has changed its model. Start again.",
 };
+// The name "You" alone, or "(you)" within one: the two ways in which the list marks this end.
+const SELF_MARK = /^\P{L}*you\P{L}*$|\p{Ps}\s*you\s*\p{Pe}/iu;
+const INVISIBLE = /\p{Default_Ignorable_Code_Point}/gu;
 const INSECURE =
   "Browsers allow live audio only over HTTPS or on localhost. Start the server with --tls-cert, or open it through a tunnel to localhost.";
 const WARMING = "The server is warming up. This page will go on by itself.";
@@ -30,6 +33,7 @@ export function describeStatus(state) {
     const rest = running && outcome.plan ? " What was running goes on." : "";
     return { text: describeFailure(outcome.failure, outcome.plan) + rest, tone: "error" };
   }
+  if (outcome?.kind === "renamed") return warning(describeRenaming(outcome));
   if (running) return { text: describeRunning(running, settings.muted) };
   if (isServerWarming) return warning(WARMING);
   if (outcome) return { text: describeOutcome(outcome) };
@@ -45,7 +49,7 @@ export function describeMembers({ self, members }, muted) {
   if (!self) return [];
   const others = members.map((member) => {
     const guest = `Guest ${member.id + 1}`;
-    const passesForSelf = /\byou\b/i.test(member.name.normalize("NFKC"));
+    const passesForSelf = SELF_MARK.test(member.name.normalize("NFKC").replace(INVISIBLE, ""));
     const name = passesForSelf ? `${guest}: “${member.name}”` : member.name || guest;
     return { name, isSelf: false, doing: describeDoing(member) };
   });
@@ -91,7 +95,12 @@ function describeRunning({ plan: { mode, name, source }, hasPublisher }, muted) 
   return source === "microphone" && muted ? `${doing} It is muted.` : doing;
 }
 
-/** @param {Exclude<Outcome, {kind: "failed"}>} outcome */
+/** @param {Extract<Outcome, {kind: "renamed"}>} renaming */
+function describeRenaming({ from, to }) {
+  return from === null ? `The others now see you as “${to}”.` : `“${from}” is now “${to}”.`;
+}
+
+/** @param {Exclude<Outcome, {kind: "failed" | "renamed"}>} outcome */
 function describeOutcome(outcome) {
   if (outcome.kind === "invited") {
     const { mode, name } = outcome.invitation;

@@ -75,6 +75,44 @@ test("Join in the same call does nothing, unless a field has changed", () => {
   assert.deepEqual(ids(after(inCall, renamed)), [1, 2]);
 });
 
+test("a call goes on through any Join that fails, until it has handed its seat over", () => {
+  const renamed = [start(2, "call", "standup", { displayName: "Ann" }), connecting(2)];
+  const both = [...run(1, "call", "standup"), ...renamed];
+  assert.deepEqual(ids(after(both, failed(2, "unauthorized"))), [1, undefined]);
+  const handedOver = update(1, { connection: "closed" });
+  assert.deepEqual(ids(after(both, handedOver, failed(2, "no_microphone"))), [
+    undefined,
+    undefined,
+  ]);
+  const lost = [...run(1, "call", "standup"), update(1, { connection: "reconnecting" })];
+  assert.deepEqual(ids(after(lost, start(2, "call", "standup"))), [1, undefined]);
+});
+
+test("no button of another kind ends a call or a broadcast", () => {
+  for (const mode of ["call", "publish"]) {
+    for (const other of ["roundtrip", "publish", "listen", "call"].filter(
+      (each) => each !== mode,
+    )) {
+      const events = [...run(1, mode, "hall"), start(2, other, "hall")];
+      assert.deepEqual(ids(after(events)), [1, undefined]);
+      assert.match(says(events), /Press (Leave|Stop) first/);
+    }
+  }
+  assert.deepEqual(ids(after(run(1, "publish", "hall"), invite("listen", "hall"))), [1, undefined]);
+});
+
+test("a rename is said, and like an error gives way to what is running", () => {
+  const people = (own, other) =>
+    update(1, { self: { name: own }, members: [{ id: 3, name: other }] });
+  const inCall = [...run(1, "call", "standup"), people("Ann", "Bo")];
+  const expire = { type: "expire" };
+  assert.equal(says(inCall), "In the call standup.");
+  assert.equal(says(inCall, people("Ann (2)", "Bo")), "The others now see you as “Ann (2)”.");
+  assert.equal(says(inCall, people("Ann", "Bo (2)")), "“Bo” is now “Bo (2)”.");
+  assert.equal(says(inCall, people("Ann", "Bo (2)"), expire), "In the call standup.");
+  assert.match(says(inCall, failed(1, "busy"), expire), /full/);
+});
+
 test("a link ends what runs, unless it leads to that very place", () => {
   const inCall = run(1, "call", "standup");
   assert.deepEqual(ids(after(inCall, invite("call", "standup"))), [1, undefined]);
@@ -101,7 +139,7 @@ test("an error goes at the next action, but a refused token's waits for another"
 });
 
 test("trouble on the line is said ahead of an older error, and then passes", () => {
-  const events = [...run(1, "call", "standup"), start(2, "roundtrip"), failed(2, "busy")];
+  const events = [...run(1, "call", "standup"), start(2, "call", "retro"), failed(2, "busy")];
   assert.match(says(events, update(1, { connection: "reconnecting" })), /Reconnecting/);
   assert.match(says(events, update(1, { isInterrupted: true })), /paused the sound/);
   assert.equal(says(events, { type: "edit" }), "In the call standup.");
@@ -146,6 +184,8 @@ test("members are told apart in words", () => {
     member(2, "Ann (you)", { muted: true }),
     member(3, "", { muted: true, listenOnly: true }),
     member(4, "Youssef"),
+    member(5, "You-jin Kim"),
+    member(6, "Ｙ\u200dou."),
   ];
   const people = describeMembers({ self: { name: "Ann", speaking: true }, members }, true);
   assert.deepEqual(
@@ -156,6 +196,8 @@ test("members are told apart in words", () => {
       "Guest 3: “Ann (you)”|muted",
       "Guest 4|listening",
       "Youssef|",
+      "You-jin Kim|",
+      "Guest 7: “Ｙ\u200dou.”|",
     ],
   );
 });

@@ -9,8 +9,18 @@ import pytest
 import soundfile
 from playwright.sync_api import expect
 
-from browser import browser, context_options, frames_pass, heard_by, http_url, says, visit
-from helpers import need, serving, wait_until
+from browser import (
+    NO_WEBASSEMBLY,
+    TOKEN,
+    browser,
+    context_options,
+    frames_pass,
+    heard_by,
+    http_url,
+    says,
+    visit,
+)
+from helpers import metric, need, serving, wait_until
 from proxy import Proxy
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER
@@ -26,7 +36,6 @@ LIT = """([id, row]) => {
     const { data } = canvas.getContext("2d").getImageData(...area);
     return data.filter((value, i) => i % 4 === 0 && value > 60).length / (data.length / 4);
 }"""
-NO_WEBASSEMBLY = "delete window.WebAssembly"
 # Notes whether each AudioContext was made while a click was being handled.
 CONTEXTS = """window.madeInClick = [];
     window.AudioContext = class extends AudioContext {
@@ -117,7 +126,12 @@ def test_a_two_hour_file_starts_and_a_bad_one_leaves_it_running(visit, server, s
     says(page, "This browser cannot read <img src=x>.wav as audio. What was running goes on.")
     frames_pass(page, int(page.inner_text("#frames")) + 10)
 
-    page.click("#listen")  # a new start, as a listener to a room that is now empty
+    page.click("#listen")  # which would hear, and draw, this page's own last frames
+    says(page, "You are publishing to long. Press Stop first")
+    frames_pass(page, int(page.inner_text("#frames")) + 10)
+    page.click("#stop")
+    wait_until(lambda: metric(server, "tonewire_rooms") == 0)
+    page.click("#listen")
     says(page, "Nobody is publishing to long.")
     assert page.inner_text("#frames") == page.inner_text("#code-rate") == "\N{EN DASH}"
     assert page.evaluate(LIT, ["codes", None]) == 0
@@ -127,7 +141,7 @@ def test_a_refused_microphone_and_plain_http_from_elsewhere(visit, server, mini)
     page = visit(server, microphone=False)
     page.click("#microphone")
     says(page, "The microphone was refused")
-    with serving(mini, token="sesame") as remote:
+    with serving(mini, token=TOKEN) as remote:
         page = visit(remote, host="remote.test")
         page.press("#name", "Enter")
         says(page, "only over HTTPS or on localhost")

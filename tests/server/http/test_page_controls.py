@@ -10,24 +10,23 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import (
+    NO_WEBASSEMBLY,
+    TOKEN,
     browser,
     context_options,
     frames_pass,
     http_url,
+    member,
     run_node_tests,
     says,
     visit,
 )
 from helpers import free_port, get, need, serving, wait_until
-from tonewire.clients import Client, StreamConfig
 from tonewire.server import make_ticket, service
 
 pytestmark = pytest.mark.xdist_group("chromium")
 
-TOKEN = "a token that is long enough to sign tickets with"
 NOTHING = "\N{EN DASH}"
-# The server codes instead, which spares each test the model's download.
-NO_WEBASSEMBLY = "delete window.WebAssembly;"
 # The browser's question about the microphone stays open until `allow()`.
 SLOW_MICROPHONE = """{
     const ask = MediaDevices.prototype.getUserMedia;
@@ -89,10 +88,6 @@ def let_a_second_of_sound_pass(page):
     page.wait_for_timeout(1000)
 
 
-def member(server, call, name, token=None):
-    return Client(server.url, StreamConfig(mode="call", room=call, name=name, token=token))
-
-
 def test_the_transitions():
     run_node_tests(Path(__file__).with_name("state.test.js"))
 
@@ -106,7 +101,7 @@ def test_a_call_stays_muted_until_the_user_unmutes(page):
     def assert_muted():
         expect(page.locator("#members li").first).to_contain_text("muted")
         let_a_second_of_sound_pass(page)
-        expect(page.locator("#mute")).to_have_text("Unmute")
+        expect(page.locator("#mute")).to_have_text("Unmute mic")
         assert page.evaluate("sent") == 0
 
     assert_muted()
@@ -179,6 +174,7 @@ def test_a_rooms_link_is_offered_and_a_refused_publisher_listens_on(page, visit,
 
     guest = visit(server, path=link.removeprefix(http_url(server)), before=NO_WEBASSEMBLY)
     says(guest, "Press Listen to hear the room a&b é.")
+    expect(guest.locator("#mute")).to_be_hidden()  # it would not silence the room
     guest.keyboard.press("Enter")
     says(guest, "Listening to a&b é.")
     guest.click("#clip")
@@ -312,13 +308,14 @@ def test_a_full_call_fits_a_phone_and_works_by_keyboard(visit, server, width, he
         page.keyboard.press("Tab")
         page.keyboard.press("Enter")
         expect(page.locator("#members li")).to_have_count(8)
-        expect(page.locator("#members")).to_be_in_viewport(ratio=1)
+        for part in (page.locator("#link"), *page.locator("#members li").all()):
+            expect(part).to_be_in_viewport(ratio=1, timeout=5000)
         assert page.evaluate(WIDEST) <= width
-        assert page.evaluate(FOCUSED) == ["join", True]
-        order = ["join", "echo", "mute", "stop", "members", "link", "copy", "codebooks"]
-        walk = [("Tab", to) for to in order[1:]]
-        back = [*order[-2::-1], "name", "call", "listen", "room", "choose", "microphone", "clip"]
-        for key, control in [*walk, *(("Shift+Tab", to) for to in back)]:
+        assert page.evaluate(FOCUSED) == ["copy", True]
+        order = ["clip", "microphone", "choose", "room", "listen", "call", "name", "join"]
+        order += ["echo", "mute", "stop", "link"]
+        back = [("Shift+Tab", to) for to in reversed(order)]
+        for key, control in [*back, *(("Tab", to) for to in [*order[1:], "copy", "codebooks"])]:
             page.keyboard.press(key)
             assert page.evaluate(FOCUSED) == [control, True]
     page.press("#stop", "Enter")
