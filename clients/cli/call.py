@@ -18,7 +18,7 @@ from ...codec.arrays import Floats
 from ...codec.audio.reading import open_audio
 from ...codec.audio.writing import audio_format, write_audio
 from ...codec.system.paths import PIPE
-from ...codec.wire import Member
+from ...codec.wire import Done, Member
 from ...codec.wire.settings import LINE_KBIT, Transport
 from . import options
 from .console import say
@@ -115,12 +115,14 @@ def call(
             say(f"{hint}In the call {name}{named} through {ready.model}; {keys}.")
             running.enter_context(watching(client, stop))
             player.start()
-            _follow(end, client, stop)
+            dropped = _follow(end, client, stop) * ready.frame_seconds
             last_line = line_words(client)
         for job in jobs:
             job.result()
     heard = end.frames_heard * ready.frame_seconds
     announce(f"heard     {heard:.2f} s, {player.underruns} underruns")
+    if dropped:
+        say(f"dropped   {dropped:.2f} s of speech that was too late")
     say(f"bitrate   {code_bitrate(ready):.0f} bit/s of codes, at most")
     say(network_line(client, time.monotonic() - began))
     if last_line:
@@ -170,21 +172,25 @@ class _Recorder:
             yield block
 
 
-def _follow(end: "CallEnd", client: "Client", stop: threading.Event) -> None:
-    """Run the call, saying who comes and goes."""
+def _follow(end: "CallEnd", client: "Client", stop: threading.Event) -> int:
+    """Run the call, saying who comes and goes. Returns the frames that were dropped as late."""
     showing = threading.Thread(target=_show_live_line, args=(end, client, stop), daemon=True)
     showing.start()
     known: dict[int, Member] = {}
+    dropped_frames = 0
     try:
         for event in end:
             tell(event)
             if isinstance(event, Member):
                 for change in _changes(known.get(event.id), event):
                     announce(change)
+            elif isinstance(event, Done):
+                dropped_frames = event.dropped_frames or 0
             known = dict(end.members)
     finally:
         stop.set()
         showing.join()
+    return dropped_frames
 
 
 def _changes(before: Member | None, member: Member) -> Iterator[str]:

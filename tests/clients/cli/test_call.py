@@ -6,6 +6,7 @@ import re
 import select
 import signal
 import socket
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -143,3 +144,18 @@ def test_the_terminal_says_why_a_call_is_on_its_websocket(mini):
             deaf.bind(("127.0.0.1", port))
             with on_a_terminal("call", "c", *options) as process:
                 process.shows(f"using the websocket: nothing comes back from UDP port {port}")
+
+
+def test_speech_that_a_stalled_caller_drops_is_reported(server):
+    options = ["--url", server.url, "--input", SPEECH_CLIP]
+    with on_a_terminal("call", "c", *options) as process, member(server, "Ann", None) as ann:
+        process.shows("Ann is here")
+        process.send_signal(signal.SIGSTOP)
+        for _ in range(50):
+            ann.send_codes([[0] * 16])
+            time.sleep(0.08)
+        process.send_signal(signal.SIGCONT)
+        ann.end()
+        process.shows("Ann left")
+        process.send_signal(signal.SIGINT)
+        process.shows(" s of speech that was too late")
