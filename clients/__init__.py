@@ -31,12 +31,15 @@ if TYPE_CHECKING:
         StreamConfig,
         Timing,
     )
+    from .agent.call import Call, join_call
+    from .agent.utterances import Utterance
     from .protocol.async_client import AsyncClient
     from .protocol.client import Client
 
 __all__ = [
     "AsyncClient",
     "Audio",
+    "Call",
     "Cleared",
     "Client",
     "ConnectError",
@@ -55,6 +58,8 @@ __all__ = [
     "SpeechEnd",
     "StreamConfig",
     "Timing",
+    "Utterance",
+    "join_call",
 ]
 
 
@@ -62,5 +67,11 @@ def __getattr__(name: str) -> object:
     """Imported on first use: the command line lives here too, and most of it needs no sockets."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"AsyncClient": ".protocol.async_client", "Client": ".protocol.client"}
+    homes = {
+        "AsyncClient": ".protocol.async_client",
+        "Client": ".protocol.client",
+        "Call": ".agent.call",
+        "join_call": ".agent.call",
+        "Utterance": ".agent.utterances",
+    }
     return getattr(import_module(homes.get(name, "..codec.wire"), __name__), name)

@@ -10,6 +10,31 @@ _ALWAYS_SILENCE_DB = -80
 _NEVER_SILENCE_DB = -42  # a steady sound, such as a held note, is its own floor
 
 
+class NoiseFloor:
+    """Follows the level of a room's steady noise, which speech rises above.
+
+    Args:
+        lowest_db: Whatever is quieter than this is never over the floor.
+    """
+
+    _SECONDS = 3
+    _MARGIN_DB = 4
+
+    def __init__(self, frame_seconds: float, lowest_db: float) -> None:
+        self._powers = deque[float](maxlen=round(self._SECONDS / frame_seconds))
+        self._least_power = 10 ** (lowest_db / 10)
+        self._threshold = self._least_power
+
+    def push(self, power: float) -> None:
+        """Take the next frame's."""
+        self._powers.append(power)
+        floor = sorted(self._powers)[len(self._powers) // 8]  # one odd frame does not count
+        self._threshold = max(floor * 10 ** (self._MARGIN_DB / 10), self._least_power)
+
+    def is_over(self, power: float) -> bool:
+        return power > self._threshold
+
+
 class SilenceGate:
     """Silence is what stays close to the quietest recent frame, and is faint too.
 

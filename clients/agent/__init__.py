@@ -1,0 +1,1 @@
+"""A program as a member of a call: whole utterances in, and speech out."""
