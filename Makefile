@@ -11,10 +11,10 @@ NODE_MODULES := node_modules/.package-lock.json
 demo: .venv/.base
 	$(BIN)/tonewire demo --force
 
-test: .venv/.dev $(NODE_MODULES) build/pipecat/.done
+test: .venv/.dev $(NODE_MODULES) build/pipecat/.done build/oracles
 	$(PYTEST) -m 'not long and not slow and not platforms'
 
-test-long: .venv/.dev $(NODE_MODULES) build/pipecat/.done
+test-long: .venv/.dev $(NODE_MODULES) build/pipecat/.done build/oracles
 	$(PYTEST) -m 'long and not slow and not platforms'
 
 # Firefox, WebKit, bundlers and Windows under Wine. One at a time, as the browsers play in real time.
@@ -83,6 +83,11 @@ build/pipecat/.done: pyproject.toml constraints.txt | .venv/.dev
 	grep -v '^soundfile' constraints.txt > build/pipecat/constraints.txt
 	build/pipecat/bin/python -m pip install --quiet --constraint build/pipecat/constraints.txt --editable '.[pipecat]'
 	touch $@
+
+# The makers' code for Qwen3's tokenizer and SNAC. Qwen3's needs an older transformers than the rest.
+build/oracles: | .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ qwen-tts==0.1.1 snac==1.2.1 transformers==4.57.3 \
+	  huggingface_hub==0.36.2 tokenizers==0.22.2 requests==2.34.2 urllib3==2.8.1 charset_normalizer==3.5.3
 
 # Other builds of the engine. .ci/run lists the Debian packages that they need.
 C_SOURCES := $(sort $(filter %.c,$(ENGINE)))
