@@ -10,6 +10,7 @@ from typing import Any
 from ..codec import Model
 from ..codec.system.cores import usable_cores
 from ..codec.wire import CALL_PATH, CLOSE_CODES, ProtocolError, check_room
+from ..codec.wire.json_codes import JsonCodes, as_json
 from .access.admission import Admission
 from .access.gate import Gate
 from .access.tickets import Grant
@@ -149,6 +150,10 @@ class Service:
         except TimeoutError:
             raise ProtocolError("timeout", f"no start in {self.config.start_seconds:g} s") from None
         settings, grant = read_start(first, destination, self.model, authorize)
+        if not (settings.entropy or settings.transport):
+            link.incoming = JsonCodes(self.model.codebooks, self.model.codebook_size).from_client
+        if settings.json:
+            link.outgoing = as_json
         keepalive_seconds = self.config.idle_seconds / 4
         if settings.mode == "publish":
             keepalive_seconds = min(keepalive_seconds, _PUBLISHER_KEEPALIVE_SECONDS)

@@ -16,11 +16,11 @@ import sys
 from functools import cache
 from pathlib import Path
 
-import makers
 import pytest
 from hypothesis import settings
 
 import make_weights
+import makers
 from helpers import edited_checkpoint
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER, SPEECH_CLIP

@@ -12,6 +12,9 @@ from .errors import ProtocolError
 from .packets import CODE_TAGS, MEMBER_TAG, MemberCodes, Packet, wire_code_bits
 from .protocol import Message, check_fields, text_message
 
+MAX_JSON_BYTES = 1 << 16
+"""A longer message would hold up the other streams while it is parsed."""
+
 
 class JsonCodes:
     """Turns one client's JSON frames into code messages, which it numbers."""
@@ -42,6 +45,8 @@ class JsonCodes:
         """A `codes` message as a binary one. Any other is returned as it is."""
         if isinstance(message, bytes) or '"codes"' not in message:
             return message
+        if len(message) > MAX_JSON_BYTES:
+            raise ProtocolError("too_large", f"a codes message may hold {MAX_JSON_BYTES} bytes")
         try:
             fields = json.loads(message)
         except (ValueError, RecursionError):

@@ -50,6 +50,8 @@ class StreamConfig:
     """Ask for a `Timing` after each frame."""
     entropy: bool = False
     """Entropy-code the codes on the wire. Sends and events still hold plain ones."""
+    json: bool = False
+    """Have the server send codes as JSON. That is for clients in other languages."""
     speech_end: bool = False
     """Ask for a `SpeechEnd` when the talker stops."""
     loss: float = 0
@@ -99,6 +101,7 @@ _TYPES: dict[str, Any] = {
     "media": Media,
     "entropy": bool,
     "speech_end": bool,
+    "json": bool,
     "loss": Annotated[float, msgspec.Meta(ge=0, le=MAX_LOSS, description=f"from 0 to {MAX_LOSS}")],
     "burst": integer(1, MAX_BURST),
 }
@@ -186,6 +189,8 @@ def _clash(settings: StreamConfig) -> str | None:
         return "media is for the modes publish, listen and roundtrip"
     if settings.entropy and is_shared:
         return "entropy coding needs every frame, so a room or call cannot use it"
+    if settings.json and (settings.entropy or settings.transport):
+        return "json is for plain codes; leave out entropy and transport"
     if settings.loss and settings.entropy:
         return "entropy coding needs every frame; leave out loss"
     if settings.loss and not settings.may_lose:

@@ -1,5 +1,6 @@
 """POST /v1/decode/stream and /v1/encode/stream: the answer comes while the body still does."""
 
+import asyncio
 import codecs
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
@@ -24,6 +25,7 @@ MAX_LINE_BYTES = 4096
 PCM_FORMATS = {"pcm": "s16le", "s16le": "s16le", "f32le": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _STATUS_SECONDS = 0.25
 _PIECE_BYTES = 1 << 16
+_KEEPALIVE = text_message("keepalive")
 
 Source = Callable[[Callable[[], None]], AsyncGenerator[Message, None]]
 """Yields a stream's input. It calls its argument once the request's body has been read."""
@@ -104,8 +106,11 @@ async def _frames(
     """A blank line keeps the stream open through a long wait."""
     lines = _Lines(codes)
     async for chunk in request.stream():
-        for message in lines.push(chunk) or [text_message("keepalive")]:
-            yield message
+        for at in range(0, len(chunk), MAX_LINE_BYTES):
+            if at:
+                await asyncio.sleep(0)  # parsing is slow, and other streams are waiting
+            for message in lines.push(chunk[at : at + MAX_LINE_BYTES]) or [_KEEPALIVE]:
+                yield message
     on_read()
     for message in lines.push(b"\n"):
         yield message

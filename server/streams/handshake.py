@@ -124,7 +124,7 @@ def default_settings(model: Model) -> StreamConfig:
 
 
 def features_of(model: Model) -> tuple[str, ...]:
-    always = ("flush", "clear", "keepalive", "calls", "bundle", "bursts", "echo")
+    always = ("flush", "clear", "keepalive", "calls", "bundle", "bursts", "echo", "json")
     return (*always, "speech_end") if model.prior else always
 
 

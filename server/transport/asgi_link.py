@@ -29,7 +29,7 @@ class AsgiLink(Link):
         if self._unsent_bytes > MAX_UNSENT_BYTES:
             self.fail(ProtocolError("slow_reader", "the client does not read what it is sent"))
         elif not self._writer.done():
-            for message in messages:
+            for message in map(self.outgoing, messages):
                 self._outbox.append(message)
                 self._unsent_bytes += len(message)
             self._has_output.set()

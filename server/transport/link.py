@@ -67,6 +67,9 @@ class Link(ABC):
         """Set while the server has nothing to do for this client: the time of its last message."""
         self.blocked_since: float | None = None
         self.awaits_pong = False
+        self.incoming: Callable[[Message], Message] = lambda message: message
+        self.outgoing: Callable[[Message], Message] = lambda message: message
+        """Each message passes through one of these two, which may give it another form."""
         self._inbox_bytes = 0
         self._read_ahead_bytes = _UNTRUSTED_READ_AHEAD_BYTES
         self._intercept: Callable[[Message], bool] = lambda _: False
@@ -112,6 +115,7 @@ class Link(ABC):
         if self.idle_since is not None:
             self.idle_since = self.heard_at
         try:
+            message = self.incoming(message)
             if self._intercept(message):
                 return
         except ProtocolError as error:

@@ -109,7 +109,7 @@ class SocketLink(Link, asyncio.Protocol):
         if self.blocked_since and self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             self.fail(ProtocolError("slow_reader", "the client does not read what it is sent"))
             return
-        for message in messages:
+        for message in map(self.outgoing, messages):
             if isinstance(message, bytes):
                 self._parser.send_binary(message)
             else:

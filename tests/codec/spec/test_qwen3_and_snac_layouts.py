@@ -9,9 +9,9 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from makers import published_config
 
 from helpers import edited_checkpoint
+from makers import published_config
 from tonewire import codec
 from tonewire.codec.spec.readers import parse_config
 from tonewire.codec.spec.torch_zip import read_torch_zip
