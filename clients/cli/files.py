@@ -1,17 +1,20 @@
 """`encode` and `decode`."""
 
+import os
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option
 
 from ...codec import InputError, Model, files
+from ...codec.audio.discovery import looks_like_audio, visible_files
 from ...codec.audio.reading import check_seconds
-from ...codec.files.corpus.encode import first_twr
+from ...codec.files.corpus.lists.trees import SHARD_KINDS, list_kind
 from ...codec.files.formats.array_file import is_array
-from ...codec.files.formats.twr_file import open_twr
+from ...codec.files.formats.twr_file import is_twr, open_twr
+from ...codec.system.paths import extension
 from . import options
 from .console import FileProgress, say
 
@@ -38,12 +41,58 @@ Duration = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class ListOptions:
+    """What settles a list that leaves room for doubt."""
+
+    layout: Annotated[
+        str | None, Option(help="kaldi, lhotse, ...; or audio, to ignore lists. Default: as found.")
+    ] = None
+    audio_column: Annotated[str | None, Option(help="A table's column of audio.")] = None
+    audio_root: Annotated[
+        Path | None, Option(readable=False, help="What a list's paths start from.")
+    ] = None
+    columns: Annotated[
+        str | None, Option(help="For a list with no header, such as audio,speaker,text.")
+    ] = None
+    quoting: Annotated[
+        str | None, Option(help="csv if quotes enclose cells; none if they are text.")
+    ] = None
+    times: Annotated[
+        str | None, Option(help="Start and end columns are seconds, ms or samples; or none.")
+    ] = None
+    first_channel: Annotated[
+        str | None, Option(help="A column of channels counts from 0 or from 1; or none.")
+    ] = None
+
+    def as_keywords(self) -> dict[str, Any]:
+        names = [name.strip() for name in self.columns.split(",")] if self.columns else None
+        return asdict(self) | {"columns": names}
+
+
+@dataclass(frozen=True)
+class RawOptions:
+    """The format of audio that has no header."""
+
+    raw: Annotated[bool, Option("--raw", help="The input is PCM with no header.")] = False
+    rate: Annotated[int | None, Option("--rate", "--sample-rate", help="For --raw, in Hz.")] = None
+    channels: Annotated[int | None, Option(help="For --raw.")] = None
+    encoding: Annotated[str | None, Option(help="For --raw: s16le (default), f32le, ...")] = None
+
+    def as_format(self) -> files.RawFormat | None:
+        if self.raw and self.rate is not None and self.channels is not None:
+            return files.RawFormat(self.rate, self.channels, self.encoding or "s16le")
+        if self != RawOptions():
+            raise InputError("raw PCM takes all of --raw, --rate and --channels")
+        return None
+
+
 def encode(
     inputs: Annotated[
         list[Path],
         Argument(
             readable=False,
-            help="Audio or .twr files; a corpus's lists, tables or shards; folders; or -.",
+            help="Files of audio or codes; a corpus's lists, tables or archives; folders; or -.",
         ),
     ],
     output: Output = None,
@@ -57,26 +106,6 @@ def encode(
     channel: Annotated[
         int | None, Option(help="One channel, counted from 1, in place of the mix.")
     ] = None,
-    layout: Annotated[
-        str | None, Option(help="kaldi, lhotse, ...; or audio, to ignore lists. Default: as found.")
-    ] = None,
-    audio_column: Annotated[str | None, Option(help="A table's column of audio.")] = None,
-    audio_root: Annotated[
-        Path | None, Option(readable=False, help="What a list's paths start from.")
-    ] = None,
-    columns: Annotated[
-        str | None, Option(help="For a list with no header, such as audio,speaker,text.")
-    ] = None,
-    quoting: Annotated[
-        str | None, Option(help="csv if quotes enclose cells; none if they are text.")
-    ] = None,
-    times: Annotated[
-        str | None, Option(help="Start and end columns are seconds, ms or samples; or none.")
-    ] = None,
-    raw: Annotated[bool, Option("--raw", help="The input is PCM with no header.")] = False,
-    rate: Annotated[int | None, Option("--rate", "--sample-rate", help="For --raw, in Hz.")] = None,
-    channels: Annotated[int | None, Option(help="For --raw.")] = None,
-    encoding: Annotated[str | None, Option(help="For --raw: s16le (default), f32le, ...")] = None,
     jobs: Annotated[
         int | None,
         Option("--jobs", "-j", min=1, help="Workers. Default: 1, or one a CPU with --ray."),
@@ -86,28 +115,25 @@ def encode(
     ] = None,
     force: options.Force = False,
     *,
+    lists: ListOptions,
+    pcm: RawOptions,
     runtime: options.ModelOptions,
 ) -> None:
     """Encode audio to .twr, or to .npy, .jsonl or .parquet tokens."""
     if bitrate is not None and codebooks is not None:
         raise InputError("give --codebooks or --bitrate, not both")
-    pcm = None
-    if raw and rate is not None and channels is not None:
-        pcm = files.RawFormat(rate, channels, encoding or "s16le")
-    elif raw or (rate, channels, encoding) != (None, None, None):
-        raise InputError("raw PCM takes all of --raw, --rate and --channels")
+    raw = pcm.as_format()
     shared = _share_cores(runtime, jobs or 1)
 
     model: Model | files.ModelFinder
-    if not raw and (first := first_twr(inputs[0])):
+    first = None if raw else _first_codes(inputs[0])
+    if first and (bitrate is None or is_twr(first)):
         if ray is not None:
-            raise InputError("--ray is for audio; the codes of a .twr file are only copied")
+            raise InputError("--ray is for audio; the codes of a file are only copied")
         model = files.ModelFinder(**asdict(shared))
         if bitrate is not None:
             with open_twr(first) as file:
                 codebooks = files.codebooks_for_bitrate(file.header, bitrate)
-    elif not raw and bitrate is None and is_array(inputs[0]):
-        model = files.ModelFinder(**asdict(shared))
     else:
         model = shared.load(or_mini=False)
         if bitrate is not None:
@@ -127,18 +153,13 @@ def encode(
             beam=beam,
             entropy=entropy,
             format=format,
-            raw=pcm,
+            raw=raw,
             channel=channel,
-            layout=layout,
-            audio_column=audio_column,
-            audio_root=audio_root,
-            columns=[name.strip() for name in columns.split(",")] if columns else None,
-            quoting=quoting,
-            times=times,
             jobs=jobs or 1,
             cluster=cluster,
             force=force,
             observer=bar,
+            **lists.as_keywords(),
         )
         _work_through(batch, bar, "encoded")
 
@@ -181,6 +202,19 @@ def decode(
         observer=bar,
     )
     _work_through(batch, bar, "decoded")
+
+
+def _first_codes(path: Path) -> Path | None:
+    """`path` if it holds codes, or the first such file in a folder that offers nothing else."""
+    if not os.path.isdir(path):
+        return path if not list_kind(path) and (is_twr(path) or is_array(path)) else None
+    first: dict[str, Path] = {}
+    for each in visible_files(path):
+        if extension(each) in ("twr", "npy"):
+            first.setdefault(extension(each), each)
+        elif looks_like_audio(each) or list_kind(each) in (*SHARD_KINDS, "scp"):
+            return None
+    return first.get("twr") or first.get("npy")
 
 
 def _share_cores(runtime: options.ModelOptions, jobs: int) -> options.ModelOptions:

@@ -8,8 +8,9 @@ from ..bitstream.signatures import SIGNATURE_BYTES, identify_audio
 from ..errors import FileError
 
 MEDIA_SUFFIXES = frozenset(
-    ".3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .avi .caf .flac .m4a .m4b .m4v .mka .mkv .mov "  # noqa: SIM905
-    ".mp2 .mp3 .mp4 .oga .ogg .opus .rf64 .sph .w64 .wav .weba .webm .wma .wv".split()
+    ".3g2 .3gp .aac .ac3 .aif .aifc .aiff .amr .ape .au .avi .awb .caf .dts .eac3 .flac .flv .g722 "  # noqa: SIM905
+    ".g729 .gsm .m2ts .m4a .m4b .m4v .mka .mkv .mov .mp2 .mp3 .mp4 .mpc .mpeg .mpg .oga .ogg .ogv "
+    ".opus .rf64 .shn .sph .spx .tta .voc .w64 .wav .weba .webm .wma .wmv .wv".split()
 )
 
 

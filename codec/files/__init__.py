@@ -10,7 +10,7 @@ from ..audio.writing import write_audio
 from .corpus.batch import Batch, Outcome
 from .corpus.cluster import RayCluster
 from .corpus.decode import decode_files
-from .corpus.encode import encode_files
+from .corpus.encode import encode_files, encode_rows
 from .decode import decode_file
 from .encode import codebooks_for_bitrate, encode_file
 from .from_tokens import save_codes
@@ -32,6 +32,7 @@ __all__ = [
     "decode_files",
     "encode_file",
     "encode_files",
+    "encode_rows",
     "file_info",
     "read_audio",
     "save_codes",

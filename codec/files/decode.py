@@ -30,6 +30,7 @@ from ..system.paths import (
 from .decoding import DecodeSettings, Decoding
 from .formats.arrays import Axes
 from .formats.code_files import code_kind, read_tokens
+from .formats.rows import TableRow
 from .formats.tokens import Tokens, write_npy
 from .model_lookup import ModelFinder
 from .observer import Observer
@@ -102,21 +103,19 @@ def open_decoded(
 
 
 def prepare(
-    codes: io.BufferedReader | Callable[[Axes], Tokens], target: Path, decoding: Decoding
+    codes: io.BufferedReader | TableRow | None, target: Path, decoding: Decoding
 ) -> Callable[[BinaryIO], None]:
-    """Check all that can be checked before `target` is opened. Return what then fills it.
-
-    `codes` is an open file, or reads one row's tokens.
-    """
+    """Check an open file or a row, and find any model that it needs. Return what fills `target`."""
+    assert codes is not None
     settings = decoding.settings
     as_codes = wants_codes(target, settings)
-    if not callable(codes) and code_kind(codes) == "twr":
+    if not isinstance(codes, TableRow) and code_kind(codes) == "twr":
         if as_codes:
-            return partial(write_npy, tokens=_twr_tokens(codes, target, decoding))
-        return _sound_writer(decoding.of_twr(codes), target, decoding)
-    read = codes if callable(codes) else partial(read_tokens, codes)
+            return lambda file: write_npy(file, _twr_tokens(codes, target, decoding))
+        return partial(_write_sound, decoding.of_twr(codes), target, decoding)
+    read = codes.tokens if isinstance(codes, TableRow) else partial(read_tokens, codes)
     if not as_codes:
-        return _sound_writer(decoding.of_tokens(read(decoding.axes)), target, decoding)
+        return partial(_write_sound, decoding.of_tokens(read(decoding.axes)), target, decoding)
     tokens = read(Axes(settings.codebooks))  # which needs no model
     if settings.is_excerpt:
         tokens = _excerpt(tokens, decoding.finder.for_tokens(tokens).frame_seconds, settings)
@@ -132,9 +131,7 @@ def wants_codes(target: Path, settings: DecodeSettings) -> bool:
     return True
 
 
-def _sound_writer(
-    audio: AudioSource, target: Path, decoding: Decoding
-) -> Callable[[BinaryIO], None]:
+def _write_sound(audio: AudioSource, target: Path, decoding: Decoding, file: BinaryIO) -> None:
     if (stored := stored_rate(target, audio.sample_rate)) != audio.sample_rate:
         lacks = f".{audio_format(target)} cannot hold {audio.sample_rate} Hz"
         if decoding.settings.rate is not None:
@@ -142,7 +139,7 @@ def _sound_writer(
         decoding.observer.note(f"{lacks}, so it is written at {stored} Hz")
     check_room(target, audio.samples or 0, audio.channels)
     decoding.before_concealing = lambda samples: check_room(target, samples, audio.channels)
-    return lambda file: write_blocks(file, target, audio.blocks, audio.sample_rate, audio.channels)
+    write_blocks(file, target, audio.blocks, audio.sample_rate, audio.channels)
 
 
 def _twr_tokens(file: io.BufferedReader, target: Path, decoding: Decoding) -> Tokens:
@@ -160,6 +157,7 @@ def _twr_tokens(file: io.BufferedReader, target: Path, decoding: Decoding) -> To
                 pieces.append(np.full((item, header.codebooks), OMITTED, np.int16))
             else:
                 pieces.append(item.astype(np.int16))
+            decoding.observer.progress(decoding.source, header.seconds(reader.frames), None)
         if not reader.next_file():
             break
         is_joined = True

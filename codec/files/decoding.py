@@ -66,6 +66,8 @@ class Decoding:
         self.finder = finder
         self.settings = settings
         self.observer = observer
+        self.model: Model | None = None
+        """The one that makes its sound, once that is known."""
         self.before_concealing: Callable[[int], None] = lambda samples: None
         """May refuse a gap's length, which a few bytes on a pipe can make enormous."""
 
@@ -79,13 +81,13 @@ class Decoding:
         salvage = self.settings.salvage or self.settings.is_excerpt
         seconds = _checked_seconds(file, salvage) if can_seek(file) else None
         reader = Reader(file.read1, salvage=salvage)
-        self._note_another_model(reader.header.model, self.finder.for_header(reader.header))
+        self._take_model(reader.header.model, self.finder.for_header(reader.header))
         self._set_format(reader.header.sample_rate, reader.header.channels)
         return self._source(self._twr_blocks(reader), seconds)
 
     def of_tokens(self, tokens: Tokens) -> AudioSource:
         model = self.finder.for_tokens(tokens)
-        self._note_another_model(tokens.model, model)
+        self._take_model(tokens.model, model)
         if tokens.end_marks:
             marks = f"{tokens.end_marks} frames of zeros, with which CSM ends its speech"
             self.observer.note(f"{self.name}: {marks}, are left out")
@@ -138,7 +140,8 @@ class Decoding:
         if fault and kept_frames <= 1 and not earlier_seconds and not reader.has_next_file:
             raise FormatError(f"nothing could be salvaged ({fault})")
 
-    def _note_another_model(self, maker: str | None, model: Model) -> None:
+    def _take_model(self, maker: str | None, model: Model) -> None:
+        self.model = model
         known = by_fingerprint(model.fingerprint)
         if maker and known and not known.is_called(maker) and model.is_published:
             self.observer.note(f"{self.name}: made by {maker!r:.70}, and decoded by {model.name}")

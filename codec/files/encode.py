@@ -2,25 +2,31 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..arrays import Codes, Floats, check_range
 from ..audio.raw import RawFormat
 from ..audio.reading import audio_in, for_coding, named_notes
-from ..audio.source import AudioSource
+from ..audio.source import AudioSource, Note
 from ..bitstream.twr import Header
 from ..errors import InputError
 from ..model import Model
 from ..prior.exact import Prior
-from ..system.paths import PathLike, check_target, display_name, open_input
-from .formats.array_file import ArrayFile, starts_as_array
+from ..system.paths import PathLike, check_target, display_name, extension, open_input
+from .formats.array_file import ArrayFile, is_array, starts_as_array
 from .formats.code_files import code_format, write_codes
-from .formats.twr_file import TwrFile, starts_as_twr
+from .formats.twr_file import TwrFile, is_twr, starts_as_twr
 from .model_lookup import ModelFinder
 from .observer import Observer
 
+AudioReader = Callable[
+    [io.BufferedReader, RawFormat | None, Note], AbstractContextManager[AudioSource]
+]
+
+_PROGRESS_FRAMES = 125
 _BITRATE = re.compile(r"(\d+\.?\d*|\.\d+) *(k?)(bps|b/s|bits?(/s)?|b)?")
 
 
@@ -33,6 +39,12 @@ class EncodeSettings:
     raw: RawFormat | None = None
     channel: int | None = None
     beam: int = 1
+
+    def check(self, model: Model, format: str) -> None:
+        """Refuse, before any work, what `model` cannot do."""
+        model.encoder(self.codebooks, beam=self.beam)
+        if self.entropy:
+            entropy_prior(model, format, self.codebooks)
 
 
 def codebooks_for_bitrate(model: Model | Header, bitrate: str | float) -> int:
@@ -109,24 +121,62 @@ def encode_file(
     settings = EncodeSettings(codebooks, entropy, raw, channel, beam)
     finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
     check_target(target, source, force)
-    with open_input(source) as file:
-        if raw is None and (starts_as_twr(file) or starts_as_array(file)):
-            copy = Recoding(file, finder, settings)
-            header = copy.header
-            if isinstance(model, Model):
-                finder.for_header(header)  # refuses another model's codes
-            prior = None
-            if entropy:
-                prior = entropy_prior(finder.for_header(header), format, header.codebooks)
-            write_codes(target, format, header, copy, copy.samples, source, prior, force=force)
-            return
+    with (
+        open_input(source) as file,
+        open_source(model, file, settings, source, display_name(source), observer) as codes,
+    ):
+        header, is_copy = codes.header, isinstance(codes, Recoding)
+        prior = None
+        if entropy:
+            coder = finder.for_header(header) if is_copy else finder.for_audio()
+            prior = entropy_prior(coder, format, header.codebooks)
+        pieces = with_progress(codes, header, source, observer) if is_copy else codes
+        write_codes(target, format, header, pieces, codes.samples, source, prior, force=force)
 
-        model = finder.for_audio()
-        prior = entropy_prior(model, format, codebooks) if entropy else None
-        name = display_name(source)
-        with audio_in(file, raw, named_notes(name, observer.note)) as audio:
-            work = Encoding(model, audio, settings, source, name, observer)
-            write_codes(target, format, work.header, work, work.samples, source, prior, force=force)
+
+@contextmanager
+def open_source(
+    model: Model | ModelFinder,
+    file: io.BufferedReader,
+    settings: EncodeSettings,
+    source: Path,
+    name: str,
+    observer: Observer,
+    read_audio: AudioReader = audio_in,
+) -> Iterator["Encoding | Recoding"]:
+    """The codes of whatever `file` holds: audio is encoded, and codes are taken as they are.
+
+    `source` is for progress, and `name` for notes.
+    """
+    finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
+    if settings.raw is None and (starts_as_twr(file) or starts_as_array(file)):
+        copy = Recoding(file, finder, settings)
+        if isinstance(model, Model):
+            finder.for_header(copy.header)  # refuses another model's codes
+        yield copy
+        return
+    encoding_model = finder.for_audio()
+    with read_audio(file, settings.raw, named_notes(name, observer.note)) as audio:
+        yield Encoding(encoding_model, audio, settings, source, name, observer)
+
+
+def model_for(finder: ModelFinder, source: Path, settings: EncodeSettings) -> Model:
+    """The model whose codes `source` holds; or for anything else, the one that encodes."""
+    if settings.raw or extension(source) == "zip" or not (is_twr(source) or is_array(source)):
+        return finder.for_audio()
+    with open_input(source) as file:
+        return finder.for_header(Recoding(file, finder, settings).header)
+
+
+def with_progress(
+    pieces: Iterable[Codes], header: Header, source: Path, observer: Observer
+) -> Iterator[Codes]:
+    """For entropy coding and decoding, which are slow: `observer` can stop them between blocks."""
+    frames = 0
+    for piece in pieces:
+        for at in range(0, len(piece), _PROGRESS_FRAMES):
+            yield (block := piece[at : at + _PROGRESS_FRAMES])
+            observer.progress(source, header.seconds(frames := frames + len(block)), None)
 
 
 class Encoding:

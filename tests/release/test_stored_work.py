@@ -52,8 +52,8 @@ def test_finished_folders_are_already_done(mini):
 
 
 @pytest.mark.usefixtures("corpus")
-def test_an_interrupted_table_goes_on_from_its_parts(mini):
-    assert skipped(files.encode_files(mini, ["audio"], "interrupted.jsonl")) == [True, False]
+def test_an_interrupted_table_comes_out_the_same(mini):
+    assert skipped(files.encode_files(mini, ["audio"], "interrupted.jsonl")) == [False, False]
     assert table_codes("interrupted.jsonl") == table_codes("tokens.jsonl")
 
 

@@ -109,13 +109,22 @@ def parts(speech):
     return [speech[20000 * n :][: 3000 + 900 * n] for n in range(4)]
 
 
-@pytest.fixture(scope="module")
-def retrained(tmp_path_factory):
-    """Mini's name and codes, and another decoder."""
-
+def _with_another(part, factory):
     def change(tensors):
-        name = max(name for name in tensors if name.startswith("decoder") and "weight" in name)
-        tensors[name] *= 0.5
+        name = max(name for name in tensors if name.startswith(part) and "weight" in name)
+        tensors[name] += 0.5 * np.roll(tensors[name], 1)
 
-    folder = tmp_path_factory.mktemp("models") / "mini"
+    folder = factory.mktemp("models") / "mini"
     return codec.load(edited_checkpoint(MINI_FOLDER, folder, tensors=change), threads=1)
+
+
+@pytest.fixture(scope="module")
+def tuned_encoder(tmp_path_factory):
+    """Mini's name and fingerprint, and other codes."""
+    return _with_another("encoder", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def tuned_decoder(tmp_path_factory):
+    """Mini's name and codes, and another sound."""
+    return _with_another("decoder", tmp_path_factory)

@@ -1,5 +1,5 @@
-"""Many recordings at once: folders and lists in, resumably, on threads or a Ray cluster.
+"""Many recordings at once: folders, lists and rows in, resumably, on threads or a Ray cluster.
 
-One pipeline encodes them all: `layouts` give rows, rows have `clips`, a `run` encodes those, the
-`store` keeps what is finished, and `sinks` write it.
+`folders` account for each file, `layouts` give rows, rows have `clips`, a `run` encodes those, a
+`sink` writes them, and the `store` knows what is finished, for decoding too.
 """

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from ...audio.discovery import MEDIA_SUFFIXES
 from ...errors import FileError, TonewireError
-from ...system.paths import PIPE, extension, is_stream
+from ...system.paths import PIPE, extension, is_stream, same_file
 from ..formats.code_files import CODE_FORMATS
 
 INDEX_FILE = "metadata.jsonl"
@@ -39,6 +40,22 @@ class Batch:
     def __iter__(self) -> Iterator[Outcome]:
         return self.outcomes
 
+    @classmethod
+    def of_one(cls, source: Path, target: Path, convert: Callable[[], None]) -> Self:
+        """A lone recording is no corpus: nothing is recorded, and a pipe's output stays live."""
+
+        def outcomes() -> Iterator[Outcome]:
+            try:
+                convert()
+            except TonewireError as error:
+                yield Outcome(source, target, error=error)
+            else:
+                yield Outcome(source, target)
+
+        if same_file(source, target):
+            raise FileError(f"{target}: the output would replace an input")
+        return cls(1, outcomes())
+
 
 def with_places(inputs: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
     """Each input once, with its place in a mirrored tree."""
@@ -60,12 +77,13 @@ def gather(inputs: Sequence[Path], find: Callable[[Path], list[Path]]) -> list[t
         elif files := find(given):
             found |= {file: place / file.relative_to(given) for file in files}
         else:
-            raise nothing_in(given)
+            raise FileError(f"{given}: holds no file to convert")
     return list(found.items())
 
 
-def nothing_in(folder: Path) -> FileError:
-    return FileError(f"{folder}: holds no file to convert")
+def home_of(inputs: Sequence[Path]) -> Path:
+    """Where the record is kept of outputs that stand beside their inputs."""
+    return inputs[0] if os.path.isdir(inputs[0]) else inputs[0].parent
 
 
 def is_single(inputs: Sequence[Path]) -> bool:

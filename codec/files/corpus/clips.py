@@ -7,26 +7,19 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...arrays import Floats
-from ...audio.source import AudioSource, Note
+from ...audio.raw import RawFormat
+from ...audio.source import Note
 from ...errors import InputError, TonewireError
 from ...system.paths import require_regular
 from ..formats.rows import AUDIO_FIELD
 from ..formats.tokens import CODES_FIELD
 
+REFERENCE_CODES_FIELD = "ref_audio_codes"
 ROUNDING_SECONDS = 0.05
+UNSURE_CHANNEL = -1
+"""A list names a channel by a number, and may count from 0 or from 1."""
 
-
-@dataclass(frozen=True)
-class Samples:
-    """Audio that has been decoded already."""
-
-    audio: Floats
-    rate: int
-    layout: tuple[str, ...] = ()
-
-    def as_source(self) -> AudioSource:
-        samples, channels = self.audio.shape
-        return AudioSource(self.rate, channels, samples, iter([self.audio]), self.layout)
+_OVERSHOOT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,20 +35,19 @@ class Span:
     rounding_seconds: float = ROUNDING_SECONDS
     """By how much it may miss the recording's end, and still mean that end."""
     advice: str = ""
-    """For columns that no convention defines. A span that does not fit shows that they are misread,
-    so it is an error with this advice, and not a note."""
-
-    def in_seconds(self, rate: int) -> Self:
-        start, length = (value and value / rate for value in (self.start, self.length))
-        return replace(self, start=start, length=length, in_samples=False)
+    """For when it does not fit, which may show that its columns are misread."""
+    is_conventional: bool = True
+    """Whether a layout defines its columns. Only then may it overshoot, as Kaldi allows."""
+    is_cut: bool = False
+    """Whether its length is only checked, since embedded audio is most often the segment itself."""
 
     def check(self, found_seconds: float, note: Note) -> None:
-        """Take the length that turned out to be there."""
-        if self.length is not None and found_seconds < self.length - self.rounding_seconds:
-            problem = (
-                f"its duration says {self.length:g} s, but only {found_seconds:.2f} s is there"
-            )
-            if self.advice:
+        """Take the length that turned out to be there. With much less, its text would be wrong."""
+        missing = (self.length or 0) - self.rounding_seconds - found_seconds
+        if missing > 0 and not self.is_cut:
+            there = f"only {found_seconds:.2f} s is there"
+            problem = f"its duration says {self.length:g} s, but {there}"
+            if not self.is_conventional or missing > _OVERSHOOT_SECONDS:
                 raise InputError(problem)
             note(problem)
 
@@ -64,7 +56,7 @@ class Span:
 class Clip:
     """A recording, or a part of one. It can be sent to another machine."""
 
-    audio: Path | bytes | Samples
+    audio: Path | bytes
     source: Path
     """The file that holds it, as the user named it."""
     recording: str
@@ -72,6 +64,13 @@ class Clip:
     span: Span | None = None
     channel: int | None = None
     """Counted from 1, where the layout chooses one."""
+    raw: RawFormat | None = None
+    layout: tuple[str, ...] = ()
+    """With `raw`, the format of audio that has been decoded already."""
+
+    def with_samples(self, audio: Floats, rate: int, layout: tuple[str, ...] = ()) -> Self:
+        raw = RawFormat(rate, audio.shape[1], "f32le")
+        return replace(self, audio=audio.astype("<f4").tobytes(), raw=raw, layout=layout)
 
     @classmethod
     def of_file(cls, path: Path, span: Span | None = None, channel: int | None = None) -> Self:
@@ -79,30 +78,30 @@ class Clip:
 
     @property
     def name(self) -> str:
-        if self.span is None or self.span.start is None:
+        if self.span is None or (start := self.span.start) is None:
             return self.recording
-        start = self.span.start
-        return f"{self.recording} at " + (
-            f"sample {start:.0f}" if self.span.in_samples else f"{start:g} s"
-        )
+        at = f"sample {start:.0f}" if self.span.in_samples else f"{start:g} s"
+        return f"{self.recording} at {at}"
 
     @property
     def size_bytes(self) -> int:
         if isinstance(self.audio, Path):
             return os.path.getsize(self.audio) if os.path.isfile(self.audio) else 0
-        return len(self.audio) if isinstance(self.audio, bytes) else self.audio.audio.nbytes
+        return len(self.audio)
 
     def open(self) -> io.BufferedReader:
         if isinstance(self.audio, Path):
             require_regular(self.audio)
             return self.audio.open("rb")
-        assert isinstance(self.audio, bytes)
-        return io.BufferedReader(io.BytesIO(self.audio))
+        file = io.BytesIO(self.audio)
+        file.name = self.recording  # a few formats are known only by their extension
+        return io.BufferedReader(file)
 
     def advised(self, error: TonewireError) -> TonewireError:
         """Its failure, without the traceback that holds its audio."""
-        if isinstance(error, InputError) and self.span and self.span.advice:
-            return InputError(f"{error}; {self.span.advice}")
+        advice = self.span and self.span.advice
+        if isinstance(error, InputError) and advice and "; say" not in str(error):
+            return InputError(f"{error}; {advice}")
         return error.with_traceback(None)
 
 
@@ -120,6 +119,8 @@ class Row:
     """The fields' Arrow types, if they come from Parquet."""
     place: Path = Path()
     """For an audio file that no list names: where it stands in the inputs' tree."""
+    skip: str = ""
+    """Its place and the reason, if its list says to leave it out."""
 
     @classmethod
     def of_file(cls, path: Path, place: Path) -> Self:

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from ...errors import BackendError, ModelError, TonewireError, require_extra
+from ...errors import BackendError, TonewireError, require_extra
 from ...loading import load
 from ...model import Model
 from ...prior.loading import absolute_prior
@@ -53,18 +53,11 @@ class TonewireWorker:
         if home:
             os.environ["HOME"] = home  # it inherited the one that `_start_locally` gives Ray
 
-    def is_ready(self) -> bool:
-        return True
-
-    def encode(
-        self, fingerprint: str, function: Callable[..., object], arguments: Sequence[object]
-    ) -> tuple[object, list[str]]:
+    def encode(self, function: Callable[..., object], arguments: Any) -> tuple[object, list[str]]:
         """The result or the error, since Ray would wrap a raised one; and the notes."""
         notes = _Notes()
         try:
             self._model = self._model or load(self._spec, **self._options)
-            if self._model.fingerprint != fingerprint:
-                raise ModelError(f"a worker has other weights for {self._model.name!r}")
             return function(self._model, *arguments, notes), notes.texts
         except TonewireError as error:
             return error, notes.texts
@@ -131,26 +124,20 @@ class RayCluster:
             home = str(Path.home()) if is_local else None
             for _ in range(self.actors):
                 actor: Any = worker.remote(self._model, self._options, home)
-                self._starting[actor.is_ready.remote()] = actor
+                self._starting[actor.__ray_ready__.remote()] = actor
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def run(
-        self,
-        function: Callable[..., Result],
-        model: Model,
-        arguments: Sequence[object],
-        observer: Observer,
-    ) -> Result:
-        """`function(model, *arguments, observer)` on an actor. If that dies, Ray retries."""
+    def run(self, function: Callable[..., Result], arguments: Any, observer: Observer) -> Result:
+        """`function(its model, *arguments, observer)` on an actor. If that dies, Ray retries."""
         import ray
 
         actor = self._next_idle(observer)
         try:
-            job = actor.encode.remote(model.fingerprint, function, arguments)
+            job = actor.encode.remote(function, arguments)
             while not ray.wait([job], timeout=_POLL_SECONDS)[0]:
                 observer.progress(Path(), 0, None)  # its chance to stop us
             result: Result
@@ -173,10 +160,9 @@ class RayCluster:
         while True:
             with self._lock:
                 waiting = list(self._starting)
-                for ready in (
-                    ray.wait(waiting, num_returns=len(waiting), timeout=0)[0] if waiting else ()
-                ):
-                    self._idle.put(self._starting.pop(ready))
+                ready = waiting and ray.wait(waiting, num_returns=len(waiting), timeout=0)[0]
+                for each in ready:
+                    self._idle.put(self._starting.pop(each))
             with suppress(queue.Empty):
                 return self._idle.get(timeout=_POLL_SECONDS)
             observer.progress(Path(), 0, None)

@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from ...arrays import check_range
 from ...audio.discovery import visible_files
@@ -14,15 +17,24 @@ from ...system.paths import (
     PathLike,
     extension,
     is_stream,
+    naming,
     open_input,
+    require_regular,
 )
-from ..decode import DECODE_FORMATS
-from ..decoding import DecodeSettings
+from ..decode import DECODE_FORMATS, decode_file, prepare
+from ..decoding import DecodeSettings, Decoding
 from ..formats.code_files import CODE_FORMATS, TABLE_FORMATS, code_kind, token_rows
+from ..formats.rows import TableRow
+from ..formats.tokens import CODES_FIELD, RECORD_FIELDS
 from ..model_lookup import ModelFinder
 from ..observer import Observer
-from .batch import INDEX_FILE, MAX_JOBS, Batch, Outcome, gather, is_single, names_one_file
+from .batch import INDEX_FILE, MAX_JOBS, Batch, Outcome, gather, home_of, is_single, names_one_file
 from .lists.options import check_choice
+from .names import Clashes, RowNames
+from .store import STORE_FILE, Store, digest
+
+_Recording = tuple[Path, Path, TableRow | None]
+"""Its source, its target, and its row if the source is a table of several."""
 
 
 def decode_files(
@@ -59,61 +71,66 @@ def decode_files(
     Example:
         failed = [o for o in decode_files(["tokens.parquet"], "audio", format="flac") if o.error]
     """
-    # Only now, as in `encode_files`.
-    from .names import Clashes
-    from .pool import map_in_order
-    from .recordings import FileDecoder, Recording, table_recordings
-    from .store import FolderStores
-
     check_choice("format", format, DECODE_FORMATS)
     check_range("jobs", jobs, 1, MAX_JOBS)
     paths = [Path(path) for path in inputs]
     out = None if output is None else Path(output)
     settings = DecodeSettings(salvage, start, duration, rate, codebooks)
+    finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
+    observer = observer or Observer()
     suffix = f".decoded.{format}"
     single = is_single(paths)
 
-    plan: list[tuple[Path, Path, int]] = []  # with a table's count of rows, or 0 for one recording
+    def lone(source: Path, target: Path) -> Batch:
+        decode = partial(decode_file, force=force, observer=observer, **vars(settings))
+        return Batch.of_one(source, target, partial(decode, source, target, finder))
+
     if paths == [PIPE] or names_one_file(out, single):
         if not single:
             raise FileError(f"{out}: one file holds one recording; give -o a folder")
-        target = out or PIPE
-        if format not in ("wav", extension(target)):
+        if format not in ("wav", extension(target := out or PIPE)):
             raise FileError(f"{target}: the format {format} needs a folder, or a name that ends so")
-        plan.append((paths[0], target, 0))
-    else:
-        for source, place in gather(paths, _find_codes):
-            base = (out / place if out else source).with_suffix("")
-            if count := _count_rows(source):
-                folder = out if out and single else base.with_name(f"{base.name}.decoded")
-                plan.append((source, folder, count))
-            else:
-                plan.append((source, base.with_name(base.name + suffix), 0))
-    clashes = Clashes()
-    for source, target, _ in plan:
-        clashes.add(source, target)
+        return lone(paths[0], target)
 
-    def recordings() -> Iterator[Recording]:
-        for source, target, count in plan:
-            yield from (
-                table_recordings(source, target, suffix) if count else [Recording(source, target)]
-            )
+    from .pool import map_in_order  # only now, as in `encode_files`
+
+    plan: list[tuple[Path, Path, int]] = []  # with a table's count of rows, or 0 for one recording
+    clashes = Clashes()
+    for source, place in gather(paths, partial(_find_codes, observer)):
+        base = (out / place if out else source).with_suffix("")
+        target = base.with_name(base.name + suffix)
+        if count := _count_rows(source):
+            target = out if out and single else base.with_name(f"{base.name}.decoded")
+        elif single:
+            return lone(source, target)
+        clashes.add(source, target)
+        plan.append((source, target, count))
+    store = Store((out or (plan[0][1] if single else home_of(paths))) / STORE_FILE, force)
+
+    def outcome(recording: _Recording, observer: Observer) -> Outcome:
+        source, target, row = recording
+        try:
+            decoding = Decoding(source, finder, settings, observer)
+            return Outcome(source, target, _decode(decoding, target, row, store))
+        except TonewireError as error:
+            return Outcome(source, target, error=error)
 
     def outcomes() -> Iterator[Outcome]:
-        finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
-        with closing(FolderStores(out)) as stores:
-            is_resumable = not single or bool(plan[0][2])
-            decoder = FileDecoder(finder, settings, stores if is_resumable else None, force)
-            yield from map_in_order(decoder.outcome, recordings(), jobs, observer or Observer())
+        with store.opened(out):
+            recordings = (each for item in plan for each in _recordings(*item, suffix))
+            yield from map_in_order(outcome, recordings, jobs, observer)
 
     return Batch(sum(count or 1 for _, _, count in plan), outcomes())
 
 
-def _find_codes(folder: Path) -> list[Path]:
+def _find_codes(observer: Observer, folder: Path) -> list[Path]:
     """`.npz` and `.safetensors` count only where there is nothing else: they may be weights."""
     files = [path for path in visible_files(folder) if path.name != INDEX_FILE]
     ours = [path for path in files if extension(path) in CODE_FORMATS]
-    return ours or [path for path in files if extension(path) in ("npz", "safetensors")]
+    others = [path for path in files if extension(path) in ("npz", "safetensors")]
+    if ours and others:
+        observer.note(f"{folder}: {len(others)} files of arrays are left over, such as {others[0]}")
+    return ours or others
 
 
 def _count_rows(source: Path) -> int:
@@ -124,3 +141,47 @@ def _count_rows(source: Path) -> int:
                 count = sum(1 for _ in token_rows(file, names_only=True))
                 return count if count > 1 else 0
     return 0
+
+
+def _recordings(source: Path, target: Path, count: int, suffix: str) -> Iterator[_Recording]:
+    """A table's are read as they are due, so that one of any size takes little memory."""
+    if not count:
+        yield source, target, None
+        return
+    names = RowNames(source.parent)
+    with open_input(source) as file:
+        for row in token_rows(file, names_only=True):
+            names.add(row.fields)
+    with open_input(source) as file:
+        for row in token_rows(file):
+            yield source, target / names.name(row.fields, row.number, suffix), row
+
+
+def _decode(decoding: Decoding, target: Path, row: TableRow | None, store: Store) -> bool:
+    """Return whether it was done already."""
+    from .earlier import Comparison
+
+    source, settings = decoding.source, decoding.settings
+    require_regular(source)
+    with naming(f"{source}: {row.place}") if row else open_input(source) as file:
+        write = prepare(file or row, target, decoding)
+        content = digest(np.array(row.fields[CODES_FIELD], np.int16).tobytes()) if row else source
+        model = decoding.model
+        weights = model and (model.decoder_digest, model.backend.precision)
+        recipe = digest(content, row and [*map(row.fields.get, RECORD_FIELDS)], settings, weights)
+
+        def is_first_releases() -> bool:
+            """That had no phase network, so its audio is known only by its line in a ledger."""
+            if not (model and model.is_published) or settings.is_excerpt or settings.rate:
+                return False
+            made = digest(
+                content, settings.salvage, extension(source) != "twr" and model.fingerprint
+            )
+            line = f'"{made}", "{digest(target)}"'.encode()
+            ledgers = filter(os.path.isfile, (each / ".tonewire-done" for each in target.parents))
+            return any(line in ledger.read_bytes() for ledger in ledgers)
+
+        def is_alike(new: Path, old: Path) -> bool:
+            return Comparison(decoding.finder).are_alike(new, old) or is_first_releases()
+
+        return store.is_done(target, source, recipe) or store.save(target, recipe, write, is_alike)

@@ -20,11 +20,13 @@ class RowNames:
 
     No name can lead outside the output's folder. Rows that would share a name, such as the
     segments of one recording, get their numbers added. So `add` all rows before naming any.
+    Where that cannot be, `is_flat` leaves the folders out, and a name's first row has no number.
     """
 
-    def __init__(self, folder: Path, top: Path | None = None) -> None:
+    def __init__(self, folder: Path, top: Path | None = None, is_flat: bool = False) -> None:
         self._folder = os.path.abspath(folder)
         self._top = _harmless_parts(os.path.abspath(top)) if top else None
+        self._first_part = -1 if is_flat else 0
         self._shared: list[str] | None = None
         self._seen = DiskMap[bool]()  # whether more than once
 
@@ -47,10 +49,12 @@ class RowNames:
     def _parts(self, fields: Mapping[str, Any]) -> list[str]:
         for value in map(fields.get, AUDIO_FIELDS):
             if isinstance(value, Path):
-                return _harmless_parts(os.path.splitext(os.path.abspath(value))[0])
-            if value and isinstance(value, str):
+                path = os.path.abspath(value)
+            elif value and isinstance(value, str):
                 path = os.path.normpath(os.path.join(self._folder, value.replace("\\", "/")))
-                return _harmless_parts(os.path.splitext(path)[0])
+            else:
+                continue
+            return _harmless_parts(os.path.splitext(path)[0])[self._first_part :]
         return []
 
 

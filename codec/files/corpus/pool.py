@@ -26,22 +26,17 @@ def in_groups(items: Iterable[Item], size_of: Callable[[Item], int | None]) -> I
     They do not depend on the number of jobs, and so neither do the codes.
     """
     group: list[Item] = []
-    clips = size = groups = 0
+    sizes: list[int] = []
+    groups = 0
     for item in items:
-        item_size = size_of(item)
+        size = size_of(item)
         most = min(1 << min(groups // 2, 8), _GROUP_CLIPS)
-        is_full = (
-            item_size is not None and clips and (clips >= most or size + item_size > _GROUP_BYTES)
-        )
-        if is_full or len(group) >= _GROUP_ITEMS:
+        is_full = size is not None and (len(sizes) >= most or sum(sizes) + size > _GROUP_BYTES)
+        if (is_full and sizes) or len(group) >= _GROUP_ITEMS:
             yield group
-            group = []
-            groups += 1
-            clips = size = 0
+            group, sizes, groups = [], [], groups + 1
         group.append(item)
-        if item_size is not None:
-            clips += 1
-            size += item_size
+        sizes += [] if size is None else [size]
     if group:
         yield group
 

@@ -1,30 +1,34 @@
 """Takes rows through the encoder to a sink: in order, a few at a time, and past those that fail."""
 
-from collections.abc import Generator, Iterator, Sequence
+import io
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from ...errors import TonewireError
 from ..observer import Observer
 from .batch import Outcome
 from .clips import Clip, Row, Span
-from .job import Job, content_digest
-from .migrations import convert_encoding
+from .job import Job
 from .pool import in_groups, map_in_order
 from .scratch import DiskMap
 from .segments import can_be_cut, cut_segments
-from .sinks import DueRow, Sink, Work
-from .sources import Source
+from .sink import DueRow, Sink, Work
+from .store import digest
 
 _Queued = tuple[Work, Clip] | DueRow
 """A row follows its clips through the queue, so they are done when it comes out."""
 
 
 class Run:
-    """Reads all of `sources` once when made, to count their rows and refuse a malformed list."""
+    """Reads all the rows once when made, to count them and refuse a malformed list.
 
-    def __init__(self, sources: Sequence[Source], sink: Sink, job: Job) -> None:
-        self._sources = sources
+    Rows from a program are not seen ahead.
+    """
+
+    def __init__(self, rows: Callable[[], Iterator[Row]], sink: Sink, job: Job) -> None:
+        self._rows = rows
         self._sink = sink
         self._job = job
         self._segments = DiskMap[tuple[Span | None, int | None]]()  # by their recording
@@ -32,24 +36,16 @@ class Run:
         self._failures = DiskMap[TonewireError]()
         self._in_flight: dict[str, Work] = {}
         self.size = 0
-        for row in self._rows():
+        for row in rows() if job.inputs else ():
             self.size += 1
             sink.survey(row)
             for clip in filter(can_be_cut, row.clips.values()):
                 self._segments.add(clip.recording, (clip.span, clip.channel))
 
     def outcomes(self) -> Generator[Outcome, None, None]:
-        with closing(self._sink) as sink:
-            if not self._job.force:
-                convert_encoding(self._sources, self._due_rows, sink, self._job)
-            if table := sink.finished_table(self._due_rows()):
-                yield from (Outcome(row.source, table, skipped=True) for row in self._rows())
-                return
-            with closing(self._encoded_rows()) as groups:
-                yield from sink.write(groups)
-
-    def _rows(self) -> Iterator[Row]:
-        return (row for source in self._sources for row in source.rows())
+        sink = self._sink
+        with sink.store.opened(sink.output), closing(self._encoded_rows()) as rows:
+            yield from sink.finished(self._due_rows()) or sink.write(rows)
 
     def _due_rows(self) -> Iterator[DueRow]:
         for number, row in enumerate(self._rows(), 1):
@@ -62,12 +58,15 @@ class Run:
     def _work(self, clip: Clip) -> Work:
         is_segment = clip.span is not None and clip.span.start is not None
         if not (content := is_segment and self._contents.get(clip.recording)):
-            content = content_digest(clip)
+            content = digest(
+                clip.source if isinstance(clip.audio, Path) else io.BytesIO(clip.audio)
+            )
             if is_segment:
                 self._contents.add(clip.recording, content)
-        return Work(self._job.recipe(clip, content), content, clip.recording)
+        recipe = self._job.recipe(clip, content)
+        return Work(recipe, recipe + clip.recording)
 
-    def _encoded_rows(self) -> Generator[list[DueRow], None, None]:
+    def _encoded_rows(self) -> Generator[DueRow, None, None]:
         """The rows in order, each with all its work done or failed."""
         job = self._job
 
@@ -82,17 +81,16 @@ class Run:
             return None if isinstance(item, DueRow) else item[1].size_bytes
 
         groups = in_groups(self._queue(), size_of)
-        with closing(map_in_order(encode, groups, job.threads, job.observer)) as finished:
+        threads = job.cluster.actors if job.cluster else job.jobs
+        with closing(map_in_order(encode, groups, threads, job.observer)) as finished:
             for works, rows in finished:
-                if store := self._sink.store:
-                    store.keep_codes(
-                        {w.recipe: w.result for w in works if isinstance(w.result, bytes)}
-                    )
+                if self._sink.keeps_codes:
+                    self._sink.store.keep_codes({w.recipe: w.file for w in works if w.file})
                 for work in works:
                     del self._in_flight[work.key]
                     if isinstance(work.result, TonewireError):
                         self._failures.add(work.key, work.result)
-                yield rows
+                yield from rows
 
     def _queue(self) -> Iterator[_Queued]:
         for due in self._due_rows():
@@ -112,13 +110,13 @@ class Run:
 
     def _is_due(self, work: Work) -> bool:
         """Whether it has yet to be queued. If its result is known, it gets that."""
-        if work.result is not None or work.key in self._in_flight:
+        if work.result or work.key in self._in_flight:
             return False
-        if stored := self._sink.store and self._sink.store.codes(work.recipe):
+        if stored := self._sink.store.codes(work.recipe):
             work.result, work.is_from_earlier_run = stored
         else:
             work.result = self._failures.get(work.key)
-        return work.result is None
+        return not work.result
 
     def _cut_with_siblings(self, clip: Clip, own: Work) -> Iterator[_Queued]:
         """Queue all the segments of a recording that has several. Later rows find theirs done."""
@@ -130,7 +128,8 @@ class Run:
         works = {work.recipe: (work, each) for each in siblings for work in [self._work(each)]}
         works[own.recipe] = (own, clip)
         due = [(work, each) for work, each in works.values() if self._is_due(work)]
-        cut = cut_segments([each for _, each in due], self._job.settings.raw, self._job.observer)
+        note = self._job.observer.note
+        cut = cut_segments([each for _, each in due], self._job.settings.raw, note)
         for (work, _), result in zip(due, cut, strict=True):
             if isinstance(result, Clip):
                 self._in_flight[work.key] = work

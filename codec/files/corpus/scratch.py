@@ -32,6 +32,12 @@ class DiskMap(Generic[Value]):
     def __bool__(self) -> bool:
         return bool(self._database.execute("SELECT 1 FROM items LIMIT 1").fetchall())
 
+    def __len__(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM items").fetchone()[0])
+
+    def __iter__(self) -> Iterator[Value]:
+        return (value for _, value in self.items())
+
     def __contains__(self, key: str) -> bool:
         return bool(self._run("SELECT 1 FROM items WHERE key = ? LIMIT 1", key))
 
@@ -47,16 +53,19 @@ class DiskMap(Generic[Value]):
         found = self._run("SELECT value FROM items WHERE key = ? ORDER BY rowid", key)
         return [pickle.loads(value) for (value,) in found]
 
-    def pop(self, key: str) -> list[Value]:
-        values = self.all(key)
-        self._run("DELETE FROM items WHERE key = ?", key)
-        return values
+    def pop(self, key: str, most: int = -1) -> list[Value]:
+        """Remove and return the earliest values."""
+        rows = "SELECT rowid FROM items WHERE key = ? ORDER BY rowid LIMIT ?"
+        found = self._run(f"SELECT value FROM items WHERE rowid IN ({rows})", key, most)
+        self._run(f"DELETE FROM items WHERE rowid IN ({rows})", key, most)
+        return [pickle.loads(value) for (value,) in found]
 
-    def items(self) -> Iterator[tuple[str, Value]]:
-        for key, value in self._database.execute("SELECT key, value FROM items ORDER BY rowid"):
+    def items(self, *, by_key: bool = False) -> Iterator[tuple[str, Value]]:
+        order = "key, rowid" if by_key else "rowid"
+        for key, value in self._database.execute(f"SELECT key, value FROM items ORDER BY {order}"):
             yield key.decode(errors="surrogatepass"), pickle.loads(value)
 
-    def _run(self, query: str, key: str, *more: bytes) -> list[Any]:
+    def _run(self, query: str, key: str, *more: object) -> list[Any]:
         try:
             arguments = (key.encode(errors="surrogatepass"), *more)
             return self._database.execute(query, arguments).fetchall()

@@ -1,5 +1,7 @@
 """Reads clips' audio: one clip block by block, or all the segments of a recording in one pass."""
 
+import io
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,8 +14,7 @@ from ...audio.reading import audio_in, named_notes, past_the_end
 from ...audio.source import AudioSource, Note
 from ...errors import InputError, TonewireError
 from ...system.paths import naming
-from ..observer import Observer
-from .clips import Clip, Samples, Span
+from .clips import UNSURE_CHANNEL, Clip, Span
 
 # A longer segment is read by itself, in blocks, instead of being held.
 _MAX_SECONDS = 120
@@ -21,39 +22,40 @@ _MAX_SAMPLES = 48_000 * _MAX_SECONDS
 
 
 @contextmanager
-def open_clip(clip: Clip, raw: RawFormat | None, note: Note) -> Iterator[AudioSource]:
-    if isinstance(clip.audio, Samples):
-        yield clip.audio.as_source()
-        return
+def read_clip(
+    clip: Clip, file: io.BufferedReader, raw: RawFormat | None, note: Note
+) -> Iterator[AudioSource]:
+    """The part of `file`, which `clip` has opened, that the clip means."""
     (span,) = _in_seconds([clip], raw)
     margin = span.rounding_seconds if span.start is None else 0
     most = None if span.length is None else span.length + margin
-    with (
-        clip.open() as file,
-        audio_in(file, raw, note, offset=span.start or 0, duration=most) as source,
-    ):
-        yield (
-            source if most is None else replace(source, blocks=_within(source, span, margin, note))
-        )
 
+    def within(source: AudioSource, length: float) -> Iterator[Floats]:
+        """The span's blocks, and the rest too if the recording ends within the margin."""
+        rate = source.sample_rate
+        found, wanted = 0, round(length * rate)
+        beyond = []
+        for block in source.blocks:
+            inside = max(wanted - found, 0)
+            found += len(block)
+            yield block[:inside]
+            beyond += [block[inside:]] if found > wanted else []
+        span.check(found / rate, note)
+        if found < round((length + margin) * rate):
+            yield from beyond
+        elif span.is_cut:
+            raise InputError(f"its audio is longer than the {length:g} s between its times")
+        elif margin:
+            note(f"only the first {length:g} s is coded, as its duration says")
 
-def _within(source: AudioSource, span: Span, margin: float, note: Note) -> Iterator[Floats]:
-    """The span's blocks, and the rest too if the recording ends within `margin` seconds."""
-    length = span.length or 0
-    rate = source.sample_rate
-    wanted = round(length * rate)
-    found = 0
-    beyond = []
-    for block in source.blocks:
-        within = max(wanted - found, 0)
-        found += len(block)
-        yield block[:within]
-        beyond += [block[within:]] if found > wanted else []
-    span.check(found / rate, note)
-    if found < round((length + margin) * rate):
-        yield from beyond
-    elif margin:
-        note(f"only the first {length:g} s is coded, as its duration says")
+    with audio_in(file, raw, note, offset=span.start or 0, duration=most) as source:
+        if clip.channel == UNSURE_CHANNEL and source.channels > 1:
+            raise InputError(
+                f"has {source.channels} channels, and it is in doubt which its row means; say "
+                "--first-channel 0 or 1 for how the list counts them, or none to mix them"
+            )
+        blocks = source.blocks if span.length is None else within(source, span.length)
+        yield replace(source, blocks=blocks, layout=clip.layout or source.layout)
 
 
 def can_be_cut(clip: Clip) -> bool:
@@ -64,45 +66,42 @@ def can_be_cut(clip: Clip) -> bool:
 
 
 def cut_segments(
-    clips: Sequence[Clip], raw: RawFormat | None, observer: Observer
+    clips: Sequence[Clip], raw: RawFormat | None, note: Note
 ) -> Iterator[Clip | TonewireError]:
     """`clips` are of one recording, in the order of their starts. Yields each with its samples."""
-    done = 0
+    waiting = deque(clips)
     try:
-        with naming(clips[0].recording):
-            for result in _cut(clips, raw, observer):
-                yield result
-                done += 1
+        with naming(clips[0].recording), clips[0].open() as file:
+            spans = _in_seconds(clips, raw)
+            on_note = named_notes(clips[0].recording, note)
+            with audio_in(file, raw, on_note, offset=spans[0].start or 0) as source:
+                for span, (audio, end) in zip(spans, _stretches(source, spans), strict=True):
+                    clip, rate = waiting.popleft(), source.sample_rate
+                    try:
+                        if span.start and not len(audio):
+                            raise past_the_end(span.start, end / rate)
+                        span.check(len(audio) / rate, named_notes(clip.name, note))
+                    except InputError as error:
+                        yield clip.advised(InputError(f"{clip.name}: {error}"))
+                    else:
+                        cut = replace(clip, recording=clip.name, span=None)
+                        yield cut.with_samples(audio, rate, source.layout)
     except TonewireError as error:
-        yield from (clip.advised(error) for clip in clips[done:])
+        yield from (clip.advised(error) for clip in waiting)
 
 
-def _cut(
-    clips: Sequence[Clip], raw: RawFormat | None, observer: Observer
-) -> Iterator[Clip | TonewireError]:
-    spans = _in_seconds(clips, raw)
-    note = named_notes(clips[0].recording, observer.note)
-    with clips[0].open() as file, audio_in(file, raw, note, offset=spans[0].start or 0) as source:
-        rate = source.sample_rate
-        held = np.empty((0, source.channels), np.float32)  # what is read from the clip's start on
-        end = source.first_sample
-        for clip, span in zip(clips, spans, strict=True):
-            first = round((span.start or 0) * rate)
-            length = round((span.length or 0) * rate)
-            pieces = [held[max(first - (end - len(held)), 0) :]]
-            while end < first + max(length, 1) and (block := next(source.blocks, None)) is not None:
-                if end + len(block) > first:
-                    pieces.append(block[max(first - end, 0) :])
-                end += len(block)
-            held = np.concatenate(pieces)
-            try:
-                if first and first >= end:
-                    raise past_the_end(first / rate, end / rate)
-                span.check(len(held) / rate, named_notes(clip.name, observer.note))
-            except InputError as error:
-                yield clip.advised(InputError(f"{clip.name}: {error}"))
-            else:
-                yield replace(clip, audio=Samples(held[:length].copy(), rate, source.layout))
+def _stretches(source: AudioSource, spans: list[Span]) -> Iterator[tuple[Floats, int]]:
+    """Each span's samples, and how far the source has been read."""
+    held = np.empty((0, source.channels), np.float32)  # what is read from the span's start on
+    end = source.first_sample
+    for span in spans:
+        first, length = (round((at or 0) * source.sample_rate) for at in (span.start, span.length))
+        pieces = [held[max(first - (end - len(held)), 0) :]]
+        while end < first + length and (block := next(source.blocks, None)) is not None:
+            pieces += [block[max(first - end, 0) :]] if end + len(block) > first else []
+            end += len(block)
+        held = np.concatenate(pieces)
+        yield held[:length], end
 
 
 def _in_seconds(clips: Sequence[Clip], raw: RawFormat | None) -> list[Span]:
@@ -111,4 +110,8 @@ def _in_seconds(clips: Sequence[Clip], raw: RawFormat | None) -> list[Span]:
     if not any(span.in_samples for span in spans):
         return spans
     with clips[0].open() as file, audio_in(file, raw, lambda _: None) as source:
-        return [span.in_seconds(source.sample_rate) if span.in_samples else span for span in spans]
+        rates = [source.sample_rate if span.in_samples else 1 for span in spans]
+    return [
+        replace(s, start=s.start and s.start / rate, length=s.length and s.length / rate)
+        for s, rate in zip(spans, rates, strict=True)
+    ]

@@ -1,20 +1,22 @@
 """The formats that hold codes: telling them apart, and writing one recording in any of them."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Codes
+from ...audio.source import Note
 from ...bitstream import twr
 from ...bitstream.signatures import SIGNATURE_BYTES, Kind, identify
 from ...errors import FileError, FormatError
 from ...prior.exact import Prior
-from ...system.paths import PIPE, check_target, extension, is_stream, open_output
+from ...system.paths import PIPE, check_target, extension, is_stream, naming, open_output
 from .arrays import Axes, parse_npz, parse_safetensors
 from .rows import AUDIO_FIELD, TableRow, path_from, read_jsonl, text_lines, write_json_line
 from .tokens import CODES_FIELD, Tokens, read_npy, write_npy
@@ -63,7 +65,8 @@ def read_tokens(file: io.BufferedReader, axes: Axes | None = None) -> Tokens:
     others = sum(1 for _ in rows)  # read on, for a broken line's own error
     if first is None or others:
         raise FormatError("does not hold exactly one recording; decode it into a folder")
-    return first.tokens(axes)
+    with naming(first.place):
+        return first.tokens(axes)
 
 
 def write_codes(
@@ -113,14 +116,22 @@ def write_tokens(file: BinaryIO, format: str, tokens: Tokens, audio: str) -> Non
     if format == "npy":
         write_npy(file, tokens)
         return
-    fields = {AUDIO_FIELD: audio, **tokens.record(), CODES_FIELD: tokens.codes}
-    if format == "jsonl":
-        write_json_line(file, fields)
-        return
-    from .parquet import Columns
+    with table_writer(file, format, PIPE, lambda _: None) as write_row:
+        write_row({AUDIO_FIELD: audio, **tokens.record(), CODES_FIELD: tokens.codes}, None)
 
-    columns = Columns()
-    columns.observe(fields)
-    writer = columns.writer(file)
-    writer.write(fields)
-    writer.close()
+
+@contextmanager
+def table_writer(
+    file: BinaryIO, format: str, path: Path, note: Note
+) -> Iterator[Callable[[Mapping[str, Any], Any], None]]:
+    """Takes each row's fields, whose codes are arrays, and their Arrow schema if they have one.
+
+    Parquet needs its columns' types first, so its rows wait in a nameless file beside `path`.
+    """
+    if format == "jsonl":
+        yield lambda fields, _: write_json_line(file, fields)
+        return
+    from .parquet import parquet_writer
+
+    with parquet_writer(file, None if is_stream(path) else path.parent, note) as write_row:
+        yield write_row

@@ -1,13 +1,17 @@
-"""Parquet tables, a few rows at a time. Importing this needs the `parquet` extra."""
+"""Parquet and Arrow tables, a few rows at a time. Importing this needs the `parquet` extra."""
 
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from ...audio.source import Note
 from ...errors import FormatError, require_extra
 from ...system.paths import can_seek
 from .rows import TableRow, UnreadableShardError, expands_too_far, to_json
@@ -32,24 +36,47 @@ def read_parquet(file: io.BufferedReader, *, without: Sequence[str] = ()) -> Ite
     """The rows, leaving out the columns in `without`."""
     if not can_seek(file):
         raise FormatError("Parquet cannot be read from a pipe; name the file")
-    number = 0
-    try:
+    with _as_shard_error("Parquet"):
         table = pq.ParquetFile(file, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
         schema = table.schema_arrow
         columns = [name for name in schema.names if name not in without]
         size = _rows_at_once(table.metadata, file.seek(0, io.SEEK_END))
-        for batch in table.iter_batches(size, columns=columns, use_threads=False):
-            arrays = [array.cast(_for_python(array.type)) for array in batch.columns]
-            cells = [array.to_pylist() for array in arrays]
-            for index in range(batch.num_rows):
-                number += 1
-                fields = {name: cell[index] for name, cell in zip(columns, cells, strict=True)}
-                yield TableRow(fields, f"row {number}", number, schema)
+        yield from _rows_of(table.iter_batches(size, columns=columns, use_threads=False), schema)
+
+
+def read_arrow(file: io.BufferedReader) -> Iterator[TableRow]:
+    """The rows of an Arrow stream, as `datasets` saves one."""
+    with _as_shard_error("Arrow"):
+        stream = pa.ipc.open_stream(file)
+        slices = (
+            batch.slice(at, _READ_ROWS)
+            for batch in stream
+            for at in range(0, batch.num_rows, _READ_ROWS)
+        )
+        yield from _rows_of(slices, stream.schema)
+
+
+def _rows_of(batches: Iterable[Any], schema: Any) -> Iterator[TableRow]:
+    number = 0
+    for batch in batches:
+        batch.validate(full=True)
+        cells = [array.cast(_for_python(array.type)).to_pylist() for array in batch.columns]
+        names = batch.schema.names
+        for index in range(batch.num_rows):
+            number += 1
+            fields = {name: cell[index] for name, cell in zip(names, cells, strict=True)}
+            yield TableRow(fields, f"row {number}", number, schema)
+
+
+@contextmanager
+def _as_shard_error(format: str) -> Iterator[None]:
+    try:
+        yield
     except MemoryError as error:
-        raise UnreadableShardError(f"row {number + 1} is too large for the memory") from error
+        raise UnreadableShardError("a row is too large for the memory") from error
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = " ".join(str(error).split())[:100]
-        raise UnreadableShardError(f"not a whole Parquet file ({cause})") from error
+        raise UnreadableShardError(f"not a whole {format} file ({cause})") from error
 
 
 def _rows_at_once(metadata: Any, file_bytes: int) -> int:
@@ -118,7 +145,7 @@ def _size_bytes(value: Any) -> int:
     return len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", _VALUE_BYTES)
 
 
-class Columns:
+class _Columns:
     """Finds one type for each column, from all the rows that will be written.
 
     A column whose values fit no one type is stored as JSON text.
@@ -142,13 +169,12 @@ class Columns:
         if self._pending.is_full_with(fields):
             self._settle()
 
-    def writer(self, file: BinaryIO) -> "ParquetWriter":
+    def schema(self) -> Any:
         self._settle()
         self.as_json |= {name for name, kind in self._types.items() if not _is_storable(kind)}
         types = self._types | dict.fromkeys(self.as_json, pa.string())
         features = json.dumps({"info": {"features": self._features}})
-        schema = pa.schema(types, metadata={_FEATURES_KEY: features} if self._features else None)
-        return ParquetWriter(file, schema, self.as_json)
+        return pa.schema(types, metadata={_FEATURES_KEY: features} if self._features else None)
 
     def _settle(self) -> None:
         for name in dict.fromkeys(name for fields in self._pending for name in fields):
@@ -171,6 +197,32 @@ class Columns:
         return _array(values).type
 
 
+@contextmanager
+def parquet_writer(
+    file: BinaryIO, folder: Path | None, note: Note
+) -> Iterator[Callable[[Mapping[str, Any], Any], None]]:
+    """As `table_writer`. The rows wait in `folder`."""
+    columns = _Columns()
+    with tempfile.TemporaryFile(dir=folder) as waiting:
+
+        def write_row(fields: Mapping[str, Any], schema: Any) -> None:
+            columns.observe(fields, schema)
+            pickle.dump(fields, waiting)
+
+        yield write_row
+        end = waiting.tell()
+        waiting.seek(0)
+        schema = columns.schema()
+        rows = _Rows()
+        with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+            while waiting.tell() < end:
+                if rows.is_full_with(pickle.load(waiting)) or waiting.tell() == end:
+                    writer.write_table(_as_table(rows, schema, columns.as_json))
+                    rows = _Rows()
+    for name in sorted(columns.as_json):
+        note(f'"{name}" fits no one Parquet type, so it is stored as JSON text')
+
+
 def _is_storable(kind: Any) -> bool:
     """Parquet has no type for `{}`."""
     if pa.types.is_struct(kind) and not kind.num_fields:
@@ -178,42 +230,19 @@ def _is_storable(kind: Any) -> bool:
     return all(_is_storable(kind.field(index).type) for index in range(kind.num_fields))
 
 
-class ParquetWriter:
-    """Takes rows whose codes are arrays. `close` completes the file."""
-
-    def __init__(self, file: BinaryIO, schema: Any, as_json: set[str]) -> None:
-        self._schema = schema
-        self._as_json = as_json
-        self._writer = pq.ParquetWriter(file, schema, compression="zstd")
-        self._rows = _Rows()
-
-    def write(self, fields: Mapping[str, Any]) -> None:
-        if self._rows.is_full_with(fields):
-            self._write_group()
-
-    def close(self) -> None:
-        try:
-            self._write_group()
-        finally:
-            self._writer.close()
-
-    def _write_group(self) -> None:
-        if self._rows:
-            try:
-                arrays = [self._column(field.name, field.type) for field in self._schema]
-            except (pa.ArrowException, OverflowError) as error:
-                raise FormatError(f"a column's values fit no one Parquet type ({error})") from error
-            finally:
-                self._rows = _Rows()
-            self._writer.write_table(pa.table(arrays, schema=self._schema))
-
-    def _column(self, name: str, kind: Any) -> Any:
-        values = [fields.get(name) for fields in self._rows]
-        if name in self._as_json:
+def _as_table(rows: _Rows, schema: Any, as_json: set[str]) -> Any:
+    def column(name: str, kind: Any) -> Any:
+        values = [fields.get(name) for fields in rows]
+        if name in as_json:
             values = [None if value is None else to_json(value) for value in values]
         elif any(isinstance(value, np.ndarray) for value in values):
             return pa.concat_arrays([_codes_cell(value) for value in values])
         return _array(values, kind)
+
+    try:
+        return pa.table([column(field.name, field.type) for field in schema], schema=schema)
+    except (pa.ArrowException, OverflowError) as error:
+        raise FormatError(f"a column's values fit no one Parquet type ({error})") from error
 
 
 def _codes_cell(codes: Any) -> Any:

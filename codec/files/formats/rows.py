@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from ...errors import FormatError
-from ...system.paths import PIPE, is_stream, naming
+from ...system.paths import PIPE, is_stream
 from .arrays import Axes
 from .tokens import CODES_FIELD, Tokens
 
@@ -43,12 +43,10 @@ class TableRow:
     """The fields' Arrow types, if they come from Parquet."""
 
     def tokens(self, axes: Axes | None = None) -> Tokens:
-        with naming(self.place):
-            codes = self.fields.get(CODES_FIELD)
-            if not isinstance(codes, list):
-                raise FormatError(f'the field "{CODES_FIELD}" must hold [frames][codebooks]')
-            codes = codes or np.empty((0, (axes and axes.codebooks) or 1), np.int16)
-            return Tokens.checked(codes, self.fields, axes, may_be_ours=True)
+        codes = self.fields.get(CODES_FIELD)
+        if not isinstance(codes, list):
+            raise FormatError(f'the field "{CODES_FIELD}" must hold [frames][codebooks]')
+        return Tokens.checked(codes, self.fields, axes, may_be_ours=True)
 
 
 class UnreadableShardError(FormatError):

@@ -20,6 +20,7 @@ MODEL_FIELD = "codec_model"
 FINGERPRINT_FIELD = "codec_fingerprint"
 SAMPLES_FIELD = "audio_samples"
 RATE_FIELD = "audio_sample_rate"
+RECORD_FIELDS = (MODEL_FIELD, FINGERPRINT_FIELD, SAMPLES_FIELD, RATE_FIELD)
 
 _NPY_ALIGNMENT = 64
 _PLAIN_FILES_CODEBOOKS = 16  # the most in the files that we wrote before they named their model
@@ -83,13 +84,8 @@ class Tokens:
         return cls(_checked_codes(codes), model, fingerprint, samples, rate, end_marks)
 
     def record(self) -> dict[str, Any]:
-        fields = {
-            MODEL_FIELD: self.model,
-            FINGERPRINT_FIELD: self.fingerprint,
-            SAMPLES_FIELD: self.samples,
-            RATE_FIELD: self.sample_rate,
-        }
-        return {name: value for name, value in fields.items() if value is not None}
+        values = (self.model, self.fingerprint, self.samples, self.sample_rate)
+        return {k: v for k, v in zip(RECORD_FIELDS, values, strict=True) if v is not None}
 
 
 def is_lost(codes: NDArray[Any]) -> NDArray[np.bool_]:

@@ -6,15 +6,17 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import soundfile
 
+from file_helpers import tuned_encoder  # noqa: F401
 from helpers import assert_same_codes, run, started, wait_until
 from tonewire import codec
-from tonewire.codec.files.corpus.cluster import RayCluster, actors_that_fit
+from tonewire.codec.files.corpus.cluster import RayCluster, TonewireWorker, actors_that_fit
 
 
 def descendants(pid):
@@ -107,3 +109,16 @@ def test_actors_are_counted_node_by_node():
 
 def test_an_actor_takes_whichever_gpu_it_is_given():
     assert RayCluster("auto", "mini", device="cuda:3")._options["device"] == "cuda"
+
+
+def test_a_worker_with_other_weights_fails_its_rows(mini, tuned_encoder, speech, tmp_path):  # noqa: F811
+    def run_on_a_worker(function, arguments, observer):
+        worker = TonewireWorker("unused", {}, None)
+        worker._model = tuned_encoder
+        error, _ = worker.encode(function, arguments)
+        raise error
+
+    soundfile.write(tmp_path / "a.wav", speech[:3000], 16000)
+    cluster = SimpleNamespace(actors=1, run=run_on_a_worker)
+    (outcome,) = codec.files.encode_files(mini, [tmp_path], tmp_path / "out", cluster=cluster)
+    assert "a worker has other weights" in str(outcome.error)

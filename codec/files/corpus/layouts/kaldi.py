@@ -1,7 +1,6 @@
 """A Kaldi data folder: `wav.scp`, and any of `segments`, `text`, `utt2spk` and their like."""
 
 import math
-import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,19 +11,23 @@ from ....errors import FormatError
 from ....system.paths import naming
 from ...formats.rows import TableRow
 from ..clips import Clip, Row, Span
-from ..lists.listing import Layout, Listing
+from ..lists.listing import Listing
 from ..scratch import DiskMap
 
 _FIELDS = {"utt2spk": "speaker"}  # any other `utt2x` or `spk2x` gives the field `x`
+_PART = re.compile(r"segments|text|(utt|spk)2\w+|split[^/]*/[^/]*/[^/]*")
 _ARCHIVE_OFFSET = re.compile(r".*:\d+")
 
 
+def claims(listing: Listing) -> bool:
+    return listing.kind == "scp"
+
+
 def rows(listing: Listing) -> Iterator[Row]:
-    folder = listing.path.parent
     recordings = _read(listing, "wav.scp")
-    has_segments = os.path.isfile(folder / "segments")
+    has_segments = listing.tree.has(listing.path.with_name("segments"))
     utterances = _read(listing, "segments") if has_segments else recordings
-    names = [path.name for path in sorted(folder.iterdir()) if path.is_file() and not path.suffix]
+    names = [path.name for path in listing.tree.beside(listing.path) if not path.suffix]
     by_utterance = {n: _read(listing, n) for n in names if n == "text" or n.startswith("utt2")}
     by_speaker = {n: _read(listing, n) for n in names if n.startswith("spk2") and n != "spk2utt"}
 
@@ -52,7 +55,7 @@ def rows(listing: Listing) -> Iterator[Row]:
 def _read(listing: Listing, name: str) -> DiskMap[str]:
     """A file whose lines are a key, and then its value."""
     values = DiskMap[str]()
-    with naming(name if os.path.isfile(path := listing.path.with_name(name)) else path):
+    with naming(name if listing.tree.has(path := listing.path.with_name(name)) else path):
         for number, line in enumerate(listing.beside(name).lines(), 1):
             if words := line.split(maxsplit=1):
                 if words[0] in values:
@@ -81,15 +84,13 @@ def _recording(listing: Listing, entry: str) -> Path:
             "put the audio file's path there"
         )
     path = listing.find(entry, from_anywhere=True)
-    if _ARCHIVE_OFFSET.fullmatch(entry) and not os.path.isfile(path):
+    if _ARCHIVE_OFFSET.fullmatch(entry) and not listing.tree.has(path):
         raise FormatError(f"{entry} is a place in a Kaldi archive; copy the audio out to files")
     return path
 
 
-def parts(listing: Listing) -> list[Path]:
+def parts(listing: Listing) -> Iterator[Path]:
+    """Those in `split*` are copies, made for parallel jobs."""
     folder = listing.path.parent
-    copies = folder.glob("split*/*/*")  # made for parallel jobs
-    return [folder / "segments", *copies] if listing.path.name == "wav.scp" else []
-
-
-LAYOUT = Layout(lambda listing: listing.kind == "scp", rows, parts)
+    files = listing.tree.under(folder)
+    return (path for path in files if _PART.fullmatch(path.relative_to(folder).as_posix()))

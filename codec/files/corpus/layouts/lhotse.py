@@ -1,6 +1,6 @@
 """lhotse's manifests: cuts, or supervisions with their recordings, or recordings alone."""
 
-import os
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,9 +9,8 @@ from typing import Any
 
 from ....errors import FormatError
 from ....system.paths import naming
-from ..clips import Clip, Row
-from ..lists.listing import Layout, Listing
-from ..lists.times import span_of
+from ..clips import Clip, Row, Span
+from ..lists.listing import Listing
 from ..scratch import DiskMap
 
 Fields = dict[str, Any]
@@ -25,11 +24,8 @@ def claims(listing: Listing) -> bool:
     is_recording = isinstance(first.get("sources"), list) and "sampling_rate" in first
     is_supervision = first.keys() >= {"recording_id", "start", "duration", "channel"}
     has_own_audio = listing.options.audio_column or first.keys() & {"audio", "audio_filepath"}
-    return (
-        listing.kind != "delimited"
-        and not has_own_audio
-        and (is_cut or is_recording or is_supervision)
-    )
+    is_json = listing.kind in ("json", "jsonl")
+    return is_json and not has_own_audio and (is_cut or is_recording or is_supervision)
 
 
 def rows(listing: Listing) -> Iterator[Row]:
@@ -46,16 +42,16 @@ def rows(listing: Listing) -> Iterator[Row]:
             recordings = DiskMap((str(row.fields.get("id")), row.fields) for row in partner.table())
     for written in listing.table():
         clip = partial(_clip, listing, written.fields, recordings)
-        yield listing.row(replace(written, fields=_with_text(written.fields)), "", clip)
+        yield listing.row(replace(written, fields=with_text(written.fields)), "", clip)
 
 
 def _partner(listing: Listing, own: str, other: str) -> Listing | None:
     head, found, tail = listing.path.name.rpartition(own)
     partner = listing.beside(head + other + tail)
-    return partner if found and os.path.isfile(partner.path) else None
+    return partner if found and listing.tree.has(partner.path) else None
 
 
-def _with_text(fields: Fields) -> Fields:
+def with_text(fields: Fields) -> Fields:
     """A cut's supervisions stay as they are. Their text and speaker become the row's too."""
     supervisions = fields.get("supervisions")
     if not isinstance(supervisions, list) or not all(isinstance(s, dict) for s in supervisions):
@@ -84,14 +80,13 @@ def _clip(listing: Listing, fields: Fields, recordings: DiskMap[Fields]) -> Clip
                 f"its source is a {source['type']}, which is never run or fetched; {_ADVICE}"
             )
         path = listing.find(source["source"], from_anywhere=True)
-        times = (
-            {"offset": float(fields["start"]), "duration": float(fields["duration"])}
-            if recording is not fields
-            else {}
-        )
+        is_whole = recording is fields
+        span = None if is_whole else Span(float(fields["start"]), float(fields["duration"]) or None)
+        if span and not (0 <= (span.start or 0) < math.inf and 0 <= (span.length or 0) < math.inf):
+            raise ValueError("a time is out of range")
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise FormatError(f"is not as lhotse writes it ({error!r:.80})") from error
-    return Clip.of_file(path, span_of(times, None), channel)
+    return Clip.of_file(path, span, channel)
 
 
 def _source(sources: list[Fields], wanted: int | list[int] | None) -> tuple[Fields, int | None]:
@@ -109,13 +104,5 @@ def _source(sources: list[Fields], wanted: int | list[int] | None) -> tuple[Fiel
 
 def parts(listing: Listing) -> Iterator[Path]:
     """Cuts say all that their recordings and supervisions do."""
-    for own, other in [
-        ("cuts", "recordings"),
-        ("cuts", "supervisions"),
-        ("supervisions", "recordings"),
-    ]:
-        if partner := _partner(listing, own, other):
-            yield partner.path
-
-
-LAYOUT = Layout(claims, rows, parts)
+    pairs = [("cuts", "recordings"), ("cuts", "supervisions"), ("supervisions", "recordings")]
+    return (partner.path for pair in pairs if (partner := _partner(listing, *pair)))

@@ -5,17 +5,18 @@ import posixpath
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import filterfalse, groupby, pairwise
 from typing import Any
 
 from ....errors import FormatError
 from ...formats.rows import AUDIO_FIELD, TableRow, UnreadableShardError
 from ..clips import Row
-from ..lists.kinds import is_readme
-from ..lists.listing import Layout, Listing
+from ..leftovers import CUTTING_FORMATS, TRANSCRIPT_ENDINGS, TWO_TIMES, Leftovers
+from ..lists.archives import Archive, Member
+from ..lists.listing import Listing
 from ..lists.options import AUDIO_ONLY, AmbiguousError
-from ..lists.tar import Archive, Member, open_archive
+from ..lists.trees import ARCHIVE_KINDS, is_readme
 from ..scratch import DiskMap
-from . import librispeech
 
 KEY_FIELD = "__key__"
 
@@ -25,18 +26,44 @@ Sample = dict[str, Member]
 """By what follows the key in their names, in lower case."""
 
 
-def rows(listing: Listing) -> Iterator[Row]:
-    with open_archive(listing.path) as archive:
-        if librispeech.is_archive(archive):
-            yield from librispeech.archive_rows(listing, archive)
-            return
-        for key, sample in _samples(archive, by_file=listing.options.layout == AUDIO_ONLY):
-            try:
-                yield _row(listing, archive, key, sample)
-            except (AmbiguousError, UnreadableShardError):
-                raise
-            except FormatError as error:
-                yield listing.failed_row(key, str(error))
+def claims(listing: Listing) -> bool:
+    return listing.kind in ARCHIVE_KINDS
+
+
+def is_shard(archive: Archive) -> bool:
+    """Otherwise it packs a folder: a file in it says how to cut, or is like no sample's member."""
+    usual, strays = DiskMap[None](), DiskMap[None]()  # by their folders and endings
+    for key, sample in _samples(archive, by_file=False):
+        texts = (m.content or b"" for name, m in sample.items() if name in TRANSCRIPT_ENDINGS)
+        has_labels = any(TWO_TIMES.match(text.decode(errors="replace")) for text in texts)
+        if archive.kind != "tar" or has_labels or any(map(CUTTING_FORMATS.fullmatch, sample)):
+            return False
+        kept = usual if any(member.is_audio for member in sample.values()) else strays
+        for name in sample:
+            kept.add(f"{posixpath.dirname(key)} {name}", None)
+    names = (name for name, _ in archive.members.items(by_key=True))
+    repeats_names = any(name == following for name, following in pairwise(names))
+    return repeats_names or all(shape in usual for shape, _ in strays.items())
+
+
+def samples(listing: Listing, archive: Archive) -> Iterator[Row]:
+    for key, sample in _samples(archive, by_file=listing.options.layout == AUDIO_ONLY):
+        try:
+            yield _row(listing, archive, key, sample)
+        except (AmbiguousError, UnreadableShardError):
+            raise
+        except FormatError as error:
+            yield listing.failed_row(key, str(error))
+    left = Leftovers(archive.path)
+    for member in filter(_is_no_samples, archive.members):
+        left.add(archive.path / member.name)
+    left.tell(listing)
+
+
+def _is_no_samples(member: Member) -> bool:
+    base = posixpath.basename(member.name)
+    is_other = "." not in base or is_readme(base) or _METADATA.match(member.name)
+    return not member.is_audio and bool(is_other)
 
 
 def _samples(archive: Archive, by_file: bool) -> Iterator[tuple[str, Sample]]:
@@ -59,22 +86,19 @@ def _samples(archive: Archive, by_file: bool) -> Iterator[tuple[str, Sample]]:
 
 
 def _runs(archive: Archive, by_file: bool) -> Iterator[tuple[str, Sample]]:
-    key = ""
-    run: Sample = {}
-    for name, member in archive.members.items():
-        folder, base = posixpath.split(name)
+    def split(member: Member) -> tuple[str, str]:
+        folder, base = posixpath.split(member.name)
         stem, _, rest = base.rpartition(".") if by_file and "." in base else base.partition(".")
-        if not member.is_audio and (not rest or is_readme(base) or _METADATA.match(name)):
-            continue
-        one = {rest.lower(): member}
-        if run and (
-            posixpath.join(folder, stem) != key or _slots(run, by_file) & _slots(one, by_file)
-        ):
-            yield key, run
-            run = {}
-        key = posixpath.join(folder, stem)
-        run |= one
-    if run:
+        return posixpath.join(folder, stem), rest.lower()
+
+    members = filterfalse(_is_no_samples, archive.members)
+    for key, neighbours in groupby(members, lambda member: split(member)[0]):
+        run: Sample = {}
+        for one in ({split(member)[1]: member} for member in neighbours):
+            if _slots(run, by_file) & _slots(one, by_file):
+                yield key, run
+                run = {}
+            run |= one
         yield key, run
 
 
@@ -98,12 +122,14 @@ def _row(listing: Listing, archive: Archive, key: str, sample: Sample) -> Row:
             from_json = value
         else:
             fields[name] = value
-    if "txt" in fields and "text" not in fields | from_json:
-        fields["text"] = fields.pop("txt")
+    for ending in TRANSCRIPT_ENDINGS:
+        if ending in fields and "text" not in fields | from_json:
+            fields["text"] = fields.pop(ending)
     for name, value in from_json.items():
         fields[f"json.{name}" if name in fields or name == AUDIO_FIELD else name] = value
     written = TableRow(fields | {AUDIO_FIELD: sample[column].name}, key)
-    return listing.row(written, "", partial(archive.clip, sample[column]))
+    clip = archive.clip(sample[column])
+    return listing.row(written, "", partial(listing.narrowed, clip, fields, None))
 
 
 def _audio_member(key: str, sample: Sample, chosen: str | None) -> str:
@@ -118,9 +144,7 @@ def _audio_member(key: str, sample: Sample, chosen: str | None) -> str:
             f'--audio-column "{audio[0]}", or make each a row with --layout audio'
         )
     if not audio:
-        is_list = any(name.endswith(("csv", "tsv", "scp", "jsonl")) for name in sample)
-        advice = "; unpack the archive to have a list in it read" if is_list else ""
-        raise FormatError(f'has no audio in "{chosen or AUDIO_FIELD}"{advice}')
+        raise FormatError(f'has no audio in "{chosen or AUDIO_FIELD}"')
     return audio[0]
 
 
@@ -133,6 +157,3 @@ def _decoded(data: bytes, name: str) -> Any:
         if name.endswith(("json", "txt")):
             raise FormatError(f"its {name} member is not UTF-8, or not whole ({error})") from error
         return data
-
-
-LAYOUT = Layout(lambda listing: listing.kind == "tar", rows)

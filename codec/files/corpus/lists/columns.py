@@ -8,7 +8,7 @@ from ....audio.discovery import MEDIA_SUFFIXES
 from ....bitstream.signatures import SIGNATURE_BYTES, identify_audio
 from ....errors import FormatError
 from ...formats.rows import AUDIO_FIELDS
-from .options import AmbiguousError
+from .options import OTHER_READERS, AmbiguousError
 
 REFERENCE_FIELD = "ref_audio"
 PATH_COLUMNS = (*AUDIO_FIELDS, "path", "file", "file_name", "filename", "audio_path", "wav")
@@ -57,7 +57,7 @@ def audio_column(fields: Mapping[str, Any], chosen: str | None) -> str:
     )
     advice = f"its columns are {listed}; name one with --audio-column"
     if not candidates:
-        raise FormatError(f"no column holds audio; {advice}")
+        raise FormatError(f"no column holds audio; {advice}, or {OTHER_READERS}")
     if len(candidates) > 1:
         which = " and ".join(f'"{name}"' for name in candidates)
         raise AmbiguousError(f"the audio could be in each of {which}; {advice}")

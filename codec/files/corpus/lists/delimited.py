@@ -12,8 +12,8 @@ from itertools import islice
 from ....errors import FormatError
 from ...formats.rows import TableRow
 from .columns import PATH_COLUMNS, REFERENCE_FIELD, names_audio
+from .cuts import role_of
 from .options import AmbiguousError, ListOptions
-from .times import is_time_column
 
 Lines = Callable[[], Iterator[str]]
 """Reads a file from its start, with its line endings."""
@@ -30,6 +30,8 @@ class Shape:
     delimiter: str
     header_line: int | None = None
     """Counted from 1. None if there is no header."""
+    names_audio: bool = True
+    """False if neither a header nor a cell shows where the audio is."""
 
 
 def find_shape(lines: Lines, options: ListOptions) -> Shape:
@@ -50,7 +52,7 @@ def find_shape(lines: Lines, options: ListOptions) -> Shape:
         above.append((number, line))
     number, line = above[0] if above else (1, "")
     delimiter = next((each for each in _DELIMITERS if each in line), "\t")
-    return Shape(delimiter, None if options.columns else number)
+    return Shape(delimiter, None if options.columns else number, names_audio=False)
 
 
 def read_delimited(lines: Lines, options: ListOptions, shape: Shape) -> Iterator[TableRow]:
@@ -61,7 +63,9 @@ def read_delimited(lines: Lines, options: ListOptions, shape: Shape) -> Iterator
         names = [_column_name(cell) for cell in next(records, (0, []))[1]]
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise FormatError(f'two columns are named "{twice[0]}": {", ".join(names)}')
-    times = [index for index, name in enumerate(names) if is_time_column(name)]
+    times = [
+        index for index, name in enumerate(names) if role_of(name) in ("start", "end", "length")
+    ]
 
     @cache
     def has_decimal_commas() -> bool:

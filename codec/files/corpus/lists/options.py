@@ -1,14 +1,16 @@
 """What a user can say about a corpus whose files leave room for doubt."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 
 from ....errors import FormatError, InputError
+from ....system.paths import PathLike
 
 AUDIO_ONLY = "audio"
-"""As a layout: each audio file by itself, whatever lists there are."""
-QUOTINGS = ("csv", "none")
-TIME_UNITS = ("seconds", "ms", "samples", "none")
+"""As a layout: each audio file by itself, whatever else there is."""
+OTHER_READERS = (
+    "for a public corpus in a layout of its own, run `lhotse prepare`, and encode its manifests"
+)
 
 
 class AmbiguousError(FormatError):
@@ -17,27 +19,28 @@ class AmbiguousError(FormatError):
 
 @dataclass(frozen=True)
 class ListOptions:
-    """`encode_files` describes the fields."""
-
-    layout: str | None = None
+    layout: str | None = None  # a key of `LAYOUTS`, or `AUDIO_ONLY`
     audio_column: str | None = None
-    audio_root: Path | None = None
-    columns: tuple[str, ...] | None = None
-    quoting: str | None = None
-    times: str | None = None
+    audio_root: PathLike | None = None  # what paths start from
+    columns: Sequence[str] | None = None  # of a list with no header
+    quoting: str | None = None  # `csv` if quotes enclose cells, or `none` if they are text
+    times: str | None = None  # the unit of start and end columns, or `none` if they cut nothing
+    first_channel: int | str | None = None  # what a column of channels counts from, or `none`
 
     def __post_init__(self) -> None:
-        check_choice("quoting", self.quoting, QUOTINGS)
-        check_choice("times", self.times, TIME_UNITS)
+        check_choice("quoting", self.quoting, ("csv", "none"))
+        check_choice("times", self.times, ("seconds", "ms", "samples", "none"))
+        check_choice("first channel", self.first_channel, ("0", "1", "none"))
 
     def refuse_without_lists(self) -> None:
-        if self not in (ListOptions(), ListOptions(AUDIO_ONLY)):
-            raise InputError(
-                "--layout, --audio-column, --audio-root, --columns, --quoting and --times are for "
-                "tables and lists, and none was found"
-            )
+        for name in (field.name for field in fields(self)):
+            if getattr(self, name) not in (None, AUDIO_ONLY):
+                flag = f"--{name.replace('_', '-')}"
+                raise InputError(
+                    f"options such as {flag} are for tables and lists, and none was found"
+                )
 
 
-def check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
-    if value not in (None, *choices):
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value is not None and str(value) not in choices:
         raise InputError(f"the {name} must be one of {', '.join(choices)}, not {value!r}")

@@ -1,1 +1,1 @@
-from file_helpers import in_own_folder, parts, retrained  # noqa: F401
+from file_helpers import in_own_folder, parts, tuned_decoder, tuned_encoder  # noqa: F401

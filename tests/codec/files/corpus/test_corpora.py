@@ -30,20 +30,20 @@ from tonewire.codec.files.corpus import job, segments
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_segments_are_cut_in_one_pass_over_their_file(mini, speech, monkeypatch, jobs):
     record("data/long.flac", speech)
-    spans = [(5.5, 0.4), (0, 0.25), (1.01, 0.5), (1.2, 0.1), (6.9, 1), (1.01, 0.5), (3, 0.3)]
+    spans = [(5.5, 0.4), (0, 0.25), (1.01, 0.5), (1.2, 0.1), (6.9, 0.6), (1.01, 0.5), (3, 0.3)]
     rows = [{"audio_filepath": "long.flac", "offset": at, "duration": n} for at, n in spans]
     manifest("data/m.json", rows)
     opened = []
     real = segments.audio_in
-    monkeypatch.setattr(segments, "audio_in", lambda *a, **k: opened.append(1) or real(*a, **k))
+    monkeypatch.setattr(segments, "audio_in", lambda *a, **k: opened.append(a[1]) or real(*a, **k))
     found = encoded(mini, "data/m.json", jobs=jobs, observer=noting(notes := []))
-    assert len(opened) == 1
+    assert opened.count(None) == 1  # the others are of the samples that were cut
     for row, (offset, duration) in zip(found, spans, strict=True):
         audio = speech[round(offset * 16000) :][: round(duration * 16000)]
         assert_codes_of(mini, row, audio)
         assert (row["audio_filepath"], row["offset"]) == ("data/long.flac", offset)
         assert row["audio_samples"] == len(audio)
-    assert notes == ["data/long.flac at 6.9 s: its duration says 1 s, but only 0.20 s is there"]
+    assert notes == ["data/long.flac at 6.9 s: its duration says 0.6 s, but only 0.20 s is there"]
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,8 @@ def test_a_bad_row_fails_alone_and_says_why(mini, speech):
         '"offset" must be a number of seconds': {"offset": "soon"},
         '"duration" must be a number of seconds': {"duration": -1},
         "nothing starts at 9 s": {"offset": 9, "duration": 1},
+        "says 2 s, but only 0.40 s is there": {"offset": 0.1, "duration": 2},
+        'says 500 s, but only 0.50 s is there; "duration" were read as seconds': {"duration": 500},
         "pipe.wav: is a pipe": {"audio": "pipe.wav"},
         "File name too long": {"audio": "x" * 300},
         "gone.wav: No such file": {"ref_audio": "gone.wav"},

@@ -54,7 +54,7 @@ def test_ljspeech(mini, clips, given):
         (name, text, text.lower()) for name, text in zip("abc", TEXTS, strict=True)
     ]
     assert_rows_are(mini, rows, clips)
-    assert notes == []
+    assert notes == ["set: left over, and not used: README"] * (given == "set")
 
 
 @pytest.mark.parametrize("given", ["set", "set/train.txt"])
@@ -347,4 +347,37 @@ def test_librispeech_unpacked_and_as_downloaded(mini, parts, given):
     rows = encoded(mini, given, observer=noting(notes := []))
     assert column(rows, "text", "speaker") == [("THE KETTLE IS ON", "7"), ("FETCH TWO CUPS", "7")]
     assert_rows_are(mini, rows, parts[:2])
-    assert notes == []
+    assert ["SPEAKERS.TXT" in note for note in notes] == [True] * (not given.endswith("txt"))
+
+
+def test_a_member_that_nemo_stored_in_another_codec_is_found_and_an_unnamed_one_told(mini, parts):
+    tar("set/audio_0.tar", [("_a.flac", flac(parts[0])), ("_b.flac", flac(parts[1]))])
+    manifest("set/tarred_audio_manifest.json", [{"audio_filepath": "_a.wav", "shard_id": 0}])
+    assert_rows_are(mini, encoded(mini, "set", observer=noting(notes := [])), parts[:1])
+    assert notes == ["set/audio_0.tar: left over, and not used: _b.flac (no row names them)"]
+
+
+@pytest.mark.parametrize("folder", ["wav", "wavs"])
+def test_pipers_speaker_is_never_taken_for_text(mini, parts, folder):
+    record(f"set/{folder}/1.wav", parts[0])
+    write("set/metadata.csv", "1|First one.")
+    assert column(encoded(mini, "set"), "text") == ["First one."]
+    write("set/metadata.csv", "1|anna|First one.")
+    with pytest.raises(codec.FormatError, match="--columns id,speaker,text"):
+        encoded(mini, "set")
+    rows = encoded(mini, "set", columns=["id", "speaker", "text"])
+    assert column(rows, "speaker", "text") == [("anna", "First one.")]
+
+
+@pytest.mark.parametrize("root", ["{}/set/wavs", "wavs", "set/wavs/"])
+def test_fairseq(mini, clips, root):
+    entries = (f"{name}.wav\t{len(clip)}" for name, clip in zip("abc", clips, strict=True))
+    write("set/train.tsv", root.format(os.getcwd()), *entries)
+    write("set/train.wrd", *TEXTS)
+    for given in ("set", "set/train.tsv"):
+        rows = encoded(mini, given, observer=noting(notes := []))
+        assert (column(rows, "text"), notes) == (TEXTS, [])
+        assert_rows_are(mini, rows, clips)
+    write("set/train.wrd", *TEXTS[:2])
+    with pytest.raises(codec.FormatError, match=r"train\.wrd does not have one line for each"):
+        encoded(mini, "set/train.tsv")

@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from file_helpers import manifest, record, states, tree
+from file_helpers import column, lines, manifest, noting, record, states, tree, write
+from helpers import failure
 from tonewire import codec
-from tonewire.codec import files
+from tonewire.codec import EntropyCoder, files
 from tonewire.codec.files.corpus.store import STORE_FILE
 
 
@@ -42,12 +44,12 @@ def test_a_file_that_another_hand_put_there_is_neither_done_nor_replaced(mini):
 
 @pytest.mark.usefixtures("corpus")
 @pytest.mark.parametrize("codes", ["twr", "t.jsonl"])
-def test_audio_is_not_done_once_the_decoder_has_changed(mini, retrained, codes):
+def test_audio_is_not_done_once_the_decoder_has_changed(mini, tuned_decoder, codes):
     list(files.encode_files(mini, ["in"], codes))
     assert states(files.decode_files([codes], "out", mini)) == ["done"] * 2
     assert states(files.decode_files([codes], "out", mini)) == ["skipped"] * 2
     assert states(files.decode_files([codes], "out", mini, rate=8000)) == ["failed"] * 2
-    outcome, _ = files.decode_files([codes], "out", retrained)
+    outcome, _ = files.decode_files([codes], "out", tuned_decoder)
     assert "from another source, model" in str(outcome.error)
 
 
@@ -79,6 +81,98 @@ def test_segments_resume(mini, speech, table):
         list(files.encode_files(mini, ["m.jsonl"], table, observer=stopped))
     assert not os.path.exists(table)
     assert states(files.encode_files(mini, ["m.jsonl"], table)) == ["skipped"] * 2 + ["done"] * 4
+
+
+@pytest.mark.usefixtures("corpus")
+@pytest.mark.parametrize("format", ["twr", "npy"])
+def test_a_folder_never_mixes_two_encoders(mini, tuned_encoder, tuned_decoder, parts, format):
+    def encode(model, source="in", **options):
+        return states(files.encode_files(model, [source], "out", format=format, **options))
+
+    assert tuned_encoder.fingerprint == mini.fingerprint
+    assert encode(mini) == ["done"] * 2
+    assert encode(tuned_decoder) == ["skipped"] * 2
+    record("in/0.wav", parts[0])
+    record("more/c.wav", parts[1])
+    assert encode(tuned_encoder) == ["failed"] * 3
+    assert encode(tuned_encoder, "more") == ["failed"]
+    assert tree("out") == [f"a.{format}", f"b.{format}"]
+    assert encode(tuned_encoder, force=True) == ["done"] * 3
+    assert encode(tuned_encoder, "more") == ["done"]
+
+
+@pytest.mark.usefixtures("corpus")
+def test_a_table_never_mixes_two_encoders(mini, tuned_encoder, parts):
+    list(files.encode_files(mini, ["in"], "whole.jsonl"))
+    with pytest.raises(codec.FileError, match="from another source, model"):
+        list(files.encode_files(tuned_encoder, ["in"], "whole.jsonl"))
+    with pytest.raises(KeyboardInterrupt):
+        list(files.encode_files(mini, ["in"], "t.jsonl", observer=stop_in("b.wav")))
+    assert states(files.encode_files(tuned_encoder, ["in"], "t.jsonl")) == ["done"] * 2
+    ours, stock = (column(lines(name), "audio_codes")[0] for name in ("t.jsonl", "whole.jsonl"))
+    assert ours != stock
+
+
+@pytest.mark.usefixtures("corpus")
+@pytest.mark.parametrize(("output", "format"), [("out", "npy"), ("t.jsonl", None)])
+def test_a_rerun_never_cuts_rows_from_a_table(mini, output, format):
+    def encode(**options):
+        return states(files.encode_files(mini, ["m.csv"], output, format=format, **options))
+
+    write("m.csv", "path,text", "in/a.wav,One.", "in/b.wav,Two.", "in/late.wav,Three.")
+    assert encode() == ["done", "done", "failed"]
+    table = Path("out/metadata.jsonl" if format else output)
+    before = table.read_bytes()
+    os.rename("in/b.wav", "in/late.wav")
+    assert encode(observer=noting(notes := [])) == [
+        "skipped",
+        "failed",
+        "skipped",
+    ]
+    assert notes == [f"{table}: is kept, since a new one would lack 1 of its rows"]
+    write("m.csv", "path,text", "in/a.wav,One.")
+    with pytest.raises(
+        codec.FileError, match=r"would lack 1 of its rows; delete it, or use --force"
+    ):
+        encode()
+    assert table.read_bytes() == before
+
+
+@pytest.mark.usefixtures("corpus")
+@pytest.mark.parametrize("output", ["out", "t.jsonl"])
+def test_a_second_run_onto_one_output_is_refused(mini, output):
+    first = iter(files.encode_files(mini, ["in"], output))
+    next(first)
+    command = ["encode", "in", "-o", output, "--model", "mini", "--force"]
+    assert f"{output}: another run is writing it" in failure(*command)
+    with pytest.raises(codec.FileError, match="another run is writing it"):
+        list(files.encode_files(mini, ["in"], output))
+    assert states(first) == ["done"]
+    assert states(files.encode_files(mini, ["in"], output)) == ["skipped"] * 2
+
+
+@pytest.mark.parametrize("step", ["encode", "copy", "to_codes"])
+def test_entropy_coding_can_be_stopped_between_blocks(mini, speech, monkeypatch, step):
+    for name in "ab":
+        record(f"in/{name}.wav", np.tile(speech, (3, 1)))
+    if step != "encode":
+        list(files.encode_files(mini, ["in"], "twr", codebooks=2, entropy=True))
+    blocks = []
+    method = "encode" if step == "encode" else "decode"
+    real = getattr(EntropyCoder, method)
+    monkeypatch.setattr(EntropyCoder, method, lambda *a: blocks.append(1) or real(*a))
+    stopped = files.Observer()
+    stopped.progress = lambda *_: blocks and stop_in("").progress(Path())
+    if step == "to_codes":
+        batch = files.decode_files(["twr"], "out", format="npy", observer=stopped)
+    else:
+        source, entropy = ("in", True) if step == "encode" else ("twr", False)
+        batch = files.encode_files(
+            mini, [source], "out", codebooks=2, entropy=entropy, observer=stopped
+        )
+    with pytest.raises(KeyboardInterrupt):
+        list(batch)
+    assert len(blocks) == 1  # of 3
 
 
 KILLED_RUN = """

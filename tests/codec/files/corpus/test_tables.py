@@ -6,9 +6,23 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from file_helpers import assert_rows_are, column, encoded, errors, manifest, record, write
+from file_helpers import (
+    assert_rows_are,
+    column,
+    encoded,
+    errors,
+    flac,
+    lines,
+    manifest,
+    noting,
+    record,
+    write,
+)
 from tonewire import codec
 from tonewire.codec import files
 from tonewire.codec.files.formats import rows as row_format
@@ -111,6 +125,10 @@ def test_a_column_and_a_root_can_be_named(mini, speech):
         ("begin_time end_time", "0:01 00:00:02.0", {}),
         ("offset end", "1 2", {}),
         ("offset duration", "1,0 1,000", {}),
+        ("onset offset", "1 2", {}),
+        ("segmentStart segmentEnd", "1 2", {}),
+        ("starttime endtime", "1 2", {}),
+        ("Start(ms) End(ms)", "1000 2000", {}),
         ("start_ms end_ms", "1000 2000", {}),
         ("start_sample end_sample", "16000 32000", {}),
         ("start end", "1000 2000", {"times": "ms"}),
@@ -143,13 +161,18 @@ def test_times_from_a_longer_source_do_not_cut_a_clip_in_silence(mini, parts, ti
         ("t.csv", b"path,text\na.wav,\xe9\n", "line 2: not UTF-8"),
         ("t.csv", "path\na.wav\n".encode("utf-16"), "line 1: .*UTF-16.*save it as UTF-8"),
         ("t.csv", b"path,text\n", "no lines"),
-        ("t.csv", b"path,start,end\na.wav,0,2000\n", "line 2: the unit .*--times"),
+        ("t.csv", b"path,end\na.wav,2\n", 'the meaning of "end".*--times none'),
+        ("t.csv", b"path,start_frame,end_frame\na.wav,1,2\n", '"start_frame" may cut.*--times'),
+        ("t.csv", b"path,from,to\na.wav,1,2\n", '"from" may cut'),
+        ("t.jsonl", b'{"audio": "a.wav", "segments": [{"start": 1}]}', '"segments" may cut'),
+        ("t.json", b'{"dataset": "Giga", "audios": [{"path": "a.opus"}]}', "lhotse prepare"),
+        ("t.json", b'{\n"dataset": "Giga",\n"audios": []}', "lhotse prepare"),
         ("t.csv", b"path,start\na.wav,1\n", 'the meaning of "start".*--times none'),
         ("t.tsv", b"path\toffset\na.wav\t1,500\n", "decimals or thousands"),
         ("t.txt", b"My corpus||\na.wav|1|one\n", "has no header"),
         ("t.txt", b"a.wav|one\nb.wav|two|three\n", "line 2: has 3 cells"),
         ("t.json", b'[{"audio": "a.wav"},\n{"audio": "b.wav"}', "line 2: not whole JSON"),
-        ("t.json", b'[{"audio": "a.wav"}]\n[{"audio": "b.wav"}]', "more follows its end"),
+        ("t.json", b'[{"audio": "a.wav"}]\n[{"audio": "b.wav"}]', "line 2: not whole JSON"),
         ("t.json", b'[{"audio": "a.wav"}, 3]', "item 2: expected a JSON object"),
         ("t.json", b"[" * 100_000, "too deep"),
         ("t.jsonl.gz", gzip.compress(b'{"audio": "a.wav"}\n')[:-5], "not a whole gzip file"),
@@ -168,3 +191,71 @@ def test_a_line_past_the_limit_is_refused(mini, monkeypatch):
     Path("m.jsonl.gz").write_bytes(gzip.compress(row.encode()))
     with pytest.raises(codec.FormatError, match="line 1: is longer than the limit of 1 MiB"):
         files.encode_files(mini, ["m.jsonl.gz"])
+
+
+def test_a_times_size_does_not_choose_its_unit(mini, speech):
+    record("long.wav", np.zeros(101_000), 1000)
+    write("t.csv", "path,start,end", "long.wav,0,100")
+    assert column(encoded(mini, "t.csv"), "audio_samples") == [100_000]
+    write("t.csv", "path,start,end", "long.wav,0,2000")
+    assert "read as seconds: say --times" in errors(mini, "t.csv")[0]
+    write("t.csv", "ID,duration,wav,start,stop", "a,2,long.wav,1,3")
+    assert "2 samples are no segment" in errors(mini, "t.csv")[0]
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [
+        ("ID,audio_path,begin_time,end_time,duration", "a,a.wav,0.2,0.5,0.3"),
+        ("ID,duration,start,wav", "a,0.3,0.2,$data_root/a.wav"),
+        ("ID,duration,wav,start_seg,end_seg", "a,9.0,a.wav,0.2,0.5"),
+    ],
+)
+def test_speechbrains_other_times_cut_too(mini, speech, header, line):
+    record("a.wav", speech[:16000])
+    write("t.csv", header, line)
+    assert_rows_are(mini, encoded(mini, "t.csv"), [speech[3200:8000]])
+
+
+@pytest.mark.parametrize("header", ["ID,duration,start,stop,channel,wav", "id,x,y,z,Channel,path"])
+@pytest.mark.parametrize(
+    ("names", "first"), [("A B", None), ("left Right", None), ("0 1", 0), ("1 2", "1")]
+)
+def test_a_column_chooses_each_talker(mini, parts, header, names, first):
+    sides = [parts[0], parts[1][:3000]]
+    record("call.wav", np.hstack(sides))
+    write("t.csv", header, *(f"{name},0.2,0,3000,{name},call.wav" for name in names.split()))
+    assert_rows_are(mini, encoded(mini, "t.csv", first_channel=first), sides)
+
+
+def test_a_channels_number_is_not_guessed_at_and_a_name_chooses_nothing(mini, parts):
+    record("call.wav", np.hstack([parts[0], parts[1][:3000]]))
+    record("mono.wav", parts[0])
+    write("t.csv", "path,channel", "call.wav,1", "mono.wav,1", "call.wav,Tea TV", "mono.wav,B")
+    unsure, mono, named, absent = errors(mini, "t.csv")
+    assert "--first-channel 0 or 1" in unsure
+    assert (mono, named) == (None, None)
+    assert "channel must be" in absent
+    assert errors(mini, "t.csv", first_channel="none") == [None] * 4
+
+
+def test_embedded_audio_that_its_times_have_yet_to_cut_is_not_taken_whole(mini, speech):
+    def row(samples):
+        return {"audio": {"bytes": flac(speech[:samples]), "path": None}, "start": 1.0, "end": 1.5}
+
+    pq.write_table(pa.Table.from_pylist([row(8000), row(40000)]), "t.parquet")
+    cut, uncut = errors(mini, "t.parquet")
+    assert (cut, "longer than the 0.5 s between its times" in uncut) == (None, True)
+    errors(mini, "t.parquet", times="seconds")
+    assert_rows_are(mini, lines("out.jsonl"), [speech[16000:24000]])
+
+
+def test_rows_that_nemo_marks_are_left_out_and_told(mini, parts):
+    record("set/a.wav", parts[0])
+    record("set/b.wav", parts[1])
+    marks = [("a", "noisy"), ("gone", True), ("b", ""), ("b", 0)]
+    manifest("set/m.json", [{"audio_filepath": f"{n}.wav", "_skipme": m} for n, m in marks])
+    for given in ("set", "set/m.json"):
+        rows = encoded(mini, given, observer=noting(notes := []))
+        assert_rows_are(mini, rows, [parts[1]] * 2)
+        assert notes == ["set/m.json: _skipme leaves out 2 of its rows, such as line 1 (noisy)"]
