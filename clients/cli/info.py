@@ -3,34 +3,77 @@
 import json
 import math
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from ...codec import FileError, TonewireError
 from ...codec.audio.discovery import visible_files
-from ...codec.files import FileInfo, file_info
+from ...codec.files import FileInfo, TokenInfo, file_info, token_info
+from ...codec.files.corpus.batch import INDEX_FILE
 from ...codec.files.info import describe_loss
 from ...codec.system.paths import extension, require_regular
 from . import options
 from .console import print_table, printable, say
 
+_TOKEN_FORMATS = ("npy", "jsonl", "parquet", "npz", "safetensors")
+
 
 def info(
     file: Annotated[
-        list[Path], Argument(readable=False, metavar="PATH...", help=".twr files, folders, or -.")
+        list[Path],
+        Argument(
+            readable=False, metavar="PATH...", help=".twr files, tables or arrays, folders, or -."
+        ),
     ],
+    codebooks: Annotated[
+        int | None, Option(help="How many the codes have, where an array's shape leaves doubt.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Describe .twr files and check their integrity. The exit status is 1 if any is damaged."""
+    """Describe .twr files and check them, or count tokens. The exit status is 1 for any damage."""
+    found = [pair for given in file for pair in _expand(given)]
+    tokens = [path for path, _ in found if extension(path) in _TOKEN_FORMATS]
+    if len(tokens) == len(found):
+        _describe_tokens(token_info(tokens, codebooks), as_json)
+        return
+    if tokens:
+        raise FileError(f"{tokens[0]}: holds tokens, which are described apart from .twr files")
     if len(file) == 1 and not os.path.isdir(file[0]):
         is_intact = _describe_one(file[0], as_json)
     else:
-        is_intact = _describe_many(file, as_json)
+        is_intact = _describe_many(found, as_json)
     if not is_intact:
         raise Exit(1)
+
+
+def _describe_tokens(found: TokenInfo, as_json: bool) -> None:
+    models = [{"model": m, "fingerprint": f, "rows": n} for (m, f), n in found.models.items()]
+    hours = None if found.seconds is None else found.seconds / 3600
+    if as_json:
+        print(
+            json.dumps(
+                asdict(replace(found, models={})) | {"hours": hours, "models": models}, indent=2
+            )
+        )
+        return
+    for (name, fingerprint), rows in found.models.items():
+        share = f", in {rows} rows" if len(models) > 1 else ""
+        model = f"{name} ({fingerprint})" if fingerprint else "not recorded"
+        print(f"model      {printable(model)}{share}")
+    print(f"rows       {found.rows}")
+    print(
+        "duration  ", "not recorded" if hours is None else f"{hours:.4g} h ({found.seconds:.1f} s)"
+    )
+    lost = f", of which {found.lost_frames} are lost" if found.lost_frames else ""
+    print(f"codes      {found.frames} frames of {len(found.codebooks)}{lost}\n")
+    lines = [
+        (number, use.used, f"{use.entropy_bits:.2f}", f"{use.top_share:.1%}")
+        for number, use in enumerate(found.codebooks, 1)
+    ]
+    print_table([("codebook", "codes used", "entropy (bits)", "commonest"), *lines])
 
 
 def _describe_one(path: Path, as_json: bool) -> bool:
@@ -56,9 +99,9 @@ def _describe_one(path: Path, as_json: bool) -> bool:
     return not found.losses
 
 
-def _describe_many(inputs: list[Path], as_json: bool) -> bool:
+def _describe_many(files: list[tuple[Path, bool]], as_json: bool) -> bool:
     reports: list[dict[str, Any]] = []
-    for path, is_found in [pair for given in inputs for pair in _expand(given)]:
+    for path, is_found in files:
         try:
             if is_found:
                 require_regular(path)
@@ -82,12 +125,15 @@ def _describe_many(inputs: list[Path], as_json: bool) -> bool:
 
 
 def _expand(given: Path) -> list[tuple[Path, bool]]:
-    """Each file, and whether it was found in a folder."""
+    """Each file, and whether it was found in a folder: its .twr files, or else its tokens."""
     if not os.path.isdir(given):
         return [(given, False)]
-    if found := [(path, True) for path in visible_files(given) if extension(path) == "twr"]:
-        return found
-    raise FileError(f"{given}: holds no .twr file")
+    files = [path for path in visible_files(given) if path.name != INDEX_FILE]
+    for formats in (["twr"], _TOKEN_FORMATS[:3]):
+        found = (p for p in files if extension(p) in formats and not p.name.endswith(".ref.npy"))
+        if pairs := [(path, True) for path in found]:
+            return pairs
+    raise FileError(f"{given}: holds no .twr file, and no tokens")
 
 
 def _problems(found: FileInfo) -> list[str]:

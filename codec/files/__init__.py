@@ -17,6 +17,7 @@ from .from_tokens import save_codes
 from .info import FileInfo, file_info
 from .model_lookup import ModelFinder
 from .observer import Observer
+from .token_info import TokenInfo, token_info
 
 __all__ = [
     "AudioWarning",
@@ -27,6 +28,7 @@ __all__ = [
     "Outcome",
     "RawFormat",
     "RayCluster",
+    "TokenInfo",
     "codebooks_for_bitrate",
     "decode_file",
     "decode_files",
@@ -36,5 +38,6 @@ __all__ = [
     "file_info",
     "read_audio",
     "save_codes",
+    "token_info",
     "write_audio",
 ]
