@@ -2,6 +2,8 @@
 
 python benchmarks/corpus_speed.py --against OTHER/.venv/bin/python
 python benchmarks/corpus_speed.py --transformers --clips 500
+python benchmarks/corpus_speed.py --memory --clips 1000
+python benchmarks/corpus_speed.py --kills 10
 """
 
 import argparse
@@ -62,11 +64,15 @@ def make_corpora(folder, count):
     return [folder / name for name in clips], sum(lengths)
 
 
+def command_for(python, arguments):
+    options = f"{arguments} --codebooks {CODEBOOKS} --jobs {CORES}".split()
+    return [python, "-m", "tonewire.clients.cli", "encode", *options]
+
+
 def time_command(python, arguments, folder):
     """(seconds, CPU seconds, peak MB) of the whole command, from its start to its last file."""
     shutil.rmtree(folder / "out", ignore_errors=True)
-    options = f"{arguments} --codebooks {CODEBOOKS} --jobs {CORES}".split()
-    command = [python, "-m", "tonewire.clients.cli", "encode", *options]
+    command = command_for(python, arguments)
     start = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         said = process.stderr.read()
@@ -98,6 +104,47 @@ def compare(other, folder, rounds):
         )
 
 
+def measure_memory(folder, count):
+    """Peak memory at `count` rows and at ten times as many, on clips of one frame with a text."""
+    speech, rate = read_audio(SPEECH_CLIP)
+    for rows in (count, 10 * count):
+        with tarfile.open(folder / f"{rows}.tar", "w") as packed:
+            for n in range(rows):
+                name = f"{rows}/{n // 100}/{n}"
+                write_audio(folder / f"{name}.wav", speech[n:][:400], rate)
+                (folder / f"{name}.txt").write_text("A sentence. " * 30)
+                for ending in ("wav", "txt"):
+                    packed.add(folder / f"{name}.{ending}", f"{name}.{ending}")
+    for case in ("{} -o out/t.parquet", "{} -o out --format npy", "{}.tar -o out/t.jsonl"):
+        commands = (f"{case.format(rows)} --model mini" for rows in (count, 10 * count))
+        few, many = (time_command(sys.executable, command, folder)[2] for command in commands)
+        print(f"{case.format('ROWS')}: {few:.0f} MB, and {many:.0f} MB at ten times", flush=True)
+
+
+def kill_and_resume(folder, kills):
+    """Kills each command again and again, at random moments, and then lets it end."""
+
+    def contents():
+        files = (path for path in (folder / "out").rglob("[!.]*") if path.is_file())
+        return {path: path.read_bytes() for path in files}
+
+    rng = np.random.default_rng(0)
+    for name, arguments in list(CASES.items())[:-1]:
+        seconds, *_ = time_command(sys.executable, arguments, folder)
+        whole = contents()
+        shutil.rmtree(folder / "out")
+        command = command_for(sys.executable, arguments)
+        killed = 0
+        for _ in range(kills):
+            with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
+                time.sleep(seconds * rng.uniform(0.2, 0.6))
+                process.kill()
+            killed += process.returncode < 0
+        last = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
+        verdict = "the same bytes" if contents() == whole else "OTHER BYTES"
+        print(f"{name}: {killed} kills, then {last.stderr.splitlines()[-1]}: {verdict}", flush=True)
+
+
 def time_transformers(paths):
     """Only `encode`, after a warm-up, on batches that are sorted to need little padding."""
     import torch
@@ -126,12 +173,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", metavar="PYTHON", help="of another installation")
     parser.add_argument("--transformers", action="store_true")
+    parser.add_argument("--memory", action="store_true")
+    parser.add_argument("--kills", type=int, default=0)
     parser.add_argument("--clips", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
+        if options.memory:
+            measure_memory(Path(name), options.clips)
+            return
         paths, seconds = make_corpora(folder := Path(name), options.clips)
         print(f"{options.clips} clips, {seconds:.0f} s of speech, {CORES} jobs")
+        if options.kills:
+            kill_and_resume(folder, options.kills)
+            return
         if options.against:
             compare(os.path.abspath(options.against), folder, options.rounds)
             return
