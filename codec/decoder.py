@@ -80,18 +80,23 @@ class Decoder:
         self._resampler = Resampler(config.sample_rate, self.sample_rate, config.channels)
         is_mixed = config.channels not in (1, self.channels)
         self._downmix = Downmix(self.sample_rate, config.channels) if is_mixed else None
-        self._state = self._backend.new_state(config.decoder)
-        self._concealer.forget()
+        self._begin()
 
         self._pending = np.empty((0, config.quantizer.codebooks), np.int64)
         self._pending_trust = np.empty(self._pending.shape, np.float32)
         self._pending_gains: list[float] = []  # the level at the end of each pending frame
+        self._ended = False
+        self._flushed = False
+
+    def _begin(self) -> None:
+        """Take the model to a stream's start."""
+        config = self._checkpoint.config
+        self._state = self._backend.new_state(config.decoder)
+        self._concealer.forget()
         self._gain: float | None = None  # at the end of the last decoded frame
         self._late_gains = np.ones(config.lookahead_samples)  # of the samples that are held back
         # Output from before the input began.
         self._lead_in = config.delay_samples + config.lookahead_samples
-        self._ended = False
-        self._flushed = False
 
     def push(self, codes: ArrayLike) -> Floats:
         """Decode some more frames.
@@ -135,10 +140,20 @@ class Decoder:
         self.feed_gap(frames)
         return drain_decoders([self])[0]
 
-    def flush(self) -> Floats:
-        """End the stream, and return the samples that were held back."""
-        self.feed_end()
-        return drain_decoders([self])[0]
+    def flush(self, *, end: bool = True) -> Floats:
+        """Return the samples that were held back.
+
+        Args:
+            end: Whether the stream ends here. If not, only an utterance does: a model that looks
+                ahead finishes it, and begins the next afresh. Any other just goes on.
+        """
+        if end:
+            self.feed_end()
+        audio = drain_decoders([self])[0]
+        if not self._ended and len(self._late_gains) and self._gain is not None:
+            audio = np.concatenate([audio, self._tail(self._gain)])
+            self._begin()
+        return audio
 
     def feed(self, codes: ArrayLike) -> None:
         """The first half of `push`: check and buffer. `drain_decoders` is the second."""
@@ -209,12 +224,16 @@ class Decoder:
 
     def _held_back(self) -> list[Floats]:
         """Once the stream has ended, what the model and the resampler still hold."""
-        if not self._ended or self._flushed or self._gain is None:
+        if not self._ended or self._flushed:
             return []
         self._flushed = True
+        tail = [] if self._gain is None else [self._tail(self._gain)]
+        return [*tail, self._in_callers_channels(self._resampler.flush())]
+
+    def _tail(self, gain: float) -> Floats:
         tail = self._backend.tail(self._state)
-        tail *= self._late_gains[:, None] if len(self._late_gains) else self._gain
-        return [self._convert(tail), self._in_callers_channels(self._resampler.flush())]
+        tail *= self._late_gains[:, None] if len(self._late_gains) else gain
+        return self._convert(tail)
 
 
 def drain_decoders(decoders: Sequence[Decoder]) -> list[Floats]:

@@ -27,9 +27,9 @@ def load(
     """Load a model. It never substitutes another for the one that is asked for.
 
     Args:
-        model: `nano`, `kyutai/mimi`, `mini`, a checkpoint's folder (CSM's too), or Mimi's file
-            in Moshi's layout. Default: $TONEWIRE_MODEL, or else `nano`. The first two are fetched
-            from the Hugging Face hub once.
+        model: `nano`, `kyutai/mimi`, `mini`, `qwen3`, `snac`, a checkpoint's folder (CSM's and
+            Qwen3-TTS's too), or Mimi's file in Moshi's layout. Default: $TONEWIRE_MODEL, or else
+            `nano`. All the names but `mini` are fetched from the Hugging Face hub once.
         backend: `native`, `onnx`, `torch` or `coreml`. Default: on the CPU `native` where it was
             built and else `onnx`; on any other device `torch`.
         threads: CPU threads for one call. Default: the cores, up to four.

@@ -106,7 +106,7 @@ class Model:
 
     @property
     def is_published(self) -> bool:
-        """Whether these are exactly the published weights of `mini`, Mimi or Nano."""
+        """Whether these are exactly the published weights of a model that has a name here."""
         return self._is_pinned or any(
             self.weights_digest in m.weights_digests for m in KNOWN_MODELS
         )

@@ -55,9 +55,10 @@ def speech(seconds: float, sample_rate: int, channels: int) -> Floats:
 
 
 def filling_frames(model: Model) -> list[Floats]:
-    """Enough frames of speech to fill the longest attention window."""
+    """Enough frames of speech to fill the longest attention window, and any look-ahead."""
     stages = model.config.encoder.stages + model.config.decoder.stages
-    count = max(stage.window_tokens // stage.tokens_per_frame for stage in stages) + 1
+    windows = (stage.window_tokens // stage.tokens_per_frame for stage in stages)
+    count = max([*windows, 2 * model.config.lookahead_frames]) + 1
     return np.split(speech(count * model.frame_seconds, model.sample_rate, model.channels), count)
 
 

@@ -19,7 +19,7 @@ def check(
     ] = None,
     as_json: options.Json = False,
     model: Annotated[
-        str, Option("--model", "-m", help="nano, kyutai/mimi, mini or a folder.")
+        str, Option("--model", "-m", help="nano, kyutai/mimi, mini, qwen3, snac or a folder.")
     ] = "mini",
     threads: options.Threads = 1,
     device: options.Device = "cpu",

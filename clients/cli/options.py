@@ -33,7 +33,7 @@ ModelName = Annotated[
     Option(
         "--model",
         "-m",
-        help="nano, kyutai/mimi, mini or a path. Default: $TONEWIRE_MODEL, or nano.",
+        help="nano, kyutai/mimi, mini, qwen3, snac or a path. Default: $TONEWIRE_MODEL, or nano.",
     ),
 ]
 Backend = Annotated[str | None, Option(help="native, onnx, torch or coreml. Default: the fastest.")]
@@ -55,7 +55,9 @@ Loss = Annotated[
     float, Option(parser=_share, metavar="SHARE", help="Simulate losing frames: 5% or 0.05.")
 ]
 Burst = Annotated[int, Option(min=1, max=MAX_BURST, help="Frames in each gap of --loss.")]
-Codebooks = Annotated[int | None, Option(help="Codes a frame. Default: 16; Mimi has up to 32.")]
+Codebooks = Annotated[
+    int | None, Option(help="Codes a frame. Default: 16, or SNAC's 7. Mimi has 32.")
+]
 Beam = Annotated[
     int,
     Option(

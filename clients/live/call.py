@@ -51,6 +51,8 @@ class CallEnd:
         for chunk in chunks:
             is_muted = self.muted.is_set()
             if is_muted != was_muted:
+                if is_muted and is_talking and self._model.lookahead_samples:  # it holds a syllable
+                    client.send_codes(encoder.flush(end=False))
                 client.set_muted(is_muted)
                 was_muted = is_muted
             if is_muted or not len(chunk):
@@ -83,6 +85,7 @@ class CallEnd:
                 case Flushed(int(id)):
                     self._pause(id)
                 case Cleared(int(id)):
+                    self._held_back(id)
                     self._player.clear(id)
                 case Reconnected():  # everyone is introduced again
                     for id in list(self.members):
@@ -96,8 +99,10 @@ class CallEnd:
             self._skipped_frames += len(event.packet.codes)
             return
         audio = self._decoders[event.member].push(event.packet)
-        self._player.play(audio, event.member)
         self.frames_heard += len(event.packet.codes)
+        if not len(audio):
+            return
+        self._player.play(audio, event.member)
         if np.mean(np.square(audio)) > 10 ** (_SPEAKING_DB / 10):
             self.speaking.add(event.member)
         else:
@@ -113,7 +118,14 @@ class CallEnd:
         if member.muted:
             self._pause(member.id)
 
+    def _held_back(self, id: int) -> Floats:
+        """The end of a member's utterance, which a decoder that looks ahead still holds."""
+        decoder = self._decoders.get(id)
+        return decoder.flush(end=False) if decoder else np.empty(0, np.float32)
+
     def _pause(self, id: int) -> None:
+        if len(rest := self._held_back(id)):
+            self._player.play(rest, id)
         self._player.pause(id)
         self.speaking.discard(id)
 

@@ -51,7 +51,7 @@ class Stopwatch:
         if not self._sends:
             return None  # completed by the padding at the end
         samples, sent_at = self._sends[0]
-        oldest = (frame * ready.frame_samples - ready.delay_samples) / ready.model_sample_rate
+        oldest = (frame * ready.frame_samples - ready.lag_samples) / ready.model_sample_rate
         waited = (samples + ready.lookahead_samples) / ready.sample_rate - oldest
         return FrameLatency(1000 * waited), sent_at
 

@@ -14,8 +14,10 @@ from ...codec.arrays import Codes, Floats, faded_in
 from ...codec.wire import (
     MAX_MISSING_FRAMES,
     Audio,
+    Cleared,
     Done,
     Event,
+    Flushed,
     Packet,
     Publisher,
     Reconnected,
@@ -58,11 +60,12 @@ class PacketDecoder:
         audio = self._decode(self._decoder, 0, packet.codes)
         return faded_in(audio, self._sample_rate) if packet.frame else audio
 
-    def flush(self) -> Floats:
-        """End this talker's stream. The next packet begins a new one."""
+    def flush(self, *, end: bool = True) -> Floats:
+        """End this talker's stream, so that the next packet begins a new one; or its utterance."""
         decoder = self._decoder
-        self._decoder = None
-        return decoder.flush() if decoder else np.zeros((0, self._channels), np.float32)
+        if end:
+            self._decoder = None
+        return decoder.flush(end=end) if decoder else np.zeros((0, self._channels), np.float32)
 
     def _decode(self, decoder: Decoder, gap: int, codes: Codes) -> Floats:
         pieces = [decoder.conceal(gap)] if gap else []
@@ -77,11 +80,14 @@ class PacketDecoder:
 def decode_locally(events: Iterable[Event], decoder: PacketDecoder) -> Iterator[Event]:
     """Pass on events, with the `Audio` that a server's decoder would have added."""
     for event in events:
-        if isinstance(event, Publisher | Reconnected | Done) and len(rest := decoder.flush()):
-            yield Audio(rest)
+        ends = isinstance(event, Publisher | Reconnected | Done)
+        if ends or isinstance(event, Flushed | Cleared):
+            rest = decoder.flush(end=ends)
+            if len(rest) and not isinstance(event, Cleared):
+                yield Audio(rest)
         yield event
-        if isinstance(event, Packet):
-            yield Audio(decoder.push(event))
+        if isinstance(event, Packet) and len(audio := decoder.push(event)):
+            yield Audio(audio)
 
 
 class LocalCodec:

@@ -47,6 +47,26 @@ MIMI = Pin(
 )
 
 
+QWEN3 = Pin(
+    "Qwen/Qwen3-TTS-Tokenizer-12Hz",
+    "7dd38ad4e9bad454aae9cd937d0cd577604fe229",
+    {
+        "config.json": "ee65bb901c876664ab8707c487157aa1a6ee57c65969b28fb5ec9dc211e68167",
+        "model.safetensors": "836b7b357f5ea43e889936a3709af68dfe3751881acefe4ecf0dbd30ba571258",
+    },
+)
+
+
+SNAC = Pin(
+    "hubertsiuzdak/snac_24khz",
+    "d73ad176a12188fcf4f360ba3bf2c2fbbe8f58ec",
+    {
+        "config.json": "e119b9366d4f5e73c6ca5f31137c4ff361578bbb132953a5203afe037c4012be",
+        "pytorch_model.bin": "4b8164cc6606bfa627f1a784734c1e539891518f1191ed9194fe1e3b9b4bff40",
+    },
+)
+
+
 def fetch(pin: Pin) -> Path:
     """Return the cache folder that holds `pin`, downloading what is missing or damaged."""
     # The cache's layout is documented. Asking the client for a path would import all of it.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...assets import MIMI_PRIOR_FOLDER, MINI_FOLDER
 from ..errors import ModelError
-from .hub import MIMI, NANO, Pin, fetch
+from .hub import MIMI, NANO, QWEN3, SNAC, Pin, fetch
 
 MODEL_VARIABLE = "TONEWIRE_MODEL"
 
@@ -63,7 +63,17 @@ _MIMI = KnownModel(
     ),
     copy_names=("tokenizer-e351c8d8-checkpoint125", "csm-1b", MIMI.revision),
 )
-KNOWN_MODELS = (DEFAULT, _MIMI, BUNDLED)
+_QWEN3 = KnownModel(
+    "qwen3",
+    QWEN3,
+    None,
+    credit="Qwen3-TTS-Tokenizer-12Hz is by the Qwen team, under Apache-2.0.",
+    aliases=(QWEN3.repo,),
+)
+_SNAC = KnownModel(
+    "snac", SNAC, None, credit="SNAC is by Hubert Siuzdak, under MIT.", aliases=(SNAC.repo,)
+)
+KNOWN_MODELS = (DEFAULT, _MIMI, BUNDLED, _QWEN3, _SNAC)
 
 
 def by_name(model: object) -> KnownModel | None:

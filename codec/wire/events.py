@@ -59,15 +59,22 @@ class Ready:
     """For `StreamConfig.resume`."""
     plans: tuple[BrowserPlan, ...] | None = None
     """In a call with no transport: what to send and to ask for on a thin line."""
+    model_lookahead_samples: int = 0
+    """At the model's rate: how long its encoder waits for what follows, and its decoder too."""
 
     @property
     def frame_seconds(self) -> float:
         """The length of a frame."""
         return self.frame_samples / self.model_sample_rate
 
+    @property
+    def lag_samples(self) -> int:
+        """How far decoded audio lags its frames, at the model's rate."""
+        return self.delay_samples + self.model_lookahead_samples
+
     def samples_needed(self, frame: int) -> int:
         """How many samples must have been sent, in all, for `frame` to be coded."""
-        last = (frame + 1) * self.frame_samples - 1
+        last = (frame + 1) * self.frame_samples + self.model_lookahead_samples - 1
         return self.lookahead_samples + last * self.sample_rate // self.model_sample_rate + 1
 
     def header(self) -> Header:

@@ -70,6 +70,7 @@ class Programs:
                 "channels": model.channels,
                 "frame_samples": model.frame_samples,
                 "delay_samples": model.delay_samples,
+                "model_lookahead_samples": model.lookahead_samples,
                 "codebooks": model.codebooks,
                 "default_codebooks": model.default_codebooks,
                 "codebook_size": model.codebook_size,

@@ -140,6 +140,7 @@ def make_ready(model: Model, settings: StreamConfig) -> Ready:
         model_channels=model.channels,
         frame_samples=model.frame_samples,
         delay_samples=model.delay_samples,
+        model_lookahead_samples=model.lookahead_samples,
         lookahead_samples=Resampler(repeated["sample_rate"], model.sample_rate, 1).delay_samples,
         codebook_size=model.codebook_size,
         code_bits=wire_code_bits(model.codebook_size),

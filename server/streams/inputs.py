@@ -123,7 +123,7 @@ class PcmInput:
         ready = self._ready
         last = self._fed + len(self._bytes) // self._stride if self._bytes else self._sound_ends_at
         if last:
-            needed = -(-last * ready.model_sample_rate // ready.sample_rate) + ready.delay_samples
+            needed = -(-last * ready.model_sample_rate // ready.sample_rate) + ready.lag_samples
             if ready.mode == "publish" or ready.sample_rate != ready.model_sample_rate:
                 needed += math.ceil(_RESAMPLER_SECONDS * ready.model_sample_rate)
             self._flush_to_frame = -(-needed // ready.frame_samples)

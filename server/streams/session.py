@@ -181,6 +181,13 @@ class Session(Recipient):
         if len(audio):
             self._replies.append(PCM_TAG + pack_pcm(audio, self.settings.format))
 
+    def _finish_utterance(self) -> None:
+        """A decoder that looks ahead holds the end of a client's codes, which nothing pads."""
+        if self._decoder and isinstance(self.input, CodeInput) and not self.input.has_frame:
+            held = self._decoder.flush(end=False)
+            if len(held) and not self.is_clearing:
+                self._take_decoded(held)
+
     def _end_step(self) -> list[Message]:
         if self._markers and not self.input.has_frame:
             for marker in self._markers:
@@ -211,6 +218,8 @@ def advance(sessions: Sequence[Session]) -> list[list[Message]]:
             decoder.feed_end()
     for session, audio in _drain(drain_decoders, decoders).items():
         session._attempt(session._take_decoded, audio)
+        if session._markers:
+            session._attempt(session._finish_utterance)
 
     return [session._end_step() for session in sessions]
 

@@ -101,6 +101,11 @@ class StreamState {
   }
 }
 
+/** @param {Model} model */
+function lookaheadFrames({ lookaheadSamples, frameSamples }) {
+  return Math.ceil(lookaheadSamples / frameSamples);
+}
+
 /** One stream of audio on its way to codes. Made by `Codec.encoder`. */
 export class Encoder {
   #engine;
@@ -110,6 +115,7 @@ export class Encoder {
   #resampler;
   #state;
   #pending = new SampleQueue(); // at the model's rate
+  #earlyFrames; // the first steps only fill the look-ahead
   #samplesIn = 0;
   #flushedAt = 0;
 
@@ -126,6 +132,9 @@ export class Encoder {
     this.codebooks = codebooks;
     this.#resampler = new Resampler(sampleRate, model.sampleRate);
     this.#state = new StreamState(engine, ENCODE);
+    this.#earlyFrames = lookaheadFrames(model);
+    const lead = this.#earlyFrames * model.frameSamples - model.lookaheadSamples;
+    this.#pending.push(new Float32Array(lead));
   }
 
   /** Codes in each frame. It may be set at any time. */
@@ -154,16 +163,19 @@ export class Encoder {
       const frame = codes.subarray(at, at + this.#codebooks);
       this.#engine.encode(stream, this.#pending.take(frameSamples), frame);
     }
-    return codes;
+    const early = Math.min(this.#earlyFrames, codes.length / this.#codebooks);
+    this.#earlyFrames -= early;
+    return early ? codes.slice(early * this.#codebooks) : codes;
   }
 
   /** Pads the audio with silence until its last sample is coded. More may follow the padding. */
   flush() {
     if (this.#samplesIn === this.#flushedAt) return new Uint16Array(0);
-    const { sampleRate, frameSamples, delaySamples } = this.#model;
+    const { sampleRate, frameSamples, delaySamples, lookaheadSamples } = this.#model;
     const resampled = Math.ceil((this.#samplesIn * sampleRate) / this.#sampleRate);
-    const frames = Math.ceil((resampled + delaySamples) / frameSamples);
-    const codes = this.push(new Float32Array(this.#resampler.inputsUntil(frames * frameSamples)));
+    const frames = Math.ceil((resampled + delaySamples + lookaheadSamples) / frameSamples);
+    const padding = this.#resampler.inputsUntil(frames * frameSamples + lookaheadSamples);
+    const codes = this.push(new Float32Array(padding));
     this.#flushedAt = this.#samplesIn;
     return codes;
   }
@@ -180,7 +192,9 @@ export class Decoder {
   #model;
   #resampler;
   #state;
-  #leadIn; // output from before the input began
+  #frames = 0;
+  #lateGains = new SampleQueue(); // of the samples that a look-ahead holds back
+  #leadIn = 0; // output from before the input began
   /** @type {ArrayLike<number>} */
   #lastFrame = [-1];
   #lostFrames = Infinity; // with no frame to repeat, a gap is silent
@@ -195,13 +209,13 @@ export class Decoder {
   constructor(engine, model, sampleRate) {
     this.#engine = engine;
     this.#model = model;
-    this.#leadIn = model.delaySamples;
     this.#resampler = new Resampler(model.sampleRate, sampleRate);
     this.#state = new StreamState(engine, DECODE);
+    this.#begin();
   }
 
   /**
-   * Returns mono samples, which lag the frames by the model's `delaySamples`.
+   * Returns mono samples, which lag the frames by the model's `delaySamples` and `lookaheadSamples`.
    * @param {Uint16Array | number[]} codes Frame after frame.
    * @param {number} codebooks Codes in each frame. It may differ from push to push.
    */
@@ -219,21 +233,56 @@ export class Decoder {
     return this.#decode(frames, () => REPEATED_LEVELS[this.#lostFrames++] ?? 0);
   }
 
-  /** Ends the stream, and returns the samples that were held back. */
-  flush() {
-    const tail = new Float32Array(this.#model.delaySamples);
-    this.#engine.tail(this.#state.address, tail);
-    this.close();
-    const gain = this.#gain ?? 0;
+  /**
+   * Returns the samples that were held back.
+   * @param {{end?: boolean}} [options] Unless `end` is false, the stream ends. Otherwise only an
+   *   utterance does: a model that looks ahead finishes it, and begins the next afresh.
+   */
+  flush({ end = true } = {}) {
     const audio = new SampleQueue();
-    audio.push(this.#resampler.push(tail.subarray(this.#leadIn).map((sample) => sample * gain)));
-    if (this.#gain !== null) audio.push(this.#resampler.flush());
+    const looksAhead = this.#model.lookaheadSamples > 0;
+    if (end || looksAhead) audio.push(this.#resampler.push(this.#tail().subarray(this.#leadIn)));
+    if (end) {
+      this.close();
+      audio.push(this.#resampler.flush());
+    } else if (looksAhead) {
+      this.#engine.resetStream(this.#state.address);
+      this.#begin();
+    }
     return audio.samples.slice();
   }
 
   /** Frees the stream's memory now, and not when it is collected. */
   close() {
     this.#state.close();
+  }
+
+  #begin() {
+    const { delaySamples, lookaheadSamples } = this.#model;
+    this.#frames = 0;
+    this.#lostFrames = Infinity;
+    this.#gain = null;
+    this.#leadIn = delaySamples + lookaheadSamples;
+    this.#lateGains.take(Infinity);
+    this.#lateGains.push(new Float32Array(lookaheadSamples).fill(1));
+  }
+
+  /** The model's delay, or its look-ahead. */
+  #tail() {
+    const stream = this.#state.address;
+    const { frameSamples, delaySamples, lookaheadSamples } = this.#model;
+    if (this.#gain === null) return new Float32Array(0);
+    const gain = this.#gain;
+    if (!lookaheadSamples) {
+      const tail = new Float32Array(delaySamples);
+      this.#engine.tail(stream, tail);
+      return tail.map((sample) => sample * gain);
+    }
+    const tail = new Float32Array(lookaheadFrames(this.#model) * frameSamples);
+    this.#engine.endStream(stream, this.#frames);
+    for (let at = 0; at < tail.length; at += frameSamples)
+      this.#engine.decode(stream, [-1], tail.subarray(at, at + frameSamples));
+    return this.#lateGains.samples.map((late, i) => late * tail[i]);
   }
 
   /**
@@ -250,6 +299,7 @@ export class Decoder {
       this.#engine.decode(stream, this.#lastFrame, samples);
       this.#ramp(samples, level);
     }
+    this.#frames += frames;
     const skipped = Math.min(this.#leadIn, audio.length);
     this.#leadIn -= skipped;
     return this.#resampler.push(audio.subarray(skipped));
@@ -262,9 +312,9 @@ export class Decoder {
   #ramp(samples, goal) {
     const from = this.#gain ?? goal;
     this.#gain = goal;
-    if (from === 1 && goal === 1) return;
     const span = goal > from ? samples.length / RECOVERY_SHARE : samples.length;
-    for (let i = 0; i < samples.length; i++)
-      samples[i] *= from + (goal - from) * Math.min(i / span, 1);
+    this.#lateGains.push(samples.map((_, i) => from + (goal - from) * Math.min(i / span, 1)));
+    const gains = this.#lateGains.take(samples.length);
+    for (let i = 0; i < samples.length; i++) samples[i] *= gains[i];
   }
 }

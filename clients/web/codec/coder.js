@@ -36,7 +36,7 @@ export async function loadCoder(server, { coding = "auto", ...options } = {}) {
     if (coding === "browser" || worker.frameMs <= MOST_LOAD * budgetMs)
       return new Coder(worker, "");
     worker.close();
-    const took = `${Math.round(worker.frameMs)} ms for each ${budgetMs} ms frame`;
+    const took = `${Math.round(worker.frameMs)} ms for each ${Math.round(budgetMs)} ms frame`;
     return new Coder(null, `${name} is too slow in this browser: it takes ${took}.`);
   } catch (error) {
     if (coding === "browser" || !(error instanceof TonewireError) || error.code !== "unsupported") {

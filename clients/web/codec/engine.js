@@ -8,7 +8,7 @@ export const DECODE = 1;
 const WORD_BYTES = 4;
 
 export class Engine {
-  /** @type {Record<string, (...words: number[]) => number>} */
+  /** @type {Record<string, (...words: (number | bigint)[]) => number>} */
   #c;
   #memory;
   #model;
@@ -58,6 +58,19 @@ export class Engine {
   /** @param {number} stream */
   freeStream(stream) {
     this.#c.tw_stream_free(stream);
+  }
+
+  /** @param {number} stream Taken back to its start. */
+  resetStream(stream) {
+    this.#c.tw_stream_reset(stream);
+  }
+
+  /**
+   * @param {number} stream
+   * @param {number} frames Its length. A model that looks ahead finds its padding past them.
+   */
+  endStream(stream, frames) {
+    this.#c.tw_stream_end(stream, BigInt(frames));
   }
 
   /**

@@ -50,21 +50,30 @@ function decodingStream(reply) {
   /** @type {number | null} */
   let due = null;
 
+  /** @param {Float32Array} samples None, while a look-ahead fills. */
+  function send(samples) {
+    if (samples.length) reply("audio", samples);
+  }
+
   return {
     /** @param {Packet} packet */
     codes(packet) {
       const gap = gapBefore(packet.frame, due);
-      if (gap) reply("audio", decoder.conceal(gap));
-      reply("audio", decoder.push(packet.codes, packet.codebooks));
+      if (gap) send(decoder.conceal(gap));
+      send(decoder.push(packet.codes, packet.codebooks));
       due = packet.frame + frameCount(packet);
     },
     /** @param {Packet} packet Concealed, as if it had not arrived. */
     lose(packet) {
-      reply("audio", decoder.conceal(gapBefore(packet.frame, due) + frameCount(packet)));
+      send(decoder.conceal(gapBefore(packet.frame, due) + frameCount(packet)));
       due = packet.frame + frameCount(packet);
     },
-    flush: () => reply("flushed", {}),
+    flush() {
+      send(decoder.flush({ end: false }));
+      reply("flushed", {});
+    },
     clear() {
+      decoder.flush({ end: false });
       due = null;
       reply("cleared", {});
     },
@@ -78,6 +87,7 @@ function timeFrame() {
   const decoder = codec.decoder();
   const anyCodes = new Uint16Array(codec.defaultCodebooks);
   const noise = new Float32Array(codec.model.frameSamples).map(() => 0.1 * (Math.random() - 0.5));
+  encoder?.push(new Float32Array(codec.model.lookaheadSamples)); // or no frame would come out
   const deadline = performance.now() + TRIAL_MS;
   let leastMs = Infinity;
   for (

@@ -7,6 +7,7 @@
  * @property {number} sampleRate
  * @property {number} frameSamples
  * @property {number} delaySamples How far decoded audio lags its frames.
+ * @property {number} lookaheadSamples How long an encoder waits for what follows, and a decoder too.
  * @property {number} codebooks The most codes that a frame may have.
  * @property {number} codebookSize
  * @property {number} codeBits A code's width on the wire.
@@ -23,6 +24,7 @@ export function readModel(said) {
     sampleRate: said.model_sample_rate ?? said.sample_rate,
     frameSamples: said.frame_samples,
     delaySamples: said.delay_samples,
+    lookaheadSamples: said.model_lookahead_samples ?? 0,
     codebooks: said.max_codebooks ?? said.codebooks,
     codebookSize: said.codebook_size,
     codeBits: said.code_bits,

@@ -27,6 +27,7 @@ export function watchFigures(live, model, report) {
     if (now.at - then.at > RATE_WINDOW_MS) readings.shift();
     const seconds = (now.at - then.at) / 1000;
     const isFlowing = now.at - latest.at < SENDING_HOLD_MS;
+    const framingSamples = model.frameSamples + model.delaySamples + 2 * model.lookaheadSamples;
     report({
       model: model.name,
       coded: live.coder?.location === "browser" ? "in this browser" : "on the server",
@@ -36,7 +37,7 @@ export function watchFigures(live, model, report) {
       frames: frames ? String(frames) : "",
       latency: milliseconds(live instanceof Session ? live.roundTripMs : live.line.roundTripMs),
       transport: live instanceof Session ? "" : describeTransport(live.line.bundle),
-      framing: milliseconds((1000 * (model.frameSamples + model.delaySamples)) / model.sampleRate),
+      framing: milliseconds((1000 * framingSamples) / model.sampleRate),
       buffered: milliseconds(now.bufferedMs),
       underruns: String(now.underruns),
     });

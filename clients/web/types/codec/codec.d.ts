@@ -72,15 +72,21 @@ export declare class Decoder {
      */
     constructor(engine: Engine, model: Model, sampleRate: number);
     /**
-     * Returns mono samples, which lag the frames by the model's `delaySamples`.
+     * Returns mono samples, which lag the frames by the model's `delaySamples` and `lookaheadSamples`.
      * @param {Uint16Array | number[]} codes Frame after frame.
      * @param {number} codebooks Codes in each frame. It may differ from push to push.
      */
     push(codes: Uint16Array | number[], codebooks: number): Float32Array<ArrayBufferLike>;
     /** Stands in for frames that never arrived: the last one again, fading to silence. */
     conceal(frames?: number): Float32Array<ArrayBufferLike>;
-    /** Ends the stream, and returns the samples that were held back. */
-    flush(): Float32Array<ArrayBuffer>;
+    /**
+     * Returns the samples that were held back.
+     * @param {{end?: boolean}} [options] Unless `end` is false, the stream ends. Otherwise only an
+     *   utterance does: a model that looks ahead finishes it, and begins the next afresh.
+     */
+    flush({ end }?: {
+        end?: boolean;
+    }): Float32Array<ArrayBuffer>;
     /** Frees the stream's memory now, and not when it is collected. */
     close(): void;
 }

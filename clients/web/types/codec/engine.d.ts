@@ -13,6 +13,13 @@ export declare class Engine {
     newStream(direction: typeof ENCODE | typeof DECODE): number;
     /** @param {number} stream */
     freeStream(stream: number): void;
+    /** @param {number} stream Taken back to its start. */
+    resetStream(stream: number): void;
+    /**
+     * @param {number} stream
+     * @param {number} frames Its length. A model that looks ahead finds its padding past them.
+     */
+    endStream(stream: number, frames: number): void;
     /**
      * @param {number} stream
      * @param {Float32Array} samples One mono frame, which each of the model's channels is given.

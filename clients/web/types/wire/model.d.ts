@@ -11,6 +11,10 @@ export type Model = {
      */
     delaySamples: number;
     /**
+     * How long an encoder waits for what follows, and a decoder too.
+     */
+    lookaheadSamples: number;
+    /**
      * The most codes that a frame may have.
      */
     codebooks: number;
@@ -27,6 +31,7 @@ export type Model = {
  * @property {number} sampleRate
  * @property {number} frameSamples
  * @property {number} delaySamples How far decoded audio lags its frames.
+ * @property {number} lookaheadSamples How long an encoder waits for what follows, and a decoder too.
  * @property {number} codebooks The most codes that a frame may have.
  * @property {number} codebookSize
  * @property {number} codeBits A code's width on the wire.
