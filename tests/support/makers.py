@@ -2,10 +2,10 @@
 
 Qwen3's needs an older transformers, so they lie in build/oracles and run in a process of their own:
 
-    PYTHONPATH=build/oracles python tests/support/makers.py qwen3|snac small|full FOLDER
+    PYTHONPATH=build/oracles python tests/support/makers.py qwen3|snac small|full|time FOLDER
 
 That writes a checkpoint in the published layout, and in `reference.npz` what the makers' code gives
-for speech in one piece, with the seconds that its decoder took on one thread.
+for speech in one piece. `time` only prints how long it takes to decode a full-size folder's codes.
 """
 
 import importlib.util
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 
 import numpy as np
@@ -39,10 +40,18 @@ _SMALL_QWEN3_ENCODER = {
 
 
 def write(family, size, folder):
-    """Run this file in a process that finds the makers' packages."""
-    command = [sys.executable, __file__, family, size, str(folder)]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ORACLES)}, check=True)
+    _in_own_process(family, size, folder)
     return Path(folder)
+
+
+def decoding_seconds(family, folder):
+    """On one thread."""
+    return float(_in_own_process(family, "time", folder).split()[-1])
+
+
+def _in_own_process(*arguments):
+    command = [sys.executable, __file__, *map(str, arguments)]
+    return subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ORACLES)})
 
 
 def published_config(family):
@@ -137,6 +146,15 @@ def _main(family, size, folder):
     torch.set_grad_enabled(False)
     config = published_config(family)
     make = {"qwen3": _qwen3, "snac": _snac}[family]
+    if size == "time":
+        with TemporaryDirectory() as scratch:
+            decode = make(config, False, Path(scratch))[2]
+        codes = torch.from_numpy(np.load(folder / "reference.npz")["codes"])
+        decode(codes[:2])  # a first call pays for more than its frames
+        start = time.perf_counter()
+        decode(codes)
+        print(time.perf_counter() - start)
+        return
     multiple, encode, decode, decode_noisily = make(config, size == "small", folder)
     (folder / "config.json").write_text(json.dumps(config))
 
@@ -144,9 +162,7 @@ def _main(family, size, folder):
     samples = int(SECONDS[size] * 24_000) // multiple * multiple
     speech = np.resize(resample(clip[rate // 2 :], rate, 24_000), samples)
     codes = encode(torch.from_numpy(speech))
-    decode(codes[:2])  # a first call pays for more than its frames
-    start = time.perf_counter()
-    results = {"audio": decode(codes), "seconds": time.perf_counter() - start}
+    results = {"audio": decode(codes)}
     if decode_noisily and size == "small":
         results["noisy_audio"] = decode_noisily(codes)
     np.savez(folder / "reference.npz", speech=speech, codes=codes, **results)

@@ -43,7 +43,7 @@ class Replies:
                 message = socket.recv(timeout=60)
                 if isinstance(message, str):
                     self.texts.append(json.loads(message))
-                elif message[0] in (2, 3):
+                elif message[0] in (2, 3, 5):
                     self.code_messages.append(message)
                 else:
                     self.pcm += message[1:]
