@@ -64,7 +64,9 @@ class Service:
             self.admission.capacity = Capacity(self.config.max_streams)
         else:
             self.admission.capacity = await asyncio.to_thread(measure_capacity, self.model, workers)
-        self.scheduler = Scheduler(workers, self.model.backend.batch_streams)
+        self.scheduler = Scheduler(
+            workers, self.model.backend.batch_streams, self.model.frame_seconds
+        )
         try:
             await self._datagrams.open(self.config, tcp_port)
         except BaseException:

@@ -28,7 +28,10 @@ def fill_room(load: Load, listeners: int, seconds: float) -> Report:
         with ExitStack() as stack:
             audience = [await _open(stack, load.target, config) for _ in range(listeners)]
             for listener in audience:
-                _time_arrivals(listener, sent_at, delays_ms)
+                ready = listener.ready.result()  # frames that only fill a look-ahead give no audio
+                _time_arrivals(
+                    listener, sent_at, delays_ms, ready.lag_samples // ready.frame_samples
+                )
             speaker = await _open(stack, load.target, replace(config, mode="publish"))
             _speak(speaker, load.chunks, seconds, sent_at)
             await asyncio.gather(*(probe.done for probe in (speaker, *audience)))
@@ -97,8 +100,10 @@ def _talk(talker: Probe, messages: list[bytes], delay: float, sent_at: list[floa
     talker.repeat(send, count, time.perf_counter() + delay, frame_seconds)
 
 
-def _time_arrivals(hearer: Probe, sent_at: list[float], delays_ms: list[float]) -> None:
-    frames = 0
+def _time_arrivals(
+    hearer: Probe, sent_at: list[float], delays_ms: list[float], frames: int = 0
+) -> None:
+    """`frames` is the number of the first that will arrive."""
 
     def receive(message: bytes | Event) -> None:
         nonlocal frames

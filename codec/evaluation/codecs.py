@@ -40,7 +40,7 @@ UNCODED = CodecSetting("Original", "16-bit PCM", lambda speech: (speech, 16 * le
 def usual_codebooks(model: Model) -> list[int]:
     """The counts worth scoring: 4, 8, 12 and 16 of 16 codebooks, and 8, 16 and 32 of 32."""
     if model.config.level_codes:
-        return np.cumsum(model.config.level_codes).tolist()
+        return [*map(int, np.cumsum(model.config.level_codes))]
     if model.codebooks > model.default_codebooks:
         return [model.default_codebooks // 2, model.default_codebooks, model.codebooks]
     return [*range(4, model.codebooks, 4), model.codebooks]

@@ -30,6 +30,7 @@ def models(model: Model, voices: Iterable[str]) -> Json:
         "sample_rate": model.sample_rate,
         "channels": model.channels,
         "frame_samples": model.frame_samples,
+        "lookahead_samples": model.lookahead_samples,
         "codebooks": model.codebooks,
         "default_codebooks": model.default_codebooks,
         "codebook_size": model.codebook_size,

@@ -17,7 +17,6 @@ _SPARE_TURN_SECONDS = 0.04  # they get a batch this often, however busy the work
 _DUE_SOON_SECONDS = 0.04
 _GATHER_SECONDS = 0.012
 _LIGHT_FRAME_SECONDS = 0.004  # a heavier model's replies have no time to spare for gathering
-_BEHIND_SECONDS = 0.08  # by then a live stream has sent its next frame
 _RETURN_SECONDS = 0.002
 
 
@@ -57,7 +56,9 @@ class Scheduler:
     stream is charged what its own last frame took, resampling and entropy coding included.
     """
 
-    def __init__(self, workers: int, batch_streams: int) -> None:
+    def __init__(self, workers: int, batch_streams: int, period_seconds: float) -> None:
+        """A live stream sends a frame every `period_seconds`."""
+        self._period_seconds = period_seconds
         self._loop = asyncio.get_running_loop()
         self._batch_streams = batch_streams
         self._frame_seconds = 2 * _LIGHT_FRAME_SECONDS  # a running mean of a live frame's time
@@ -129,7 +130,7 @@ class Scheduler:
             self._run(batch)
             with self._changed:
                 self._running[batch.is_live] -= len(batch.jobs)
-                is_late = time.monotonic() > batch.jobs[0].deadline + _BEHIND_SECONDS
+                is_late = time.monotonic() > batch.jobs[0].deadline + self._period_seconds
                 if batch.is_live and is_late and self._is_heavy and self._batch_streams > 1:
                     self._changed.wait(_RETURN_SECONDS)
             batch.jobs.clear()  # or an idle worker would keep their sessions' caches alive

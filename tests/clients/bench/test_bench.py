@@ -46,6 +46,17 @@ def test_bench_of_its_own_server(tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.long
+def test_bench_of_a_model_that_looks_ahead(seeded):
+    report = json.loads(run("bench", "--model", seeded("snac"), "--json").stdout)
+    assert report["frame_ms"] == 85.33
+    loads = ["--streams", 1, "--listeners", 1, "--calls", 1, "--seconds", 1]
+    report = json.loads(run("bench", "--model", seeded("snac"), *loads, "--json").stdout)
+    assert report["room"]["delivered"] == report["room"]["frames"] - 2
+    assert report["calls"]["delivered"] == 2 * 12
+    assert 85 + 2 * 198 < report["load"][0]["framing"]["p50"] < 85 + 2 * 198 + 25
+
+
 def test_benchs_own_server_can_log_until_it_has_exited(tmp_path, monkeypatch):
     server = tmp_path / "server"
     server.write_text(

@@ -24,7 +24,7 @@ def batches_of(jobs, monkeypatch, batch_streams, spare_turn=1000):
         return [[name] for name in sessions]
 
     async def run():
-        workers = scheduler.Scheduler(workers=1, batch_streams=batch_streams)
+        workers = scheduler.Scheduler(workers=1, batch_streams=batch_streams, period_seconds=0.08)
         first = workers.step("first", deadline=0)
         await asyncio.to_thread(busy.wait)
         first.cancel()
@@ -83,7 +83,7 @@ def test_frames_that_come_together_are_shared_among_the_workers(monkeypatch):
         return [[] for _ in sessions]
 
     async def run():
-        workers = scheduler.Scheduler(workers=2, batch_streams=16)
+        workers = scheduler.Scheduler(workers=2, batch_streams=16, period_seconds=0.08)
         steps = [workers.step("first", deadline=0) for _ in range(2)]
         await asyncio.to_thread(both_busy.wait, 10)
         steps += [workers.step("convoy", deadline=0) for _ in range(12)]
@@ -104,7 +104,7 @@ def test_an_idle_worker_takes_all_the_frames_of_one_turn_of_the_loop(monkeypatch
         return workers.step(name, deadline=0)
 
     async def run():
-        workers = scheduler.Scheduler(workers=1, batch_streams=16)
+        workers = scheduler.Scheduler(workers=1, batch_streams=16, period_seconds=0.08)
         await asyncio.gather(*[step(workers, name) for name in "abc"])
         workers.close()
 
@@ -126,7 +126,7 @@ def test_a_heavy_models_worker_waits_only_for_streams_that_are_behind(
         return names
 
     async def run():
-        workers = scheduler.Scheduler(workers=1, batch_streams=16)
+        workers = scheduler.Scheduler(workers=1, batch_streams=16, period_seconds=0.9)
         first = workers.step("late", deadline=time.monotonic() - seconds_late)
         await asyncio.to_thread(busy.wait)
         other = workers.step("other", deadline=0)
@@ -137,7 +137,6 @@ def test_a_heavy_models_worker_waits_only_for_streams_that_are_behind(
         workers.close()
 
     monkeypatch.setattr(scheduler, "advance", advance)
-    monkeypatch.setattr(scheduler, "_BEHIND_SECONDS", 0.9)
     monkeypatch.setattr(scheduler, "_RETURN_SECONDS", 10)
     asyncio.run(run())
     assert batches[1] == expected
