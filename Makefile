@@ -95,14 +95,19 @@ C_FLAGS := -std=c11 -Wall -Wextra -Werror -fno-math-errno -Icodec/engine/csrc
 WASM := clang-14 --target=wasm32-wasi -msimd128 -mbulk-memory -mnontrapping-fptoint -O2 \
   -Wl,--strip-all,--stack-first,-z,stack-size=262144
 
-# The browser's is committed, so that installs need no toolchain. A test checks that it is current.
-wasm: build/engine/engine.wasm
-	install -m 644 $< clients/web/engine.wasm
+# The browser's are committed, so that installs need no toolchain. A test checks that they are current.
+wasm: build/engine/engine.wasm build/engine/prior.wasm
+	install -m 644 $^ clients/web
 
 build/engine/engine.wasm: $(ENGINE) | build/engine
 	$(WASM) $(C_FLAGS) -fvisibility=hidden -mexec-model=reactor \
 	  -Wl,--export-dynamic,--export=malloc,--export=free \
 	  $(filter-out %/isa_generic.c codec/engine/csrc/prior%,$(C_SOURCES)) -o $@
+
+build/engine/prior.wasm: $(ENGINE) | build/engine
+	$(WASM) $(C_FLAGS) -fvisibility=hidden -mexec-model=reactor -Wl,--export=malloc,--export=free \
+	  $(foreach name,new state_new state_free observe decode,-Xlinker --export=tw_prior_$(name)) \
+	  $(filter %/dispatch.c %/isa_wasm.c %/loader.c codec/engine/csrc/prior%,$(C_SOURCES)) -o $@
 
 build/engine/run: tests/codec/engine/run.c $(LIBRARY) | build/engine
 	$(CC) $(C_FLAGS) $^ -o $@

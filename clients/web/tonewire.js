@@ -1,13 +1,15 @@
-// Tonewire for browsers and Node: the codec, the protocol and calls. docs/web.md is its manual.
+// Tonewire for browsers and Node: the codec, files, the protocol and calls. See docs/web.md.
 
 export { startAudio } from "./audio/context.js";
 export { openFile, openMicrophone, Source } from "./audio/sources.js";
 export { Call, joinCall } from "./call.js";
 export { Codec, Decoder, Encoder, loadCodec } from "./codec/codec.js";
 export { Coder, loadCoder } from "./codec/coder.js";
-export { describeModel } from "./codec/download.js";
+export { describeModel, keepDecoder } from "./codec/download.js";
+export { loadPrior, Prior } from "./codec/prior.js";
 export { TonewireError } from "./errors.js";
 export { Session } from "./session.js";
+export { readTwr, TwrFile, writeTwr } from "./twr/file.js";
 export { checkName } from "./wire/address.js";
 export { codeBitrate } from "./wire/model.js";
 export { packCodes, unpackCodes } from "./wire/packets.js";

@@ -44,6 +44,14 @@ def bundled_prior(model_fingerprint: str) -> Prior | None:
     return _load_once(known.prior) if known and known.prior else None
 
 
+def bundled_priors(model_fingerprint: str) -> list[Prior]:
+    """All that ship with Tonewire for that model's codes."""
+    if (default := bundled_prior(model_fingerprint)) is None:
+        return []
+    priors = (default, load_prior(RECURRENT))
+    return [prior for prior in priors if prior.model_fingerprint == model_fingerprint]
+
+
 def find_bundled(model_fingerprint: str, prior_fingerprint: str | None) -> Prior | None:
     """The prior that a file, a server or an export names, if it ships with Tonewire."""
     prior = bundled_prior(model_fingerprint)

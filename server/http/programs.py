@@ -1,8 +1,9 @@
-"""The server's model as a browser loads it: a description, and the engine's program."""
+"""The server's model as a browser loads it: descriptions, and programs of it and of its priors."""
 
 import asyncio
 import hashlib
 import logging
+import zlib
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
@@ -14,18 +15,24 @@ from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, R
 
 from ...codec import BackendError, InputError, Model
 from ...codec.engine.precisions import PRECISIONS, SYNONYMS
+from ...codec.engine.prior import prior_program
 from ...codec.engine.program import build_program
+from ...codec.prior.exact import Prior
+from ...codec.prior.loading import bundled_priors
 from ...codec.wire.packets import wire_code_bits
 from ..streams.handshake import features_of
 
 log = logging.getLogger("tonewire.server")
 
 _TOWERS = {"both": ("encoder", "decoder"), "decoder": ("decoder",), "none": ()}
+_PRIOR = "prior"
 
 
 class _Kind(NamedTuple):
-    precision: str
-    towers: str
+    """A precision and the model's towers, or `_PRIOR` and a prior's fingerprint."""
+
+    form: str
+    part: str
 
 
 class _Program(NamedTuple):
@@ -36,7 +43,10 @@ class _Program(NamedTuple):
     @property
     def file_name(self) -> str:
         """It holds the kind too, so that any replica can build the program when asked."""
-        return f"{self.kind.precision}-{self.kind.towers}-{self.sha256}.bin"
+        return f"{self.kind.form}-{self.kind.part}-{self.sha256}.bin"
+
+    def describe(self) -> dict[str, object]:
+        return {"url": f"programs/{self.file_name}", "bytes": self.size, "sha256": self.sha256}
 
 
 class Programs:
@@ -50,6 +60,16 @@ class Programs:
     async def is_published(self) -> bool:
         """Whether anyone can have these weights anyway. The first answer hashes them all."""
         return await asyncio.to_thread(lambda: self._model.is_published)
+
+    async def are_priors_published(self) -> bool:
+        """The same for its priors."""
+        priors = await asyncio.to_thread(lambda: self._priors)
+        bundled = {prior.fingerprint for prior in bundled_priors(self._model.fingerprint)}
+        return priors.keys() <= bundled and await self.is_published()
+
+    async def is_file_published(self, file_name: str) -> bool:
+        is_prior = file_name.startswith(_PRIOR)
+        return await (self.are_priors_published() if is_prior else self.is_published())
 
     async def describe(self, request: Request) -> Response:
         """model.json"""
@@ -65,6 +85,7 @@ class Programs:
         return JSONResponse(
             {
                 "model": model.name,
+                "stored_name": await asyncio.to_thread(lambda: model.stored_name),
                 "fingerprint": model.fingerprint,
                 "sample_rate": model.sample_rate,
                 "channels": model.channels,
@@ -76,28 +97,48 @@ class Programs:
                 "codebook_size": model.codebook_size,
                 "code_bits": wire_code_bits(model.codebook_size),
                 "features": features_of(model),
-                "program": program
-                and {
-                    "url": f"programs/{program.file_name}",
-                    "bytes": program.size,
-                    "sha256": program.sha256,
-                    "precision": precision,
-                },
+                "program": program and program.describe() | {"precision": precision},
             }
         )
 
-    async def download(self, request: Request) -> Response:
-        file_name = request.path_params["file_name"]
-        precision, towers, *_ = f"{file_name}-".split("-")
-        program = await self._program(_Kind(precision, towers))
+    async def describe_priors(self) -> Response:
+        """priors.json"""
+        model = self._model
+        priors = []
+        for fingerprint, prior in self._priors.items():
+            program = await self._program(_Kind(_PRIOR, fingerprint))
+            file = program and program.describe()
+            priors.append(
+                {"fingerprint": fingerprint, "codebooks": prior.codebooks, "program": file}
+            )
+        return JSONResponse(
+            {
+                "model_fingerprint": model.fingerprint,
+                "code_bits": wire_code_bits(model.codebook_size),
+                "default": model.prior and model.prior.fingerprint,
+                "priors": priors,
+            }
+        )
+
+    async def download(self, file_name: str, is_published: bool) -> Response:
+        form, part, *_ = f"{file_name}-".split("-")
+        program = await self._program(_Kind(form, part))
         if program is None or program.file_name != file_name:
             text = "No such program; see /client/model.json.\n"
             return PlainTextResponse(text, HTTPStatus.NOT_FOUND)
+        # What took a token must not stay in a proxy's cache, which would give it to anyone.
+        caching = "max-age=31536000, immutable" if is_published else "private, no-store"
         return FileResponse(
             Path(self._folder.name, program.file_name),
-            headers={"Cache-Control": "max-age=31536000, immutable"},
+            headers={"Cache-Control": caching},
             media_type="application/octet-stream",
         )
+
+    @cached_property
+    def _priors(self) -> dict[str, Prior]:
+        """All that a file of this model may need, by fingerprint."""
+        priors = (self._model.prior, *bundled_priors(self._model.fingerprint))
+        return {prior.fingerprint: prior for prior in priors if prior}
 
     @cached_property
     def _folder(self) -> TemporaryDirectory[str]:
@@ -106,7 +147,8 @@ class Programs:
 
     async def _program(self, kind: _Kind) -> _Program | None:
         """A build goes on though the request that began it is dropped."""
-        if kind.precision not in PRECISIONS or not _TOWERS.get(kind.towers):
+        is_model = kind.form in PRECISIONS and _TOWERS.get(kind.part)
+        if not (is_model or (kind.form == _PRIOR and kind.part in self._priors)):
             return None
         if kind not in self._builds:
             self._builds[kind] = asyncio.create_task(self._build_in_turn(kind))
@@ -125,7 +167,7 @@ class Programs:
         """None for a model that the engine cannot run, which browsers then leave to the server."""
         folder = Path(self._folder.name)
         try:
-            data = build_program(self._model.checkpoint, kind.precision, _TOWERS[kind.towers]).data
+            data = self._contents(kind)
         except BackendError:
             return None
         program = _Program(kind, len(data), hashlib.sha256(data).hexdigest())
@@ -135,3 +177,8 @@ class Programs:
             (folder / program.file_name).unlink(missing_ok=True)  # it would keep the disk full
             raise
         return program
+
+    def _contents(self, kind: _Kind) -> bytes | memoryview:
+        if kind.form == _PRIOR:  # small weights in 32 bits, which deflate to under half
+            return zlib.compress(prior_program(self._priors[kind.part].checkpoint).data, level=1)
+        return build_program(self._model.checkpoint, kind.form, _TOWERS[kind.part]).data

@@ -85,6 +85,7 @@ class Routes:
             Route("/healthz", self._health),
             Route("/metrics", self._metrics),
             Route("/client/model.json", self._model),
+            Route("/client/priors.json", self._priors),
             Route("/client/programs/{file_name}", self._program),
             Route("/v1/encode", conversions.encode, methods=["POST"]),
             Route("/v1/decode", conversions.decode, methods=["POST"]),
@@ -189,16 +190,22 @@ class Routes:
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     async def _model(self, request: Request) -> Response:
-        await self._check_weights(request)
+        self._check_weights(request, await self._programs.is_published())
         return await self._programs.describe(request)
 
-    async def _program(self, request: Request) -> Response:
-        await self._check_weights(request)
-        return await self._programs.download(request)
+    async def _priors(self, request: Request) -> Response:
+        self._check_weights(request, await self._programs.are_priors_published())
+        return await self._programs.describe_priors()
 
-    async def _check_weights(self, request: Request) -> None:
+    async def _program(self, request: Request) -> Response:
+        file_name = request.path_params["file_name"]
+        is_published = await self._programs.is_file_published(file_name)
+        self._check_weights(request, is_published)
+        return await self._programs.download(file_name, is_published)
+
+    def _check_weights(self, request: Request, is_published: bool) -> None:
         """Someone's own weights are theirs to give out."""
-        if not await self._programs.is_published():
+        if not is_published:
             self._gate.authorize_bearer(request)
 
 

@@ -136,12 +136,12 @@ export class Engine {
 }
 
 /** @param {number} address WebAssembly returns those past 2 GiB as negative numbers. */
-function allocated(address) {
+export function allocated(address) {
   if (!address) throw new TonewireError("unsupported", "There is too little memory for the model.");
   return address >>> 0;
 }
 
 /** @param {number} status */
-function succeeded(status) {
+export function succeeded(status) {
   if (status) throw new TonewireError("internal", `The engine failed with status ${status}.`);
 }

@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Model
  * @property {string} name
+ * @property {string} [storedName] What .twr files call it. Only model.json gives it.
  * @property {string} fingerprint Codes mean something only to a model with the same one.
  * @property {number} sampleRate
  * @property {number} frameSamples
@@ -20,6 +21,7 @@
 export function readModel(said) {
   return {
     name: said.model,
+    storedName: said.stored_name,
     fingerprint: said.fingerprint,
     sampleRate: said.model_sample_rate ?? said.sample_rate,
     frameSamples: said.frame_samples,

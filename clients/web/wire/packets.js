@@ -28,18 +28,9 @@ const BITS_BY_TAG = new Map([...TAG_BY_BITS].map(([bits, tag]) => [tag, bits]));
  * @param {number} codeBits 10 to 12.
  */
 export function packCodes({ frame, codebooks, codes }, codeBits) {
-  const message = new Uint8Array(HEADER_BYTES + Math.ceil((codes.length * codeBits) / 8));
+  const message = new Uint8Array(HEADER_BYTES + packedSize(codes.length, codeBits));
   message.set([TAG_BY_BITS.get(codeBits) ?? 0, codebooks, frame & 0xff, (frame >> 8) & 0xff]);
-  let at = HEADER_BYTES;
-  let pending = 0;
-  let pendingBits = 0;
-  for (const code of codes) {
-    pending = (pending << codeBits) | code;
-    for (pendingBits += codeBits; pendingBits >= 8; pendingBits -= 8) {
-      message[at++] = pending >> (pendingBits - 8);
-    }
-  }
-  if (pendingBits) message[at] = pending << (8 - pendingBits);
+  message.set(packBits(codes, codeBits), HEADER_BYTES);
   return message;
 }
 
@@ -56,19 +47,57 @@ export function unpackCodes(message) {
   }
   const payloadBytes = message.length - HEADER_BYTES;
   const count = codebooks * Math.floor((8 * payloadBytes) / (codebooks * codeBits));
-  if (count < 1 || Math.ceil((count * codeBits) / 8) !== payloadBytes) {
+  if (count < 1 || packedSize(count, codeBits) !== payloadBytes) {
     throw new TonewireError("bad_codes", "A message of codes from the server is truncated.");
   }
+  const codes = unpackBits(message.subarray(HEADER_BYTES), count, codeBits);
+  return { frame: frameLow | (frameHigh << 8), codebooks, codes };
+}
+
+/**
+ * @param {number} count Of codes.
+ * @param {number} codeBits
+ */
+export function packedSize(count, codeBits) {
+  return Math.ceil((count * codeBits) / 8);
+}
+
+/**
+ * Codes as bits: most significant first, with zeros up to a whole byte.
+ * @param {Uint16Array} codes
+ * @param {number} codeBits
+ */
+export function packBits(codes, codeBits) {
+  const bytes = new Uint8Array(packedSize(codes.length, codeBits));
+  let at = 0;
+  let pending = 0;
+  let pendingBits = 0;
+  for (const code of codes) {
+    pending = (pending << codeBits) | code;
+    for (pendingBits += codeBits; pendingBits >= 8; pendingBits -= 8) {
+      bytes[at++] = pending >> (pendingBits - 8);
+    }
+  }
+  if (pendingBits) bytes[at] = pending << (8 - pendingBits);
+  return bytes;
+}
+
+/**
+ * @param {Uint8Array} bytes Where they end too soon, zeros follow.
+ * @param {number} count Of codes.
+ * @param {number} codeBits
+ */
+export function unpackBits(bytes, count, codeBits) {
   const codes = new Uint16Array(count);
-  let at = HEADER_BYTES;
+  let at = 0;
   let pending = 0;
   let pendingBits = 0;
   for (let i = 0; i < count; i++) {
-    for (; pendingBits < codeBits; pendingBits += 8) pending = (pending << 8) | message[at++];
+    for (; pendingBits < codeBits; pendingBits += 8) pending = (pending << 8) | bytes[at++];
     pendingBits -= codeBits;
     codes[i] = (pending >> pendingBits) & ((1 << codeBits) - 1);
   }
-  return { frame: frameLow | (frameHigh << 8), codebooks, codes };
+  return codes;
 }
 
 /** @param {Packet} packet */

@@ -434,6 +434,7 @@ def test_damaged_priors_are_refused_or_harmless(version):
     assert 1 < load_damaged(program, 200) < 180
 
 
-def test_the_committed_webassembly_is_built_from_these_sources():
-    fresh = built("engine.wasm", "clang-14", "wasm-ld").read_bytes()
-    assert fresh == (ROOT / "clients" / "web" / "engine.wasm").read_bytes(), "run: make wasm"
+@pytest.mark.parametrize("name", ["engine.wasm", "prior.wasm"])
+def test_the_committed_webassembly_is_built_from_these_sources(name):
+    fresh = built(name, "clang-14", "wasm-ld").read_bytes()
+    assert fresh == (ROOT / "clients" / "web" / name).read_bytes(), "run: make wasm"

@@ -2,13 +2,15 @@
 
 import json
 import tracemalloc
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
 import numpy as np
 
 import helpers
-from browser import http_url, run_in_node
+from browser import TOKEN, http_url, run_in_node
+from tonewire.codec.engine.prior import prior_program
 from tonewire.codec.engine.program import build_program, model_program
 from tonewire.server.http import programs
 from transports import fetch, server, serving
@@ -76,3 +78,23 @@ def test_a_browser_decodes_with_that_alone_and_says_why_it_cannot_encode(mini, s
     assert helpers.intelligibility(speech[: len(heard)], heard) > 0.91
     assert size < len(model_program(mini.checkpoint)) / 3
     assert "decodeOnly" in refusal
+
+
+def test_a_prior_of_ones_own_takes_a_token_and_stays_out_of_caches(mini, monkeypatch):
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    with helpers.serving(mini, token=TOKEN, max_streams=1) as server:
+        described = json.loads(fetch(server, "/client/priors.json")[1])
+        assert [prior["fingerprint"] for prior in described["priors"]] == [
+            described["default"],
+            "a87ac646960b4020",
+        ]
+        path = f"/client/{described['priors'][0]['program']['url']}"
+        assert zlib.decompress(fetch(server, path)[1]) == bytes(
+            prior_program(mini.prior.checkpoint)
+        )
+
+        monkeypatch.setattr(programs, "bundled_priors", lambda _: [])
+        assert fetch(server, "/client/model.json?towers=none")[0] == 200
+        assert fetch(server, "/client/priors.json")[0] == fetch(server, path)[0] == 401
+        status, _, headers = fetch(server, path, bearer)
+        assert (status, headers["Cache-Control"]) == (200, "private, no-store")

@@ -38,3 +38,7 @@ export declare class Engine {
      */
     tail(stream: number, samples: Float32Array): void;
 }
+/** @param {number} address WebAssembly returns those past 2 GiB as negative numbers. */
+export declare function allocated(address: number): number;
+/** @param {number} status */
+export declare function succeeded(status: number): void;

@@ -1,6 +1,10 @@
 export type Model = {
     name: string;
     /**
+     * What .twr files call it. Only model.json gives it.
+     */
+    storedName?: string;
+    /**
      * Codes mean something only to a model with the same one.
      */
     fingerprint: string;
@@ -27,6 +31,7 @@ export type Model = {
 /**
  * @typedef {object} Model
  * @property {string} name
+ * @property {string} [storedName] What .twr files call it. Only model.json gives it.
  * @property {string} fingerprint Codes mean something only to a model with the same one.
  * @property {number} sampleRate
  * @property {number} frameSamples

@@ -33,6 +33,23 @@ export declare function packCodes({ frame, codebooks, codes }: Packet, codeBits:
  * @returns {Packet}
  */
 export declare function unpackCodes(message: Uint8Array): Packet;
+/**
+ * @param {number} count Of codes.
+ * @param {number} codeBits
+ */
+export declare function packedSize(count: number, codeBits: number): number;
+/**
+ * Codes as bits: most significant first, with zeros up to a whole byte.
+ * @param {Uint16Array} codes
+ * @param {number} codeBits
+ */
+export declare function packBits(codes: Uint16Array, codeBits: number): Uint8Array<ArrayBuffer>;
+/**
+ * @param {Uint8Array} bytes Where they end too soon, zeros follow.
+ * @param {number} count Of codes.
+ * @param {number} codeBits
+ */
+export declare function unpackBits(bytes: Uint8Array, count: number, codeBits: number): Uint16Array<ArrayBuffer>;
 /** @param {Packet} packet */
 export declare function frameCount({ codes, codebooks }: Packet): number;
 /**
