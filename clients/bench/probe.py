@@ -28,6 +28,7 @@ from ...codec.wire import (
     parse_ready,
     start_message,
 )
+from ...server.transport.frames import FrameReader
 from ..protocol.address import socket_url, tls_context
 
 _TICK_SECONDS = 0.004
@@ -73,6 +74,7 @@ class Probe(asyncio.Protocol):
         self.ready: asyncio.Future[Ready] = loop.create_future()
         self.done: asyncio.Future[None] = loop.create_future()
         self.parser = ClientProtocol(parse_uri(url))
+        self._reader: FrameReader | None = None  # once the handshake is over
         self._url = url
         self._config = config
 
@@ -101,16 +103,12 @@ class Probe(asyncio.Protocol):
         self.write(b"".join(self.parser.data_to_send()))
 
     def data_received(self, data: bytes) -> None:
-        self.parser.receive_data(data)
-        self.write(b"".join(self.parser.data_to_send()))
         try:
-            for event in self.parser.events_received():
-                if isinstance(event, Response):
-                    self._begin(event)
-                elif isinstance(event, Frame) and event.opcode is Opcode.BINARY:
-                    self.on_message(bytes(event.data))
-                elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:
-                    self._receive_text(bytes(event.data).decode())
+            for message in self._messages_in(data):
+                if isinstance(message, bytes):
+                    self.on_message(message)
+                else:
+                    self._receive_text(message)
         except TonewireError as error:
             self._finish(error)
 
@@ -122,11 +120,30 @@ class Probe(asyncio.Protocol):
         self._finish(None)
         self.transport.abort()
 
+    def _messages_in(self, data: bytes) -> list[Message]:
+        messages: list[Message] = []
+        if self._reader is None:  # the server says nothing more until it has our `start`
+            self.parser.receive_data(data)
+            for event in self.parser.events_received():
+                if isinstance(event, Response):
+                    self._begin(event)
+            return messages
+        messages, data = self._reader.take_whole(data, len(data))
+        if data:
+            for frame in self._reader.parse(data):
+                if frame.opcode is Opcode.BINARY:
+                    messages.append(bytes(frame.data))
+                elif frame.opcode is Opcode.TEXT:
+                    messages.append(bytes(frame.data).decode())
+            self.write(b"".join(self.parser.data_to_send()))
+        return messages
+
     def _begin(self, response: Response) -> None:
         if response.status_code == 503:
             raise ProtocolError("busy", "the server is starting or stopping")
         if self.parser.handshake_exc:
             raise ConnectError(f"{self._url}: cannot connect: {self.parser.handshake_exc}")
+        self._reader = FrameReader(self.parser)
         self.write(framed(start_message(self._config)))
 
     def _receive_text(self, text: str) -> None:

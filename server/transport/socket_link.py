@@ -19,6 +19,7 @@ from websockets.protocol import SEND_EOF, State
 from websockets.server import ServerProtocol
 
 from ...codec.wire import MAX_MESSAGE_BYTES, Message, ProtocolError
+from .frames import FrameReader, server_frame
 from .link import MAX_UNSENT_BYTES, PEER_KEY, WRITE_BUFFER_BYTES, Disconnected, Link, too_large
 
 # At debug level websockets logs every message, tokens included.
@@ -44,7 +45,9 @@ class SocketLink(Link, asyncio.Protocol):
         self._transport = transport
         self._scope = scope
         self._parser = ServerProtocol(state=State.OPEN, max_size=MAX_MESSAGE_BYTES, logger=_SILENT)
-        self._status = HTTPStatus.INTERNAL_SERVER_ERROR  # of the answer to the request
+        self._reader = FrameReader(self._parser)
+        self._status = HTTPStatus.INTERNAL_SERVER_ERROR  # of a refusal
+        self._is_accepted = False
         self._unparsed = early
         self._fragments = bytearray()
         self._is_text = False
@@ -84,7 +87,7 @@ class SocketLink(Link, asyncio.Protocol):
         match message["type"]:
             case "websocket.accept":
                 self._write(self._answer.serialize())
-                self._status = HTTPStatus.SWITCHING_PROTOCOLS
+                self._is_accepted = True
                 self._parse_the_rest()
             case "websocket.http.response.start":
                 self._status = HTTPStatus(message["status"])
@@ -92,10 +95,6 @@ class SocketLink(Link, asyncio.Protocol):
                 self._answer = self._parser.reject(self._status, message["body"].decode())
             case _:
                 self._answer = self._parser.reject(HTTPStatus.FORBIDDEN, "")
-
-    @property
-    def _is_accepted(self) -> bool:
-        return self._status is HTTPStatus.SWITCHING_PROTOCOLS
 
     async def _wait_closed(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -109,12 +108,8 @@ class SocketLink(Link, asyncio.Protocol):
         if self.blocked_since and self._transport.get_write_buffer_size() > MAX_UNSENT_BYTES:
             self.fail(ProtocolError("slow_reader", "the client does not read what it is sent"))
             return
-        for message in map(self.outgoing, messages):
-            if isinstance(message, bytes):
-                self._parser.send_binary(message)
-            else:
-                self._parser.send_text(message.encode())
-        self._flush()
+        if data := b"".join(map(server_frame, map(self.outgoing, messages))):
+            self._write(data)
 
     def ping(self) -> None:
         if self._parser.state is State.OPEN:
@@ -167,21 +162,25 @@ class SocketLink(Link, asyncio.Protocol):
     # Parsing
 
     def _parse(self, data: bytes) -> None:
-        frames = 0
+        messages, data = self._reader.take_whole(data, _FRAMES_WITHOUT_REST)
+        for message in messages:
+            self._deliver(message)
+        if not data:
+            return
+        frames = len(messages)
         for at in range(0, len(data), _SLICE_BYTES):
             if frames > _FRAMES_WITHOUT_REST:
                 self._unparsed = data[at:]
                 self._update_reading()
                 self._loop.call_later(frames * _REST_SECONDS_A_FRAME, self._parse_the_rest)
                 return
-            self._parser.receive_data(data[at : at + _SLICE_BYTES])
+            parsed = self._reader.parse(data[at : at + _SLICE_BYTES])
             if self._parser.parser_exc:
                 self._explain_failure()
             self._flush()
-            for event in self._parser.events_received():
-                frames += 1
-                if isinstance(event, Frame):
-                    self._receive_frame(event)
+            frames += len(parsed)
+            for frame in parsed:
+                self._receive_frame(frame)
 
     def _parse_the_rest(self) -> None:
         data = self._unparsed
