@@ -5,10 +5,11 @@ the next. So a fast sender fills the link's inbox and is then held back by TCP, 
 does not read costs no work.
 """
 
+import asyncio
 import logging
 import time
 
-from ...codec.wire import Cleared, Flushed, Message, Overload, ProtocolError, Timing, event_message
+from ...codec.wire import Cleared, Flushed, Message, Overload, ProtocolError, event_message
 from ..groups.rooms import Room
 from ..metrics import Metrics
 from ..transport.link import Link
@@ -54,6 +55,10 @@ class Stream:
     async def run(self) -> None:
         """Returns after `done`."""
         self._link.admit(self._intercept)
+        # In a task of its own, or each wake would pass through all the routes' coroutines.
+        await asyncio.create_task(self._carry())
+
+    async def _carry(self) -> None:
         while not self._session.finished:
             await self._wait_for_work()
             await self._step()
@@ -204,5 +209,8 @@ class Stream:
 
 
 def _timing_message(frame: int, step: Step) -> str:
-    queue_ms = round(1000 * step.queue_seconds, 3)
-    return event_message(Timing(frame, queue_ms, round(1000 * step.compute_seconds, 3)))
+    """A `Timing`. One goes with every frame, and `event_message` takes ten times as long."""
+    return (
+        f'{{"type":"timing","frame":{frame},"queue_ms":{1000 * step.queue_seconds:.3f},'
+        f'"compute_ms":{1000 * step.compute_seconds:.3f}}}'
+    )
