@@ -1,10 +1,11 @@
 """Loads `tonewire serve` with its default settings, beside an earlier release.
 
-    python benchmarks/server_speed.py capacity MODEL [OLD_PYTHON]   the default limit, and the truth
-    python benchmarks/server_speed.py limit MODEL [OLD_PYTHON]      only the replies at that limit
-    python benchmarks/server_speed.py fairness MODEL [OLD_PYTHON]   a live stream beside greedy ones
+    python benchmarks/server_speed.py limit OLD_PYTHON MODEL       the replies at the default limit
+    python benchmarks/server_speed.py fairness OLD_PYTHON MODEL    a live stream beside greedy ones
+    python benchmarks/server_speed.py capacity OLD_PYTHON MODEL LOW HIGH
 
-OLD_PYTHON is that of an environment with the earlier release.
+`capacity` bisects for the most streams that are in time, from LOW up to HIGH. OLD_PYTHON is that of
+an environment with the earlier release.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 
@@ -21,7 +23,8 @@ from tonewire.clients.bench.load import LIMIT_MS, Load
 from tonewire.clients.bench.probe import Target, framed
 from tonewire.codec.wire import Packet, StreamConfig
 
-SECONDS = 14  # caches fill after 10
+SECONDS = {"mini": 5}
+FULL_CACHE_SECONDS = 14  # the other models' fill after 10
 FAIRNESS_SECONDS = 6
 GREEDY_STREAMS = 12
 GREEDY_RATES = (48_000, 176_399)
@@ -47,29 +50,29 @@ def serving(python, model, *options):
             process.kill()
 
 
-def holds(url, streams):
-    report = Load(Target(url)).streams(streams, SECONDS)
+def holds(label, url, model, streams):
+    report = Load(Target(url)).streams(streams, SECONDS.get(model, FULL_CACHE_SECONDS))
     reply = report["reply"]
-    print(f"  {streams} streams: p50 {reply['p50']}, p99 {reply['p99']} ms", flush=True)
+    print(f"{label}: {streams} streams: p50 {reply['p50']}, p99 {reply['p99']} ms", flush=True)
     return report["keeps_up"]
 
 
-def limit(python, model):
-    with serving(python, model) as (url, streams):
-        print(f"  the default limit is {streams}")
-        return streams, holds(url, streams)
+def limit(pythons, model):
+    for label, python in pythons.items():
+        with serving(python, model) as (url, streams):
+            holds(label, url, model, streams)
 
 
-def capacity(python, model):
-    """Walks from the default limit, a tenth at a time, to the most streams that are in time."""
-    streams, held = limit(python, model)
-    step = max(streams // 10, 1) * (1 if held else -1)
-    while streams + step > 0:
-        with serving(python, model, "--max-streams=10000") as (url, _):
-            if holds(url, streams + step) != held:
-                break
-        streams += step
-    print(f"  {streams if held else streams + step} streams have a p99 under {LIMIT_MS} ms")
+def capacity(pythons, model, low, high):
+    """The releases take turns, so that a machine's changing load falls on both alike."""
+    bounds = {label: [int(low), int(high)] for label in pythons}
+    while any(bad - good > max(good // 25, 1) for good, bad in bounds.values()):
+        for label, python in pythons.items():
+            streams = sum(bounds[label]) // 2
+            with serving(python, model, "--max-streams=10000") as (url, _):
+                bounds[label][not holds(label, url, model, streams)] = streams
+    for label, (good, bad) in bounds.items():
+        print(f"{label}: the p99 passes {LIMIT_MS} ms between {good} streams and {bad}")
 
 
 def be_greedy(url, rate, have_begun):
@@ -85,9 +88,9 @@ def be_greedy(url, rate, have_begun):
     asyncio.run(run())
 
 
-def fairness(python, model):
+def fairness(pythons, model):
     context = multiprocessing.get_context("spawn")
-    for rate in GREEDY_RATES:
+    for (label, python), rate in product(pythons.items(), GREEDY_RATES):
         with serving(python, model, f"--max-streams={GREEDY_STREAMS + 1}") as (url, _):
             have_begun = context.Event()
             greedy = context.Process(target=be_greedy, args=(url, rate, have_begun), daemon=True)
@@ -97,13 +100,9 @@ def fairness(python, model):
             reply = Load(Target(url)).streams(1, FAIRNESS_SECONDS)["reply"]
             greedy.kill()
         beside = f"{GREEDY_STREAMS} greedy decoders at {rate} Hz"
-        print(f"  beside {beside}: p50 {reply['p50']}, p95 {reply['p95']} ms", flush=True)
+        print(f"{label}: beside {beside}: p50 {reply['p50']}, p95 {reply['p95']} ms", flush=True)
 
 
 if __name__ == "__main__":
     trial = {"capacity": capacity, "limit": limit, "fairness": fairness}[sys.argv[1]]
-    for label, python in zip(
-        ("this", "the earlier"), (sys.executable, *sys.argv[3:]), strict=False
-    ):
-        print(f"{sys.argv[2]} on {label} release", flush=True)
-        trial(python, sys.argv[2])
+    trial({"this": sys.executable, "earlier": sys.argv[2]}, *sys.argv[3:])
