@@ -29,6 +29,7 @@ from .dsp.resample import Resampler
 from .errors import InputError
 from .prior.conceal import Concealer
 from .spec.checkpoint import Checkpoint
+from .system.gil import stepping_aside
 
 MAX_GAP_FRAMES = 45_000  # an hour
 
@@ -204,7 +205,7 @@ class Decoder:
         samples = len(audio) // len(goals)
         levels = [goals[0] if self._gain is None else self._gain, *goals]
         self._gain = goals[-1]
-        if min(levels) < 1 or self._late_gains.min(initial=1) < 1:
+        if min(levels) < 1 or (len(self._late_gains) and self._late_gains.min() < 1):
             ramps = [self._late_gains]
             for gain, goal in pairwise(levels):
                 span = samples // _RECOVERY_SHARE if goal > gain else samples
@@ -263,8 +264,8 @@ def drain_decoders(decoders: Sequence[Decoder]) -> list[Floats]:
         batch = [decoders[i] for i in members]
         codes = np.array([decoder._pending[:frames] for decoder in batch])
         trust = np.array([decoder._pending_trust[:frames] for decoder in batch])
-        # A step that fails uses up no codes.
-        decoded = backend.decode([decoder._state for decoder in batch], codes, trust)
+        with stepping_aside():  # a step that fails uses up no codes
+            decoded = backend.decode([decoder._state for decoder in batch], codes, trust)
         for i, audio in zip(members, decoded, strict=True):
             results[i].append(decoders[i]._finish_pending(audio, frames))
     return [

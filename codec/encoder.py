@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import MAX_CHANNELS, Codes, Floats, as_audio, check_range, remix
+from .arrays import MAX_CHANNELS, Codes, Floats, as_audio, check_range, joined, remix
 from .audio.downmix import Downmix
 from .backends import Backend
 from .backends.batching import plan_steps
@@ -16,6 +16,7 @@ from .dsp.resample import Resampler
 from .errors import InputError
 from .spec.checkpoint import Checkpoint
 from .spec.description import ModelConfig
+from .system.gil import stepping_aside
 
 _PIECE_SAMPLES = 1 << 16  # long input is resampled in pieces, to bound the scratch memory
 
@@ -202,7 +203,7 @@ def drain_encoders(encoders: Sequence[Encoder]) -> list[Codes]:
             codes = encoder._backend.beam_search.codes(latent, encoder.codebooks, encoder.beam)
         results[index].append(codes[:, : encoder.codebooks])
     return [
-        np.concatenate(pieces) if pieces else np.empty((0, encoder.codebooks), np.int64)
+        joined(pieces) if pieces else np.empty((0, encoder.codebooks), np.int64)
         for pieces, encoder in zip(results, encoders, strict=True)
     ]
 
@@ -227,7 +228,8 @@ def _encode_ready(
         batch = [encoders[i] for i in members]
         samples = frames * config.frame_samples
         audio = np.array([encoder._pending[: config.delay_samples + samples] for encoder in batch])
-        latent, codes = backend.encode([encoder._state for encoder in batch], audio, codebooks)
+        with stepping_aside():
+            latent, codes = backend.encode([encoder._state for encoder in batch], audio, codebooks)
         for encoder in batch:
             encoder._pending = encoder._pending[samples:]
         for row, index in enumerate(members):  # a stream's first steps only fill the look-ahead

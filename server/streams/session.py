@@ -4,12 +4,15 @@
 `due`, give it no message but pass it to `advance`, which does a frame of work.
 """
 
+import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...codec import Model, SpeechEndDetector, drain_decoders, drain_encoders
 from ...codec.arrays import Codes, Floats
 from ...codec.bitstream.pcm import pack_pcm
+from ...codec.system.gil import taking_turns
 from ...codec.wire import (
     PCM_TAG,
     Cleared,
@@ -34,6 +37,13 @@ from .inputs import CodeInput, PcmInput
 _Coder = TypeVar("_Coder")
 _Output = TypeVar("_Output")
 
+_PYTHON_TURN = threading.Lock()  # one for the process, as the GIL is
+
+
+def is_odd_rate(sample_rate: int) -> bool:
+    """Whether it has no small ratio to a model's, and so takes the resampler's slow path."""
+    return math.gcd(sample_rate, 48_000) < 25
+
 
 class Session(Recipient):
     def __init__(self, model: Model, settings: StreamConfig) -> None:
@@ -54,6 +64,7 @@ class Session(Recipient):
             "channels": settings.channels,
         }
         self._model = model
+        self._has_odd_rate = is_odd_rate(self.ready.sample_rate)
         self._encoder = model.encoder(settings.codebooks, **layout) if settings.takes_pcm else None
         self._decoder = None
         if settings.mode == "publish":  # a room converts for each of its listeners' formats
@@ -74,6 +85,12 @@ class Session(Recipient):
         if self.finished:
             return False
         return self._is_ending or bool(self._markers) or self.input.has_frame
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its step has no long work outside the model: no prior, room or odd rate."""
+        uses_prior = self._coder or self._detector or self._concealed_frames
+        return not (uses_prior or self._has_odd_rate or self.settings.mode == "publish")
 
     @property
     def is_clearing(self) -> bool:
@@ -205,6 +222,11 @@ class Session(Recipient):
 
 def advance(sessions: Sequence[Session]) -> list[list[Message]]:
     """Do the next frame of each due session, as one batch. Return what to send to each."""
+    with taking_turns(_PYTHON_TURN if all(s.is_plain for s in sessions) else None):
+        return _advance(sessions)
+
+
+def _advance(sessions: Sequence[Session]) -> list[list[Message]]:
     for session in sessions:
         session._attempt(session._begin_step)
 

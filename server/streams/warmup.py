@@ -19,7 +19,7 @@ from ...codec.engine.threads import helpers
 from ...codec.system.cores import cpu_allowance
 from ...codec.wire import PCM_TAG, StreamConfig
 from .handshake import default_settings
-from .session import Session, advance
+from .session import Session, advance, is_odd_rate
 
 _RATE = 48_000
 _ODD_RATE = 47_999
@@ -29,7 +29,7 @@ _BUSY_SHARE = 0.9  # queues grow quickly past this
 # A reply waits out one batch and then runs in the next, and some batches are larger than the mean.
 _BATCHES_IN_A_REPLY = 2.5
 # A frame's messages, and the workers' turns at the GIL, cost as much as this many calls in Python.
-_SERVING_CALLS = 17_000
+_SERVING_CALLS = 13_000
 _GIL_SHARE = 0.6  # of that, which can run on only one core
 
 
@@ -45,12 +45,11 @@ class Capacity:
 
     def cost(self, settings: StreamConfig) -> float:
         rate = settings.sample_rate or _RATE
-        is_odd = math.gcd(rate, _RATE) < 25
         return (
             1
             + self.entropy * settings.entropy
             + self.speech_end * (settings.speech_end or settings.loss > 0)  # both run the prior
-            + self.odd_rate * is_odd * rate / _RATE
+            + self.odd_rate * is_odd_rate(rate) * rate / _RATE
         )
 
 
