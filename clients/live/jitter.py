@@ -7,7 +7,7 @@ up in the same way, so a clock that drifts either way is absorbed.
 
 On a lossy line, long waits come back every few seconds. So it also keeps a reserve for the second
 longest wait of the last 20 s. The longest may have been a single stall. If a wait outlasts the
-reserve by a little, what comes late is dropped, and playback stays in time.
+reserve, what comes late is dropped, and playback stays in time.
 
 clients/web/audio/jitter.js does the same, and tests/clients/live/test_jitter_traces.py holds both
 to one answer.
@@ -33,10 +33,9 @@ _SPEED_UP = (0.1, 1.0)  # the least and most audio that is left out, for each se
 _SKIP_SECONDS = {"live": 1, "room": 5}  # what is later than this is dropped
 _FILE_LEAD_SECONDS = ROOM_LEAD_SECONDS + 0.1  # a room sends it a frame at a time
 _WAIT_MEMORY_SECONDS = 20  # of talk
-_LONGEST_WAIT_SECONDS = 0.7  # a longer one is a stall, which no reserve should cover
-_MOST_SLACK_SECONDS = 0.17
+_LONGEST_WAIT_SECONDS = 0.74  # that a reserve covers. On a good line a longer one is a stall
+_MOST_SLACK_SECONDS = 0.17  # or half the reserve
 _LOSSY_SLACK_SECONDS = 0.06  # with more slack than this, long waits are the rule
-_MOST_DROPPED_SECONDS = 0.28
 _SHORTFALL_SECONDS = 0.09  # how far under the reserve that dropping may leave it
 _PERIOD_SECONDS = (0.005, 0.015)
 _OVERLAP_SECONDS = 0.005
@@ -156,6 +155,10 @@ class JitterBuffer:
                 self._stalled += len(out) - count
             self._clock += len(out)
 
+    @property
+    def _is_lossy(self) -> bool:
+        return self._slack > self._samples(_LOSSY_SLACK_SECONDS)
+
     def _samples(self, seconds: float) -> int:
         return round(seconds * self._rate)
 
@@ -166,27 +169,27 @@ class JitterBuffer:
         self._stalled = 0
 
     def _note_wait(self, wait: int) -> None:
-        if not 0 < wait <= self._samples(_LONGEST_WAIT_SECONDS):
+        longest = self._samples(_LONGEST_WAIT_SECONDS)
+        if wait <= 0 or wait > longest * (2 if self._is_lossy else 1):
             return
-        self._waits.append(wait)
+        self._waits.append(min(wait, longest))
         while sum(self._waits) > self._samples(_WAIT_MEMORY_SECONDS):
             self._waits.popleft()
         if len(waits := sorted(self._waits)) > 4:
             self._reserve = waits[-2] + self._samples(_TOLERANCE_SECONDS)
             spread = waits[-2] + waits[-3] - 2 * waits[len(waits) // 2]
-            self._slack = min(spread, self._samples(_MOST_SLACK_SECONDS))
+            self._slack = min(spread, max(self._samples(_MOST_SLACK_SECONDS), self._reserve // 2))
 
     def _drop_late(self) -> None:
         if self._ran_out_at is None:
             return
         late = self._clock - self._ran_out_at
         self._ran_out_at = None
-        rest = self._audio[late:]
-        if (
-            self._slack > self._samples(_LOSSY_SLACK_SECONDS)
-            and late < self._samples(_MOST_DROPPED_SECONDS)
-            and len(rest) >= self._reserve - self._samples(_SHORTFALL_SECONDS)
-        ):
+        if self._is_lossy:
+            spare = len(self._audio) - self._reserve
+            rest = self._audio[
+                late if late <= spare + self._samples(_SHORTFALL_SECONDS) else max(spare, 0) :
+            ]
             self._audio = self._cross_faded(np.zeros_like(rest), rest)
 
     def _play(self, out: Floats) -> int:

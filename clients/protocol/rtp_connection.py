@@ -25,7 +25,7 @@ from .traffic import Traffic
 
 PATH_SECONDS = 10  # how long joining waits for a transport that works
 _CHANCE_SECONDS = (0.3, 4)  # the least and most that UDP gets, before the websocket is tried
-_IDLE_SECONDS = 45  # a server that is there has said something on the websocket by then
+_IDLE_SECONDS = 57  # a server that is there has said something on the websocket by then
 _STALLED_SECONDS = 5  # of hearing nothing at all
 OUTAGE_SECONDS = 13  # of that, before the connection counts as lost
 _SLOW_ANSWER_SECONDS = 30  # while datagrams come: a lossy line holds TCP up for long

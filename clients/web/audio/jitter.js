@@ -7,7 +7,7 @@
 //
 // On a lossy line, long waits come back every few seconds. So it also keeps a reserve for the second
 // longest wait of the last 20 s. The longest may have been a single stall. If a wait outlasts the
-// reserve by a little, what comes late is dropped, and playback stays in time.
+// reserve, what comes late is dropped, and playback stays in time.
 //
 // clients/live/jitter.py does the same, and tests/clients/live/test_jitter_traces.py holds both to
 // one answer.
@@ -21,10 +21,9 @@ const LEAST_SPEED_UP = 0.1; // audio that is left out of speech, for each second
 const MOST_SPEED_UP = 1;
 const SKIP_SECONDS = { live: 1, room: 5, file: Infinity }; // what is later than this is dropped
 const WAIT_MEMORY_SECONDS = 20; // of talk
-const LONGEST_WAIT_SECONDS = 0.7; // a longer one is a stall, which no reserve should cover
-const MOST_SLACK_SECONDS = 0.17;
+const LONGEST_WAIT_SECONDS = 0.74; // that a reserve covers. On a good line a longer one is a stall
+const MOST_SLACK_SECONDS = 0.17; // or half the reserve
 const LOSSY_SLACK_SECONDS = 0.06; // with more slack than this, long waits are the rule
-const MOST_DROPPED_SECONDS = 0.28;
 const SHORTFALL_SECONDS = 0.09; // how far under the reserve that dropping may leave it
 const FILE_LEAD_SECONDS = 0.42; // a room sends a file 0.32 s ahead, a frame at a time
 const SHORTEST_PERIOD_SECONDS = 0.005;
@@ -156,6 +155,10 @@ export class JitterBuffer {
     this.#clock += out.length;
   }
 
+  get #isLossy() {
+    return this.#slack > this.#samples(LOSSY_SLACK_SECONDS);
+  }
+
   /** @param {number} seconds */
   #samples(seconds) {
     return Math.round(seconds * this.#rate);
@@ -163,8 +166,9 @@ export class JitterBuffer {
 
   /** @param {number} wait */
   #noteWait(wait) {
-    if (wait <= 0 || wait > this.#samples(LONGEST_WAIT_SECONDS)) return;
-    this.#waits.push(wait);
+    const longest = this.#samples(LONGEST_WAIT_SECONDS);
+    if (wait <= 0 || wait > longest * (this.#isLossy ? 2 : 1)) return;
+    this.#waits.push(Math.min(wait, longest));
     const memory = this.#samples(WAIT_MEMORY_SECONDS);
     while (this.#waits.reduce((sum, each) => sum + each) > memory) this.#waits.shift();
     if (this.#waits.length <= 4) return;
@@ -172,21 +176,17 @@ export class JitterBuffer {
     const long = waits[waits.length - 2];
     this.#reserve = long + this.#samples(TOLERANCE_SECONDS);
     const spread = long + waits[waits.length - 3] - 2 * waits[waits.length >> 1];
-    this.#slack = Math.min(spread, this.#samples(MOST_SLACK_SECONDS));
+    this.#slack = Math.min(spread, Math.max(this.#samples(MOST_SLACK_SECONDS), this.#reserve >> 1));
   }
 
   #dropLate() {
     if (this.#ranOutAt === null) return;
     const late = this.#clock - this.#ranOutAt;
     this.#ranOutAt = null;
-    if (
-      this.#slack > this.#samples(LOSSY_SLACK_SECONDS) &&
-      late < this.#samples(MOST_DROPPED_SECONDS) &&
-      Math.max(this.length - late, 0) >= this.#reserve - this.#samples(SHORTFALL_SECONDS)
-    ) {
-      this.#audio.take(late);
-      crossFade(null, this.#audio.samples, this.#samples(OVERLAP_SECONDS));
-    }
+    if (!this.#isLossy) return;
+    const spare = this.length - this.#reserve;
+    this.#audio.take(late <= spare + this.#samples(SHORTFALL_SECONDS) ? late : Math.max(spare, 0));
+    crossFade(null, this.#audio.samples, this.#samples(OVERLAP_SECONDS));
   }
 
   /** @param {Float32Array} out */

@@ -30,7 +30,7 @@ _BUSY_POLL_SECONDS = 0.02
 _IDLE_POLL_SECONDS = 0.2
 
 _CHALLENGE_SECONDS = 0.2
-_KEEPALIVE_SECONDS = (20, 40)  # in a silence, and at the latest. Proxies close a websocket after 60
+_KEEPALIVE_SECONDS = (30, 55)  # in a silence, and at the latest. Proxies close a websocket after 60
 _KNOCK_SECONDS = (0.5,) * 4 + (1.0,) * 16 + (5.0,)  # from each to the next; the last for ever
 
 

@@ -21,7 +21,7 @@ _RATE_PACKETS = 8
 _RATE_SECONDS = 0.7  # packets that come closer together than this may be one burst
 
 _STEADY_SHARE = 0.85  # of the line's rate
-_DRAINING_SHARE = 0.6
+_DRAINING_SHARE = 0.72
 _DRAIN_ABOVE_SECONDS = 0.5
 _DRAIN_SECONDS = 6
 _LEAST_RATE = 200  # bytes a second, as are all rates here
@@ -30,6 +30,7 @@ _AMPLE_RATE = 16_000
 _HOLD_SECONDS = (20, 160)  # before more is tried. It doubles each time that more was too much
 _RAISE_SECONDS = 2
 _RAISE = 1.2
+_TRY_SECONDS = 0.07  # a try ends as soon as it has queued so much
 
 _LOSS_PACKETS = (25, 128)  # the least and the most that loss is a share of
 _BURST_PACKETS = 250
@@ -65,6 +66,7 @@ class BandwidthEstimator:
         self._hold_seconds: float = _HOLD_SECONDS[0]
         self._raise_at = math.inf
         self._is_trying_more = False
+        self._tried_at_transit = 0.0
 
     @property
     def loss(self) -> float:
@@ -114,6 +116,8 @@ class BandwidthEstimator:
         if self._queue_seconds > _QUEUE_SECONDS and (queued := self._filling_packets()):
             # A packet that a lossy line drops would have taken its turn in the queue too.
             self._limit(self._delivered_rate(with_lost=True, packets=queued), now)
+        elif self._is_trying_more and self._recent_transit() > self._tried_at_transit + _TRY_SECONDS:
+            self._limit(self._delivered_rate(with_lost=True, packets=_GROUPS), now)
         elif self._arrivals[-1].lost_before and self._is_overflowing():
             self._limit(max(self._delivered_rate(with_lost=False), _LEAST_OVERFLOW_RATE), now)
             self._losses.clear()
@@ -123,11 +127,15 @@ class BandwidthEstimator:
         elif now >= self._raise_at:
             self._capacity *= _RAISE
             self._is_trying_more = True
+            self._tried_at_transit = self._recent_transit()
             self._raise_at = now + _RAISE_SECONDS
             if self._capacity > _AMPLE_RATE:
                 self._capacity = self._raise_at = math.inf
                 self._is_trying_more = False
                 self._hold_seconds = _HOLD_SECONDS[0]
+
+    def _recent_transit(self) -> float:
+        return min(islice(reversed(self._transits), 2))
 
     def _filling_packets(self) -> int:
         """How many packets show that a queue is filling, or 0.

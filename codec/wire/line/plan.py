@@ -20,7 +20,7 @@ _FEWEST_BITS = {1: 2000, 2: 1750, 3: 1500, 4: 1250, 5: 625, 6: 625, 7: 1}
 _REPORTS_A_SECOND = 1.5
 _SOME_LOSS = 0.01
 _HEAVY_LOSS = 0.04
-_LONG_BURST = 5  # packets lost in a row
+_LONG_BURST = 6  # packets lost in a row
 
 _BROWSER_KBIT = (10, 7, 4.6, 3.4)
 _BROWSER_OVERHEAD_BYTES = WEBSOCKET_OVERHEAD_BYTES - 10  # a plain header is shorter than RTP's

@@ -259,10 +259,10 @@ def test_a_lossy_line_is_not_taken_for_a_dead_one_while_one_end_only_listens(see
     far.call.join()
     far.call.run(100, {far: TALK})
     assert far.websocket_up.kbit(5, 100) == 0
-    assert len([at for at, _ in far.websocket_down.sent if at > 5]) == 2  # the keepalives
+    assert len([at for at, _ in far.websocket_down.sent if at > 5]) == 1  # a keepalive
 
 
 def test_the_websocket_is_kept_open_in_a_silence_rather_than_in_speech():
     far = member({0: THIN})
-    far.call.run(80, {far: TALK[:350] + [None] * 20 + TALK[350:]})
-    assert [round(at) for at, _ in far.websocket_down.sent] == [28, 68]
+    far.call.run(95, {far: TALK[:450] + [None] * 20 + TALK[450:]})
+    assert [round(at) for at, _ in far.websocket_down.sent] == [36, 91]
