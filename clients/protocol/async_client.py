@@ -29,7 +29,57 @@ from .traffic import Traffic
 State = Literal["open", "stalled", "reconnecting", "closed"]
 
 
-class AsyncClient:
+class ClientProperties:
+    """What `AsyncClient` and `Client` both tell."""
+
+    _client: "AsyncClient"
+
+    @property
+    def ready(self) -> Ready:
+        """The server's model, and the settings in force."""
+        return self._client._connection.conversation.ready
+
+    @property
+    def state(self) -> State:
+        """`stalled`: a call with a `transport` has heard nothing of its server for some seconds."""
+        if self._client._is_over or self._client._is_done:
+            return "closed"
+        if self._client._redialling:
+            return "reconnecting"
+        return "stalled" if self._client._connection.is_stalled else "open"
+
+    @property
+    def code_bytes(self) -> int:
+        """The size of this client's own code messages so far, sent or received."""
+        return self._client._earlier_code_bytes + self._client._connection.conversation.code_bytes
+
+    @property
+    def bytes_sent(self) -> int:
+        """All that it has sent: the TCP payload, but for what TLS adds."""
+        return self._client._traffic.sent
+
+    @property
+    def bytes_received(self) -> int:
+        """All that it has received, counted like `bytes_sent`."""
+        return self._client._traffic.received
+
+    @property
+    def ip_bytes(self) -> tuple[int, int]:
+        """All that it has sent, and received, as IP packets. Only on Linux is TCP's share exact."""
+        return self._client._traffic.ip_sent, self._client._traffic.ip_received
+
+    @property
+    def line(self) -> LineStatus | None:
+        """In a call with a `transport`: the one in use, and the line's loss and delay."""
+        return self._client._connection.line
+
+    @property
+    def waited_seconds(self) -> float:
+        """In a call with a `transport`: how long the last event had lain unread."""
+        return self._client._connection.waited_seconds
+
+
+class AsyncClient(ClientProperties):
     """One stream, one end of a room, or one member of a call. `async with` opens it.
 
     Send from one task and iterate from another: the server stops reading from a client that does
@@ -68,6 +118,7 @@ class AsyncClient:
         prior: Prior | None = None,
         reconnect_seconds: float = 0,
     ) -> None:
+        self._client = self
         self._config = config or StreamConfig()
         self._url = socket_url(url, self._config)
         self._options = socket_options(self._url, ca_file)
@@ -96,50 +147,6 @@ class AsyncClient:
                 await self._connection.finish()
         finally:
             await self._connection.close()
-
-    @property
-    def ready(self) -> Ready:
-        """The server's model, and the settings in force."""
-        return self._connection.conversation.ready
-
-    @property
-    def state(self) -> State:
-        """`stalled`: a call with a `transport` has heard nothing of its server for some seconds."""
-        if self._is_over or self._is_done:
-            return "closed"
-        if self._redialling:
-            return "reconnecting"
-        return "stalled" if self._connection.is_stalled else "open"
-
-    @property
-    def code_bytes(self) -> int:
-        """The size of this client's own code messages so far, sent or received."""
-        return self._earlier_code_bytes + self._connection.conversation.code_bytes
-
-    @property
-    def bytes_sent(self) -> int:
-        """All that it has sent: the TCP payload, but for what TLS adds."""
-        return self._traffic.sent
-
-    @property
-    def bytes_received(self) -> int:
-        """All that it has received, counted like `bytes_sent`."""
-        return self._traffic.received
-
-    @property
-    def ip_bytes(self) -> tuple[int, int]:
-        """All that it has sent, and received, as IP packets. Only on Linux is TCP's share exact."""
-        return self._traffic.ip_sent, self._traffic.ip_received
-
-    @property
-    def line(self) -> LineStatus | None:
-        """In a call with a `transport`: the one in use, and the line's loss and delay."""
-        return self._connection.line
-
-    @property
-    def waited_seconds(self) -> float:
-        """In a call with a `transport`: how long the last event had lain unread."""
-        return self._connection.waited_seconds
 
     async def send_audio(self, audio: ArrayLike) -> bool:
         """Send float [samples, channels] of any length. Raises `InputError` for other data."""

@@ -106,13 +106,13 @@ class Caller:
     def hear(self, segments: list[Segment], now: float) -> None:
         """Take what the endpoint has made of a packet."""
         for segment in segments:
-            packet = Packet(segment.frame, segment.codes, self._code_bits)
-            event = (
-                Flushed(segment.member) if segment.is_pause else MemberCodes(segment.member, packet)
-            )
-            self.events.append((now, event))
-        if self.events and now - self.events[0][0] > MAX_BACKLOG_SECONDS:
-            self._drop_unread(now - MAX_BACKLOG_SECONDS / 2)
+            if segment.is_pause:
+                self.events.append((now, Flushed(segment.member)))
+            elif self.events and now - self.events[0][0] > MAX_BACKLOG_SECONDS:  # nobody reads
+                self.packetizer.dropped_frames += len(segment.codes)
+            else:
+                packet = Packet(segment.frame, segment.codes, self._code_bits)
+                self.events.append((now, MemberCodes(segment.member, packet)))
 
     def receive(self, event: Event, now: float) -> None:
         """Take the event of any other message."""
@@ -130,14 +130,3 @@ class Caller:
     def _pause(self, now: float) -> None:
         if self.timeline.next_frame is not None:
             self.timeline.add(Segment.pause(), now)
-
-    def _drop_unread(self, before: float) -> None:
-        """For a program that only talks. What is not speech is kept, as if it had just come."""
-        kept = []
-        while self.events and self.events[0][0] < before:
-            _, event = self.events.popleft()
-            if isinstance(event, MemberCodes):
-                self.packetizer.dropped_frames += len(event.packet.codes)
-            else:
-                kept.append((before, event))
-        self.events.extendleft(reversed(kept))

@@ -4,17 +4,16 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Self, TypeVar
-
-from numpy.typing import ArrayLike
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ...codec import Prior
-from ...codec.wire import ConnectError, Done, Event, Ready, StreamConfig
-from ...codec.wire.line.endpoint import LineStatus
+from ...codec.wire import ConnectError, Done, Event, StreamConfig
 from .address import DEFAULT_URL
-from .async_client import AsyncClient, State
+from .async_client import AsyncClient, ClientProperties
 
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
@@ -53,7 +52,19 @@ class _LoopThread:
             runner.run(wait())
 
 
-class Client:
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, _Arguments], Coroutine[Any, Any, bool]],
+) -> Callable[Concatenate["Client", _Arguments], bool]:
+    """One of `AsyncClient`'s sends, as a method of `Client`."""
+
+    @wraps(method)
+    def send(self: "Client", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> bool:
+        return self._send(partial(method, self._client, *args, **kwargs))
+
+    return send
+
+
+class Client(ClientProperties):
     """`AsyncClient` for programs that are not async, with the same arguments, methods and errors.
 
     Send from one thread and iterate from another, unless all that you send is short.
@@ -97,73 +108,13 @@ class Client:
         finally:
             self._thread.close()
 
-    @property
-    def ready(self) -> Ready:
-        """The server's model, and the settings in force."""
-        return self._client.ready
-
-    @property
-    def state(self) -> State:
-        """`stalled`: a call with a `transport` has heard nothing of its server for some seconds."""
-        return self._client.state
-
-    @property
-    def code_bytes(self) -> int:
-        """The size of this client's own code messages so far, sent or received."""
-        return self._client.code_bytes
-
-    @property
-    def bytes_sent(self) -> int:
-        """All that it has sent: the TCP payload, but for what TLS adds."""
-        return self._client.bytes_sent
-
-    @property
-    def bytes_received(self) -> int:
-        """All that it has received, counted like `bytes_sent`."""
-        return self._client.bytes_received
-
-    @property
-    def ip_bytes(self) -> tuple[int, int]:
-        """All that it has sent, and received, as IP packets. Only on Linux is TCP's share exact."""
-        return self._client.ip_bytes
-
-    @property
-    def line(self) -> LineStatus | None:
-        """In a call with a `transport`: the one in use, and the line's loss and delay."""
-        return self._client.line
-
-    @property
-    def waited_seconds(self) -> float:
-        """In a call with a `transport`: how long the last event had lain unread."""
-        return self._client.waited_seconds
-
-    def send_audio(self, audio: ArrayLike) -> bool:
-        """Send float [samples, channels] of any length. Raises `InputError` for other data."""
-        return self._send(self._client.send_audio, audio)
-
-    def send_codes(self, codes: ArrayLike, frame: int | None = None) -> bool:
-        """Send [frames, codebooks]. A `frame` number that skips ahead makes a concealed gap."""
-        return self._send(self._client.send_codes, codes, frame)
-
-    def set_codebooks(self, codebooks: int) -> bool:
-        """Change the bitrate, from the next frame that the server completes."""
-        return self._send(self._client.set_codebooks, codebooks)
-
-    def set_muted(self, muted: bool) -> bool:
-        """Tell the others in a call that you have stopped, or started, sending codes."""
-        return self._send(self._client.set_muted, muted)
-
-    def flush(self) -> bool:
-        """Have all the audio sent so far delivered, and go on. `Flushed` follows it."""
-        return self._send(self._client.flush)
-
-    def clear(self) -> bool:
-        """Drop what was sent but is not yet played. `Cleared` marks the place."""
-        return self._send(self._client.clear)
-
-    def end(self) -> bool:
-        """Ask for what remains, and then `Done`."""
-        return self._send(self._client.end)
+    send_audio = _blocking(AsyncClient.send_audio)
+    send_codes = _blocking(AsyncClient.send_codes)
+    set_codebooks = _blocking(AsyncClient.set_codebooks)
+    set_muted = _blocking(AsyncClient.set_muted)
+    flush = _blocking(AsyncClient.flush)
+    clear = _blocking(AsyncClient.clear)
+    end = _blocking(AsyncClient.end)
 
     def __iter__(self) -> Iterator[Event]:
         while not self._is_done:

@@ -66,7 +66,7 @@ class BandwidthEstimator:
         self._hold_seconds: float = _HOLD_SECONDS[0]
         self._raise_at = math.inf
         self._is_trying_more = False
-        self._tried_at_transit = 0.0
+        self._transit_before = 0.0
 
     @property
     def loss(self) -> float:
@@ -116,7 +116,7 @@ class BandwidthEstimator:
         if self._queue_seconds > _QUEUE_SECONDS and (queued := self._filling_packets()):
             # A packet that a lossy line drops would have taken its turn in the queue too.
             self._limit(self._delivered_rate(with_lost=True, packets=queued), now)
-        elif self._is_trying_more and self._recent_transit() > self._tried_at_transit + _TRY_SECONDS:
+        elif self._is_trying_more and self._recent_transit() > self._transit_before + _TRY_SECONDS:
             self._limit(self._delivered_rate(with_lost=True, packets=_GROUPS), now)
         elif self._arrivals[-1].lost_before and self._is_overflowing():
             self._limit(max(self._delivered_rate(with_lost=False), _LEAST_OVERFLOW_RATE), now)
@@ -127,7 +127,7 @@ class BandwidthEstimator:
         elif now >= self._raise_at:
             self._capacity *= _RAISE
             self._is_trying_more = True
-            self._tried_at_transit = self._recent_transit()
+            self._transit_before = self._recent_transit()
             self._raise_at = now + _RAISE_SECONDS
             if self._capacity > _AMPLE_RATE:
                 self._capacity = self._raise_at = math.inf
