@@ -100,6 +100,9 @@ def encode(
     bitrate: Annotated[str | None, Option(help="Such as 2000, 2k or 1.5kbps.")] = None,
     beam: options.Beam = 1,
     entropy: options.Entropy = False,
+    max_bytes: Annotated[
+        int | None, Option(min=1, help="Write the best .twr file that fits in so many bytes.")
+    ] = None,
     format: Annotated[
         str | None, Option(help="twr, npy, jsonl or parquet. Default: by -o, or twr.")
     ] = None,
@@ -152,6 +155,7 @@ def encode(
             codebooks=codebooks,
             beam=beam,
             entropy=entropy,
+            max_bytes=max_bytes,
             format=format,
             raw=raw,
             channel=channel,
@@ -179,6 +183,9 @@ def decode(
     codebooks: Annotated[
         int | None, Option(help="How many the codes have, where an array's shape leaves doubt.")
     ] = None,
+    bitrate: Annotated[
+        str | None, Option(help="For .opus, .ogg and .mp3, such as 16k. Default: by the model.")
+    ] = None,
     salvage: Salvage = False,
     jobs: Annotated[int, Option("--jobs", "-j", min=1, help="Files to work on at once.")] = 1,
     force: options.Force = False,
@@ -197,6 +204,7 @@ def decode(
         duration=duration,
         rate=rate,
         codebooks=codebooks,
+        bitrate=bitrate,
         jobs=jobs,
         force=force,
         observer=bar,

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 from ...codec import FileError, TonewireError
 from ...codec.audio.discovery import visible_files
+from ...codec.audio.tags import chapters_in, clock
 from ...codec.files import FileInfo, TokenInfo, file_info, token_info
 from ...codec.files.corpus.batch import INDEX_FILE
 from ...codec.files.info import describe_loss
@@ -87,6 +88,11 @@ def _describe_one(path: Path, as_json: bool) -> bool:
         print(f"model      {printable(header.model)} ({header.fingerprint})")
         if header.prior_fingerprint:
             print(f"prior      {header.prior_fingerprint}")
+        for name, text in header.tags:
+            if not name.startswith("CHAPTER"):
+                print(f"{printable(name):<10} {printable(text)}")
+        for start_ms, title in chapters_in(header.tags):
+            print(f"chapter    {clock(start_ms)} {printable(title)}")
         print(f"source     {header.sample_rate} Hz, {header.channels} ch")
         print(f"duration   {found.seconds:.3f} s{samples}")
         print(
@@ -143,7 +149,11 @@ def _problems(found: FileInfo) -> list[str]:
 def _facts(found: FileInfo) -> dict[str, Any]:
     totals = ("version", "frames", "samples", "seconds", "size_bytes", "bitrate")
     facts = asdict(found.header) | {name: getattr(found, name) for name in totals}
-    return facts | {"intact": not found.losses, "problems": _problems(found)}
+    return facts | {
+        "tags": dict(found.header.tags),
+        "intact": not found.losses,
+        "problems": _problems(found),
+    }
 
 
 def _table_row(report: dict[str, Any]) -> tuple[object, ...]:

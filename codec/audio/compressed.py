@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -20,6 +20,7 @@ from ..dsp.resample import Resampler
 from ..errors import FormatError
 from ..system.paths import extension
 from .source import AudioSource, Note
+from .tags import Metadata, metadata_of
 from .track import Track
 
 _BLOCK_VALUES = 1 << 16
@@ -45,6 +46,7 @@ def open_compressed(
         number = tracks.index(stream) + 1
         note(f"only the default one of {len(tracks)} audio tracks is read: number {number}")
 
+    metadata = metadata_of(container)
     track = Track(container, stream, note)
     first_sample = track.seek(offset)
     frames = track.frames()
@@ -71,10 +73,20 @@ def open_compressed(
         _in_blocks(_samples(chain(leading, frames), rate, layout)),
         speakers if len(set(speakers)) == channels and "NONE" not in speakers else (),
         first_sample,
+        metadata,
     )
     if (container.format.name, stream.codec_context.name) == ("ogg", "opus"):
         return _at_recorded_rate(source, stream.codec_context.extradata or b"")
     return source
+
+
+def read_metadata(file: io.BufferedReader) -> Metadata:
+    """Of a seekable file whose samples another library is to read. It is left at its start."""
+    metadata = Metadata()
+    with suppress(FormatError), _open_container(file, None) as container:
+        metadata = metadata_of(container)
+    file.seek(0)
+    return metadata
 
 
 def _open_container(file: io.BufferedReader, format: Format | None) -> InputContainer:

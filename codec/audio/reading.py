@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ import numpy as np
 from ..arrays import MAX_PLAUSIBLE_SAMPLE, Floats
 from ..bitstream.pcm import FloatDetector
 from ..bitstream.signatures import SIGNATURE_BYTES, Kind, identify
-from ..bitstream.wav_header import RIFF_BYTES, parse_wav_header
+from ..bitstream.wav_header import RIFF_BYTES, WavHeader, parse_wav_header
 from ..errors import FormatError, InputError
 from ..system.paths import PathLike, can_seek, display_name, open_input
 from .channels import mix_to_mono, pick_channel
@@ -26,6 +27,7 @@ from .discovery import find_audio
 from .lookahead import Lookahead
 from .raw import RawFormat, raw_blocks
 from .source import AudioSource, AudioWarning, Note
+from .tags import Metadata, excerpt_tags
 from .truncation import check_end
 from .wav import open_wav
 
@@ -37,6 +39,8 @@ _MPEG_IN_WAV = (0x50, 0x55)  # libsndfile's MPEG decoder stops early, and writes
 _G722_IN_WAV = (0x64, 0x65)  # at its rate; FFmpeg takes these tags for G.726, which has half of it
 _G722_RATE = 16_000
 _FFMPEGS_G722_TAG = 0x28F
+_TAGGED = ("WAV", "AIFF", "CAF")
+_WAV_TAGS = re.compile(rb"INAM|IART|IPRD|ICMT|id3 |ID3 ")
 _SPOOL_BYTES = 1 << 20
 
 
@@ -203,7 +207,8 @@ def _open_by_content(
         raise FormatError("the file is empty")
     header = parse_wav_header(stream.peek)
     if header and header.encoding:
-        return open_wav(stream, header, offset, note)
+        metadata = _wav_metadata(stream, header)
+        return replace(open_wav(stream, header, offset, note), metadata=metadata)
 
     format = identify(start)
     if format and format.kind is Kind.PIECE:
@@ -220,12 +225,32 @@ def _open_by_content(
     # Both libraries seek, and libsndfile needs a descriptor too.
     elif not can_seek(file) or (is_container and isinstance(file.raw, io.BytesIO)):
         file = _spool(stream, stack)
+    metadata = _metadata(file) if is_container and format and format.name in _TAGGED else Metadata()
     source = open_container(file, offset, note, stack) if is_container else None
     if source is None:
         from .compressed import open_compressed
 
         source = open_compressed(file, format, offset, note, stack)
-    return replace(source, blocks=_with_end_checked(source, file, note))
+        metadata = source.metadata
+    return replace(source, blocks=_with_end_checked(source, file, note), metadata=metadata)
+
+
+def _metadata(file: io.BufferedReader) -> Metadata:
+    from .compressed import read_metadata
+
+    return read_metadata(file)
+
+
+def _wav_metadata(stream: Lookahead, header: WavHeader) -> Metadata:
+    """FFmpeg is slow to import, so it is asked only if there may be tags. A pipe's come first."""
+    start = stream.peek(header.size)[: header.size]
+    size = stream.bytes_left()
+    if size and header.data_bytes and size > header.size + header.data_bytes + 1:
+        here = stream.file.tell()
+        metadata = _metadata(stream.file)
+        stream.file.seek(here)
+        return metadata
+    return _metadata(in_memory(start)) if _WAV_TAGS.search(start) else Metadata()
 
 
 def _with_tag(wav_header: bytes, tag: int) -> bytes:
@@ -267,7 +292,8 @@ def _excerpt(source: AudioSource, offset: float, duration: float | None) -> Audi
             raise past_the_end(offset, position / rate)
 
     samples = source.samples and int(max(min(source.samples - first, length), 0))
-    return replace(source, samples=samples, blocks=blocks(), first_sample=first)
+    metadata = source.metadata._replace(tags=excerpt_tags(source.metadata.tags, offset, duration))
+    return replace(source, samples=samples, blocks=blocks(), first_sample=first, metadata=metadata)
 
 
 def _at_full_scale(blocks: Iterator[Floats]) -> Iterator[Floats]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..arrays import Floats
 from ..errors import FormatError
+from .tags import Metadata
 
 Note = Callable[[str], None]
 """Takes one line about audio that is missing, damaged or left out."""
@@ -26,6 +27,7 @@ class AudioSource:
     """Each channel's loudspeaker (`FL`, `FR`, `FC`, `LFE`, ...), where the file says."""
     first_sample: int = 0
     """Where in the recording the blocks begin."""
+    metadata: Metadata = Metadata()  # noqa: RUF009 (it is immutable)
 
 
 def cut_short(stated_seconds: float, found_seconds: float) -> str:

@@ -1,6 +1,7 @@
 """Writes audio, whole or in blocks, in the format that the name asks for."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -23,6 +24,8 @@ from ..system.paths import (
     is_stream,
     open_output,
 )
+from .bitrates import encoder_options
+from .tags import NAMES, Tags, chapters_in, copy_with_tags, named
 
 
 class AudioFormat(NamedTuple):
@@ -31,17 +34,20 @@ class AudioFormat(NamedTuple):
     """Both under libsndfile's names."""
     rates: tuple[int, ...] = ()
     """The only sample rates that it holds, if it is particular."""
+    muxer: str = ""
+    """FFmpeg's name, where that adds the tags, and with them chapters."""
+    tags: tuple[str, ...] = NAMES
 
 
 _MP3_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 AUDIO_FORMATS = {
     "wav": AudioFormat("WAV", "PCM_16"),
     "rf64": AudioFormat("RF64", "PCM_16"),
-    "flac": AudioFormat("FLAC", "PCM_16"),
-    "aiff": AudioFormat("AIFF", "PCM_16"),
-    "ogg": AudioFormat("OGG", "VORBIS"),
-    "opus": AudioFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)),
-    "mp3": AudioFormat("MP3", "MPEG_LAYER_III", _MP3_RATES),
+    "flac": AudioFormat("FLAC", "PCM_16", muxer="flac"),
+    "aiff": AudioFormat("AIFF", "PCM_16", tags=("title", "artist")),
+    "ogg": AudioFormat("OGG", "VORBIS", muxer="ogg"),
+    "opus": AudioFormat("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000), "ogg"),
+    "mp3": AudioFormat("MP3", "MPEG_LAYER_III", _MP3_RATES, "mp3"),
 }
 _MAX_VORBIS_RATE = 192_000  # libvorbis crashes at rates that it has no mode for
 _MAX_RIFF_BYTES = (1 << 32) - (1 << 10)
@@ -108,28 +114,70 @@ def write_audio(
 
 
 def write_blocks(
-    file: BinaryIO, path: Path, blocks: Iterable[Floats], rate: int, channels: int
+    file: BinaryIO,
+    path: Path,
+    blocks: Iterable[Floats],
+    rate: int,
+    channels: int,
+    *,
+    bitrate: float | None = None,
+    tags: Tags = (),
 ) -> None:
-    """Fill `file`, which is a pipe or on disk, in the format that the name `path` asks for."""
+    """Fill `file`, which is a pipe or on disk, in the format that the name `path` asks for.
+
+    A lossy format comes as near to `bitrate` as it can. `tags_left_out` says which tags it lacks.
+    """
     if is_stream(path):
         file.write(streaming_wav_header(rate, channels))
         for block in blocks:
             file.write(pack_pcm(block, "s16le"))
             file.flush()
-        return
+    elif tags and (muxer := AUDIO_FORMATS[audio_format(path)].muxer):
+        with tempfile.TemporaryFile() as untagged:
+            seconds = _write_file(untagged, path, blocks, rate, channels, bitrate, ())
+            copy_with_tags(untagged, file, muxer, tags, round(1000 * seconds))
+    else:
+        _write_file(file, path, blocks, rate, channels, bitrate, tags)
+
+
+def tags_left_out(path: Path, tags: Tags) -> list[str]:
+    """Those that the format of `path` does not hold."""
+    format = AUDIO_FORMATS[audio_format(path)]
+    held = () if is_stream(path) else format.tags
+    lacks_chapters = chapters_in(tags) and (is_stream(path) or not format.muxer)
+    return [name for name in named(tags) if name not in held] + ["chapters"] * bool(lacks_chapters)
+
+
+def _write_file(
+    file: BinaryIO,
+    path: Path,
+    blocks: Iterable[Floats],
+    rate: int,
+    channels: int,
+    bitrate: float | None,
+    tags: Tags,
+) -> float:
+    """Return the seconds that it holds."""
     name = audio_format(path)
-    container, codec, _ = AUDIO_FORMATS[name]
+    format = AUDIO_FORMATS[name]
     stored = stored_rate(path, rate)
     try:
-        sound = soundfile.SoundFile(_lend(file), "w", stored, channels, codec, format=container)
+        options = encoder_options(name, stored, channels, bitrate) if bitrate else {}
+        sound = soundfile.SoundFile(
+            _lend(file), "w", stored, channels, format.codec, format=format.container, **options
+        )
     except soundfile.LibsndfileError as error:
         _raise_disk_error(file)
         raise FileError(f"{path}: .{name} cannot hold {channels} x {rate} Hz") from error
+    for tag, text in named(tags).items():
+        if tag in format.tags and text:
+            setattr(sound, tag, text)
     # libsndfile drops errors that it meets while closing, so we read its work back.
     samples = _fill(sound, _resampled(blocks, Resampler(rate, stored, channels)), path)
     if samples is None or (samples and _samples_in(file) != samples):
         _raise_disk_error(file)
         raise FileError(f"{path}: cannot write (the file came out incomplete)")
+    return samples / stored
 
 
 def _as_blocks(audio: object, channels: int | None) -> tuple[Iterable[Floats], int]:

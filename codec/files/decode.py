@@ -12,9 +12,17 @@ from typing import BinaryIO
 import numpy as np
 
 from ..arrays import OMITTED
+from ..audio.bitrates import check_bitrate, default_bitrate, parse_bitrate
 from ..audio.reading import past_the_end
 from ..audio.source import AudioSource
-from ..audio.writing import AUDIO_FORMATS, audio_format, check_room, stored_rate, write_blocks
+from ..audio.writing import (
+    AUDIO_FORMATS,
+    audio_format,
+    check_room,
+    stored_rate,
+    tags_left_out,
+    write_blocks,
+)
 from ..bitstream.twr import Reader
 from ..errors import FormatError, InputError
 from ..model import Model
@@ -48,6 +56,7 @@ def decode_file(
     duration: float | None = None,
     rate: int | None = None,
     codebooks: int | None = None,
+    bitrate: str | float | None = None,
     force: bool = False,
     observer: Observer | None = None,
 ) -> None:
@@ -65,6 +74,7 @@ def decode_file(
         duration: The most seconds to decode.
         rate: The output's sample rate.
         codebooks: How many the codes have, where an array's shape leaves that in doubt.
+        bitrate: For `.opus`, `.ogg` and `.mp3`, as in `16k`. Default: enough for the model.
         force: Whether to replace a file that is there.
         observer: Gets progress, and a note for each loss.
 
@@ -79,7 +89,7 @@ def decode_file(
     source = Path(source)
     target = Path(target)
     finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
-    settings = DecodeSettings(salvage, start, duration, rate, codebooks)
+    settings = DecodeSettings(salvage, start, duration, rate, codebooks, bitrate)
     wants_codes(target, settings)
     check_target(target, source, force)
     decoding = Decoding(source, finder, settings, observer or Observer())
@@ -112,10 +122,10 @@ def prepare(
     if not isinstance(codes, TableRow) and code_kind(codes) == "twr":
         if as_codes:
             return lambda file: write_npy(file, _twr_tokens(codes, target, decoding))
-        return partial(_write_sound, decoding.of_twr(codes), target, decoding)
+        return partial(write_sound, decoding.of_twr(codes), target, decoding)
     read = codes.tokens if isinstance(codes, TableRow) else partial(read_tokens, codes)
     if not as_codes:
-        return partial(_write_sound, decoding.of_tokens(read(decoding.axes)), target, decoding)
+        return partial(write_sound, decoding.of_tokens(read(decoding.axes)), target, decoding)
     tokens = read(Axes(settings.codebooks))  # which needs no model
     if settings.is_excerpt:
         tokens = _excerpt(tokens, decoding.finder.for_tokens(tokens).frame_seconds, settings)
@@ -126,12 +136,12 @@ def wants_codes(target: Path, settings: DecodeSettings) -> bool:
     if extension(target) != "npy" or is_stream(target):
         audio_format(target)
         return False
-    if settings.rate is not None:
-        raise InputError(f"{target}: codes have no sample rate to choose")
+    if settings.rate is not None or settings.bitrate is not None:
+        raise InputError(f"{target}: codes have no sample rate or bitrate to choose")
     return True
 
 
-def _write_sound(audio: AudioSource, target: Path, decoding: Decoding, file: BinaryIO) -> None:
+def write_sound(audio: AudioSource, target: Path, decoding: Decoding, file: BinaryIO) -> None:
     if (stored := stored_rate(target, audio.sample_rate)) != audio.sample_rate:
         lacks = f".{audio_format(target)} cannot hold {audio.sample_rate} Hz"
         if decoding.settings.rate is not None:
@@ -139,7 +149,15 @@ def _write_sound(audio: AudioSource, target: Path, decoding: Decoding, file: Bin
         decoding.observer.note(f"{lacks}, so it is written at {stored} Hz")
     check_room(target, audio.samples or 0, audio.channels)
     decoding.before_concealing = lambda samples: check_room(target, samples, audio.channels)
-    write_blocks(file, target, audio.blocks, audio.sample_rate, audio.channels)
+    if missing := tags_left_out(target, audio.metadata.tags):
+        decoding.observer.note(f"this output has no place for the {', '.join(missing)}")
+    format = audio_format(target)
+    if bitrate := parse_bitrate(decoding.settings.bitrate or ""):
+        check_bitrate(format, stored, audio.channels, bitrate)
+    elif model := decoding.model:
+        bitrate = default_bitrate(format, stored, model.sample_rate * model.channels)
+    layout = (audio.sample_rate, audio.channels)
+    write_blocks(file, target, audio.blocks, *layout, bitrate=bitrate, tags=audio.metadata.tags)
 
 
 def _twr_tokens(file: io.BufferedReader, target: Path, decoding: Decoding) -> Tokens:

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import MAX_CODEBOOKS, MAX_RATE, MIN_RATE, Codes, Floats, as_codes, check_range
+from ..audio.bitrates import parse_bitrate
 from ..audio.reading import check_seconds, past_the_end
 from ..audio.source import AudioSource
+from ..audio.tags import Metadata, excerpt_tags
 from ..bitstream.twr import JOINED, READ_BOTH, Loss, Reader
 from ..errors import FormatError, InputError
 from ..model import Model
@@ -40,6 +42,7 @@ class DecodeSettings:
     duration: float | None = None
     rate: int | None = None
     codebooks: int | None = None
+    bitrate: str | float | None = None
 
     def __post_init__(self) -> None:
         check_seconds("start", self.start)
@@ -49,6 +52,8 @@ class DecodeSettings:
             check_range("the sample rate", self.rate, MIN_RATE, MAX_RATE)
         if self.codebooks is not None:
             check_range("codebooks", self.codebooks, 1, MAX_CODEBOOKS)
+        if self.bitrate is not None and not parse_bitrate(self.bitrate):
+            raise InputError(f"a bitrate looks like 16000, 16k or 24kbps, not {self.bitrate!r:.40}")
 
     @property
     def is_excerpt(self) -> bool:
@@ -83,7 +88,10 @@ class Decoding:
         reader = Reader(file.read1, salvage=salvage)
         self._take_model(reader.header.model, self.finder.for_header(reader.header))
         self._set_format(reader.header.sample_rate, reader.header.channels)
-        return self._source(self._twr_blocks(reader), seconds)
+        tags = reader.header.tags
+        if self.settings.is_excerpt:
+            tags = excerpt_tags(tags, self.settings.start, self.settings.duration)
+        return replace(self._source(self._twr_blocks(reader), seconds), metadata=Metadata(tags))
 
     def of_tokens(self, tokens: Tokens) -> AudioSource:
         model = self.finder.for_tokens(tokens)

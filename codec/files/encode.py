@@ -1,23 +1,28 @@
 """One recording to one file of codes."""
 
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from ..arrays import Codes, Floats, check_range
+from ..audio.bitrates import parse_bitrate
 from ..audio.raw import RawFormat
 from ..audio.reading import audio_in, for_coding, named_notes
 from ..audio.source import AudioSource, Note
+from ..audio.tags import chapters_in, named
 from ..bitstream.twr import Header
 from ..errors import InputError
 from ..model import Model
 from ..prior.exact import Prior
-from ..system.paths import PathLike, check_target, display_name, extension, open_input
+from ..system.paths import PathLike, check_target, display_name, extension, open_input, open_output
+from .budget import BEAM, Budget
 from .formats.array_file import ArrayFile, is_array, starts_as_array
-from .formats.code_files import code_format, write_codes
+from .formats.code_files import code_format, joined, write_codes
 from .formats.twr_file import TwrFile, is_twr, starts_as_twr
 from .model_lookup import ModelFinder
 from .observer import Observer
@@ -27,7 +32,6 @@ AudioReader = Callable[
 ]
 
 _PROGRESS_FRAMES = 125
-_BITRATE = re.compile(r"(\d+\.?\d*|\.\d+) *(k?)(bps|b/s|bits?(/s)?|b)?")
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,20 @@ class EncodeSettings:
     raw: RawFormat | None = None
     channel: int | None = None
     beam: int = 1
+    max_bytes: int | None = None
 
     def check(self, model: Model, format: str) -> None:
         """Refuse, before any work, what `model` cannot do."""
+        self.check_format(format)
         model.encoder(self.codebooks, beam=self.beam)
         if self.entropy:
             entropy_prior(model, format, self.codebooks)
+
+    def check_format(self, format: str) -> None:
+        if self.max_bytes is not None:
+            check_range("the most bytes", self.max_bytes, 1, 1 << 40)
+            if format != "twr":
+                raise InputError(f"only a .twr file can be fitted to a size, not .{format}")
 
 
 def codebooks_for_bitrate(model: Model | Header, bitrate: str | float) -> int:
@@ -57,8 +69,7 @@ def codebooks_for_bitrate(model: Model | Header, bitrate: str | float) -> int:
         codebooks_for_bitrate(model, "1.5kbps")  # also 1500 or "1.5k"
     """
     counts = {model.bitrate(count): count for count in range(1, model.codebooks + 1)}
-    match = _BITRATE.fullmatch(str(bitrate).strip().lower())
-    wanted = round(float(match[1]) * (1000 if match[2] else 1), 6) if match else None
+    wanted = parse_bitrate(bitrate)
     if wanted is None or wanted not in counts:
         choices = ", ".join(f"{rate:g}" for rate in counts)
         raise InputError(f"the bitrate {bitrate!r} cannot be met; choose from {choices} bit/s")
@@ -83,6 +94,7 @@ def encode_file(
     codebooks: int | None = None,
     beam: int = 1,
     entropy: bool = False,
+    max_bytes: int | None = None,
     format: str | None = None,
     raw: RawFormat | None = None,
     channel: int | None = None,
@@ -100,6 +112,8 @@ def encode_file(
             has. For an array, it says which axis is which.
         beam: Paths to search through the codebooks, as in `Model.encode`.
         entropy: Store the same codes in fewer bytes, with the model's prior. For `.twr` only.
+        max_bytes: Write the best `.twr` file that fits in so many, with no tags. It chooses the
+            entropy coding and the beam, and up to `codebooks`.
         format: Default: by the extension of `target`, and `twr` for a pipe.
         raw: The format of a source that has no header.
         channel: One channel, counted from 1, in place of the mix.
@@ -109,7 +123,7 @@ def encode_file(
     Raises:
         FileError: A file cannot be read or written, or `target` exists.
         FormatError: `source` holds no audio that can be read.
-        InputError: A setting is out of range, or the audio holds NaN.
+        InputError: A setting is out of range, the audio holds NaN, or nothing fits `max_bytes`.
 
     Example:
         encode_file(codec.load("mini"), "talk.mp3", "talk.twr", codebooks=8)
@@ -118,7 +132,8 @@ def encode_file(
     target = Path(target)
     observer = observer or Observer()
     format = code_format(target, format)
-    settings = EncodeSettings(codebooks, entropy, raw, channel, beam)
+    settings = EncodeSettings(codebooks, entropy, raw, channel, beam, max_bytes)
+    settings.check_format(format)
     finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
     check_target(target, source, force)
     with (
@@ -126,6 +141,13 @@ def encode_file(
         open_source(model, file, settings, source, display_name(source), observer) as codes,
     ):
         header, is_copy = codes.header, isinstance(codes, Recoding)
+        note_tags_left_out(codes, format, settings, display_name(source), observer)
+        if max_bytes:
+            coder = finder.for_header(header) if is_copy else finder.for_audio()
+            data = fitted(coder, codes, settings, source, observer)
+            with open_output(target, replace=force) as output:
+                output.write(data)
+            return
         prior = None
         if entropy:
             coder = finder.for_header(header) if is_copy else finder.for_audio()
@@ -158,6 +180,29 @@ def open_source(
     encoding_model = finder.for_audio()
     with read_audio(file, settings.raw, named_notes(name, observer.note)) as audio:
         yield Encoding(encoding_model, audio, settings, source, name, observer)
+
+
+def fitted(
+    model: Model,
+    work: "Encoding | Recoding",
+    settings: EncodeSettings,
+    source: Path,
+    observer: Observer,
+) -> bytes:
+    """The best `.twr` file within `settings.max_bytes`."""
+
+    def budget() -> Budget:
+        seconds = work.samples() / work.header.sample_rate
+        on_step = partial(observer.progress, source, seconds, seconds)
+        return Budget(model, work.header, work.samples(), settings.max_bytes or 0, on_step)
+
+    if isinstance(work, Recoding):
+        codes = joined(work, work.header.codebooks).astype(np.int64)
+        return budget().fit_codes(codes)
+    pieces = [*map(work.encoder.push_latent, work.blocks()), work.encoder.flush_latent()]
+    return budget().fit_latent(
+        np.concatenate(pieces), BEAM if settings.beam == 1 else settings.beam
+    )
 
 
 def model_for(finder: ModelFinder, source: Path, settings: EncodeSettings) -> Model:
@@ -198,8 +243,12 @@ class Encoding:
         self._source = source
         self._observer = observer
         self._samples = 0
+        self.other_tags = audio.metadata.others
+        codebooks = settings.codebooks
+        if settings.max_bytes and codebooks is None:
+            codebooks = model.codebooks
         self.encoder = model.encoder(
-            settings.codebooks, sample_rate=rate, channels=self._audio.channels, beam=settings.beam
+            codebooks, sample_rate=rate, channels=self._audio.channels, beam=settings.beam
         )
         self.header = Header(
             model=model.stored_name,
@@ -211,6 +260,7 @@ class Encoding:
             frame_samples=model.frame_samples,
             delay_samples=model.delay_samples,
             code_bits=model.code_bits,
+            tags=audio.metadata.tags,
         )
         if channels != self._audio.channels:
             observer.note(f"{channels} channels are mixed down to mono for {model.name}")
@@ -237,6 +287,8 @@ class Encoding:
 class Recoding:
     """The first codebooks of a `.twr` file, or an array's codes. Iterate for them."""
 
+    other_tags: tuple[str, ...] = ()
+
     def __init__(
         self, file: io.BufferedReader, finder: ModelFinder, settings: EncodeSettings
     ) -> None:
@@ -259,3 +311,13 @@ class Recoding:
 
     def samples(self) -> int:
         return self._file.samples
+
+
+def note_tags_left_out(
+    work: Encoding | Recoding, format: str, settings: EncodeSettings, name: str, observer: Observer
+) -> None:
+    """Only for a `.twr` file: nobody looks for a title among tokens."""
+    tags = work.header.tags if settings.max_bytes else ()
+    names = [*named(tags), *["chapters"] * bool(chapters_in(tags)), *work.other_tags]
+    if names and format == "twr":
+        observer.note(f"{name}: these tags are left out: {', '.join(names):.200}")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from ..audio.reading import audio_in, in_memory
 from ..audio.source import AudioSource
-from ..audio.writing import write_blocks
 from ..bitstream.signatures import FRAMES_BYTES, Kind, identify, identify_audio
 from ..errors import FormatError, InputError
 from ..model import Model
+from .decode import write_sound
 from .decoding import DecodeSettings, Decoding
-from .encode import EncodeSettings, Encoding
+from .encode import EncodeSettings, Encoding, note_tags_left_out
 from .formats.arrays import Axes
 from .formats.code_files import code_kind, joined, write_twr
 from .formats.rows import write_json_line
@@ -63,6 +63,7 @@ def encode_upload(
             tokens = Tokens.under(codes.header, joined(codes, codebooks), codes.samples())
             write_json_line(target, tokens.record() | {CODES_FIELD: tokens.codes})
         else:
+            note_tags_left_out(codes, "twr", EncodeSettings(), _NAME, observer)
             write_twr(target, codes.header, codes, codes.samples, None)
 
 
@@ -90,8 +91,7 @@ def decode_upload(
         raise FormatError(f"send a .twr file or a JSON row, not {kind}")
     _check_length(audio, audio.samples or 0, max_seconds)
     with output.open("w+b") as target:
-        name = Path(f"audio.{format}")
-        write_blocks(target, name, audio.blocks, audio.sample_rate, audio.channels)
+        write_sound(audio, output.with_suffix(f".{format}"), decoding, target)
 
 
 def _refuse_other_bodies(start: bytes, media_type: str) -> None:

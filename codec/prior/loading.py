@@ -1,6 +1,7 @@
 """Which prior a model or a file gets."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -44,21 +45,18 @@ def bundled_prior(model_fingerprint: str) -> Prior | None:
     return _load_once(known.prior) if known and known.prior else None
 
 
-def bundled_priors(model_fingerprint: str) -> list[Prior]:
-    """All that ship with Tonewire for that model's codes."""
-    if (default := bundled_prior(model_fingerprint)) is None:
-        return []
-    priors = (default, load_prior(RECURRENT))
-    return [prior for prior in priors if prior.model_fingerprint == model_fingerprint]
+def bundled_priors(model_fingerprint: str) -> Iterator[Prior]:
+    """All that ship with Tonewire for that model's codes, the default one first."""
+    if prior := bundled_prior(model_fingerprint):
+        yield prior
+        if (recurrent := load_prior(RECURRENT)).model_fingerprint == model_fingerprint:
+            yield recurrent
 
 
 def find_bundled(model_fingerprint: str, prior_fingerprint: str | None) -> Prior | None:
     """The prior that a file, a server or an export names, if it ships with Tonewire."""
-    prior = bundled_prior(model_fingerprint)
-    if prior and prior.fingerprint != prior_fingerprint:
-        prior = load_prior(RECURRENT)
-    wanted = (model_fingerprint, prior_fingerprint)
-    return prior if prior and (prior.model_fingerprint, prior.fingerprint) == wanted else None
+    priors = bundled_priors(model_fingerprint)
+    return next((prior for prior in priors if prior.fingerprint == prior_fingerprint), None)
 
 
 def own_prior(folder: Path, model_fingerprint: str) -> Prior | None:

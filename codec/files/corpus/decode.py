@@ -48,6 +48,7 @@ def decode_files(
     duration: float | None = None,
     rate: int | None = None,
     codebooks: int | None = None,
+    bitrate: str | float | None = None,
     jobs: int = 1,
     force: bool = False,
     observer: Observer | None = None,
@@ -75,7 +76,7 @@ def decode_files(
     check_range("jobs", jobs, 1, MAX_JOBS)
     paths = [Path(path) for path in inputs]
     out = None if output is None else Path(output)
-    settings = DecodeSettings(salvage, start, duration, rate, codebooks)
+    settings = DecodeSettings(salvage, start, duration, rate, codebooks, bitrate)
     finder = model if isinstance(model, ModelFinder) else ModelFinder(model)
     observer = observer or Observer()
     suffix = f".decoded.{format}"

@@ -27,6 +27,7 @@ def encode_files(
     codebooks: int | None = None,
     beam: int = 1,
     entropy: bool = False,
+    max_bytes: int | None = None,
     format: str | None = None,
     raw: RawFormat | None = None,
     channel: int | None = None,
@@ -64,7 +65,7 @@ def encode_files(
     paths = [Path(path) for path in inputs]
     out = (PIPE if paths == [PIPE] else None) if output is None else Path(output)
     observer = observer or Observer()
-    settings = EncodeSettings(codebooks, entropy, raw, channel, beam)
+    settings = EncodeSettings(codebooks, entropy, raw, channel, beam, max_bytes)
     options = ListOptions(**list_options)
     one_file = out if names_one_file(out, is_single(paths)) else None
     if one_file and (format or not is_stream(one_file)):

@@ -13,7 +13,15 @@ from ...encoder import Encoder, drain_encoders
 from ...errors import InputError, ModelError, TonewireError
 from ...model import Model
 from ...system.paths import extension, naming
-from ..encode import EncodeSettings, Recoding, entropy_prior, open_source, with_progress
+from ..encode import (
+    EncodeSettings,
+    Recoding,
+    entropy_prior,
+    fitted,
+    note_tags_left_out,
+    open_source,
+    with_progress,
+)
 from ..formats.code_files import joined, write_twr
 from ..formats.tokens import Tokens, write_npy
 from ..observer import Observer
@@ -128,9 +136,12 @@ def _feed(
         open_source(model, file, settings, clip.source, clip.name, observer, read) as work,
     ):
         header = work.header
+        if isinstance(work, Recoding) and clip.span:
+            raise InputError("holds codes, which cannot be cut")
+        note_tags_left_out(work, format, settings, clip.name, observer)
+        if settings.max_bytes:
+            return fitted(model, work, settings, clip.source, observer)
         if isinstance(work, Recoding):
-            if clip.span:
-                raise InputError("holds codes, which cannot be cut")
             pieces = list(with_progress(work, header, clip.source, observer))
         else:
             pieces, undrained = [], 0
