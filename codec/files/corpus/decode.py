@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...arrays import check_range
+from ...audio.bitrates import LOSSY_FORMATS
 from ...audio.discovery import visible_files
 from ...errors import FileError, TonewireError
 from ...model import Model
@@ -183,6 +184,7 @@ def _decode(decoding: Decoding, target: Path, row: TableRow | None, store: Store
             return any(line in ledger.read_bytes() for ledger in ledgers)
 
         def is_alike(new: Path, old: Path) -> bool:
-            return Comparison(decoding.finder).are_alike(new, old) or is_first_releases()
+            is_any = extension(old) in LOSSY_FORMATS and settings.bitrate is None
+            return Comparison(decoding.finder).are_alike(new, old, is_any) or is_first_releases()
 
         return store.is_done(target, source, recipe) or store.save(target, recipe, write, is_alike)

@@ -4,6 +4,7 @@ Bytes do not settle it: formats grow, and rounding differs with the CPU, the bat
 """
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +39,18 @@ class Comparison:
         self._finder = finder
         self._spare_frames = 0.0
 
-    def are_alike(self, new: Path, old: Path) -> bool:
+    def are_alike(self, new: Path, old: Path, at_any_bitrate: bool = False) -> bool:
         """Two files of codes, or two of audio, in one format."""
+        is_same = (
+            _is_same_sound if at_any_bitrate else partial(np.allclose, rtol=0, atol=_SAME_SAMPLE)
+        )
         try:
             if extension(new) in CODE_FORMATS:
                 (facts, codes), (old_facts, old_codes) = map(self._codes_in, (new, old))
                 return facts == old_facts and self.are_same_codes(codes, old_codes)
             with open_audio(new) as ours, open_audio(old, on_note=lambda _: None) as theirs:
                 return ours.sample_rate == theirs.sample_rate and all(
-                    a.shape == b.shape and np.allclose(a, b, rtol=0, atol=_SAME_SAMPLE)
+                    a.shape == b.shape and is_same(a, b)
                     for a, b in zip(ours.blocks, theirs.blocks, strict=True)
                 )
         except (TonewireError, ValueError, TypeError):
@@ -108,6 +112,11 @@ class EarlierRows:
             if not is_same:
                 raise made_otherwise(self._table)
         return CODES_FIELD in old
+
+
+def _is_same_sound(a: Any, b: Any) -> bool:
+    """But for a lossy format's noise, which is far weaker than the sound."""
+    return bool(np.std(a - b) <= np.std(b) / 2 + _SAME_SAMPLE)
 
 
 def _key(fields: Fields) -> str:

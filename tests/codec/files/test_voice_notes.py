@@ -175,3 +175,14 @@ def test_a_bitrate_that_cannot_be_had(mini, name, bitrate, cause):
     with pytest.raises(codec.InputError, match=cause):
         files.decode_file("a.twr", name, mini, bitrate=bitrate)
     assert not Path(name).exists()
+
+
+@pytest.mark.parametrize("suffix", ["opus", "mp3", "ogg"])
+def test_a_rerun_keeps_lossy_outputs_that_were_written_at_another_default(mini, speech, suffix):
+    for name, clip in (("a", speech[:48000]), ("b", speech[48000:96000])):
+        record(f"{name}.wav", clip)
+        files.encode_file(mini, f"{name}.wav", f"in/{name}.twr")
+        files.write_audio(
+            f"out/{name}.decoded.{suffix}", mini.decode(mini.encode(speech[:48000]))[:48000], 16000
+        )
+    assert states(files.decode_files(["in"], "out", mini, format=suffix)) == ["skipped", "failed"]
