@@ -52,7 +52,7 @@ mini: .venv/.dev
 
 mimi-prior: .venv/.dev
 	$(BIN)/tonewire train corpus build/corpus-24k --rate 24000
-	$(BIN)/tonewire train prior build/corpus-24k/train -o build/mimi-prior --model kyutai/mimi --precision bf16 --minutes 75 --threads 1
+	$(BIN)/tonewire train prior build/corpus-24k/train -o build/mimi-prior --model kyutai/mimi --precision int16 --minutes 75 --threads 1
 
 clean:
 	rm -rf .venv build node_modules *.egg-info tonewire-demo.wav codec/engine/*.so

@@ -162,7 +162,10 @@ def test_a_listeners_filter_is_built_and_run_off_the_event_loop(server, speech, 
 
 def test_a_client_that_pings_and_never_reads_is_no_longer_read(mini):
     pings = Frame(Opcode.PING, bytes(125)).serialize(mask=True) * 1000
-    with helpers.serving(mini, max_streams=1, token="x") as server, silent_socket(server) as deaf:
+    with (
+        helpers.serving(mini, max_streams=1, token="x" * 32) as server,
+        silent_socket(server) as deaf,
+    ):
         deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         deaf.sendall(
             b"GET /v1/stream HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
