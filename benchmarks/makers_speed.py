@@ -22,7 +22,7 @@ from tonewire import codec
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import makers
 
-ROUNDS = 2
+ROUNDS = {"qwen3": 1, "snac": 2}
 SETTINGS = [("fp32", 1), ("compact", 1), ("compact", 2)]
 
 
@@ -42,7 +42,7 @@ def main(family, folder=None):
     models = {(p, n): codec.load(folder, "native", n, precision=p) for p, n in SETTINGS}
     seconds = defaultdict(list)
     audio = {}
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS[family]):
         seconds["makers"].append(makers.decoding_seconds(family, folder))
         for setting, model in models.items():
             streamed(model.decoder(), frames[:2])

@@ -60,13 +60,18 @@ class Talker:
 
     def push(self, packet: Packet) -> list[Utterance]:
         """Decode it, and return the utterances that it ends."""
-        audio = self._decoder.push(packet)
+        return self._hear_all(self._decoder.push(packet))
+
+    def stop(self) -> list[Utterance]:
+        """They have paused, muted or left. Return what they had said, if it was speech."""
+        return self._hear_all(self._decoder.flush(end=False)) + self._end_utterance()
+
+    def _hear_all(self, audio: Floats) -> list[Utterance]:
         frames = max(round(len(audio) / self._model.frame_samples), 1)
         pieces = filter(len, np.array_split(audio, frames))
         return [utterance for frame in pieces for utterance in self._hear(frame)]
 
-    def stop(self) -> list[Utterance]:
-        """They have paused, muted or left. Return what they had said, if it was speech."""
+    def _end_utterance(self) -> list[Utterance]:
         utterances = []
         if self._has_spoken:
             audio = np.concatenate(self._heard)
@@ -91,4 +96,5 @@ class Talker:
         else:
             self._margin.append(frame)
         is_too_long = len(self._heard) * self._model.frame_seconds >= MAX_SECONDS
-        return self.stop() if self._quiet_frames >= self._pause_frames or is_too_long else []
+        has_ended = self._quiet_frames >= self._pause_frames or is_too_long
+        return self._end_utterance() if has_ended else []

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from ..arrays import Codes, as_frames, check_range
+from ..arrays import Codes, as_frames, check_range, from_levels
 from ..model import Model
 from ..system.paths import PIPE, PathLike
 from .encode import entropy_prior
@@ -49,7 +49,8 @@ def save_codes(
         nonlocal frames
         for piece in codes if isinstance(codes, Iterator) else [codes]:
             # A copy, since the writer may hold it while the model fills the same buffer again.
-            checked = as_frames(piece, codebooks, model.codebook_size).copy()
+            rows = from_levels(piece, model.config.level_codes)
+            checked = as_frames(rows, codebooks, model.codebook_size).copy()
             frames += len(checked)
             yield checked
 

@@ -1,5 +1,6 @@
 """A model that looks ahead, with 7 codes of 12 bits every 85 ms, in all that carries speech."""
 
+import asyncio
 import json
 from http.client import HTTPConnection
 
@@ -11,9 +12,10 @@ from browser import http_url, run_in_node
 from helpers import chunks, relative_error
 from raw import END, pcm, start, talk
 from tonewire import codec
-from tonewire.clients import Audio, Client, StreamConfig
+from tonewire.clients import Audio, Client, StreamConfig, join_call
 from tonewire.clients.live.call import CallEnd
 from tonewire.clients.live.local_codec import PacketDecoder, decode_locally
+from tonewire.clients.live.silence import NoiseFloor
 from tonewire.codec.wire import Cleared, Flushed, Packet
 
 FLUSH = '{"type": "flush"}'
@@ -127,6 +129,20 @@ def test_a_call_carries_an_utterance_from_its_first_sample_to_its_last(server, s
         played = Recorder()
         next(e for e in CallEnd(hearer, snac, played) if isinstance(e, Flushed))
     assert_same_sound(np.concatenate(played.pieces), snac.decode(codes))
+
+
+def test_an_agent_hears_an_utterance_to_its_end(server, snac, clip, monkeypatch):
+    monkeypatch.setattr(NoiseFloor, "is_over", lambda *_: True)  # seeded weights make no speech
+
+    async def exchange():
+        async with (
+            join_call(server.url, "agents", model=snac) as hearer,
+            join_call(server.url, "agents", model=snac) as talker,
+        ):
+            await talker.say(clip)
+            return await anext(hearer)
+
+    assert_same_sound(asyncio.run(exchange()).audio, snac.decode(snac.encode(clip)))
 
 
 def test_http_streams_lines_of_codes_both_ways(server, snac, clip):

@@ -16,10 +16,14 @@ from numpy.typing import NDArray
 
 from ...arrays import MAX_CODEBOOKS
 from ...errors import FormatError
+from .speech_models import snac_frames
 
 NPY_COMMENT = b" # tonewire "
 MAX_UNPACKED_BYTES = 1 << 28
 """Of an `.npz` file: 23 hours of 32 codebooks, as int64."""
+
+ArrayOrLevels = NDArray[Any] | list[NDArray[Any]]
+"""The list is SNAC's three arrays."""
 
 _USUAL_NAMES = ("codes", "audio_codes", "tokens")
 _INTEGERS = {
@@ -87,7 +91,7 @@ def parse_npy(data: bytes) -> tuple[NDArray[Any], dict[str, Any]]:
     return array, record
 
 
-def parse_npz(data: bytes) -> NDArray[Any]:
+def parse_npz(data: bytes) -> ArrayOrLevels:
     import zipfile  # here, so that other commands start without it
 
     try:
@@ -107,7 +111,7 @@ def parse_npz(data: bytes) -> NDArray[Any]:
     return _the_codes({name: parse_npy(files[name])[0] for name in names})
 
 
-def parse_safetensors(data: bytes) -> NDArray[Any]:
+def parse_safetensors(data: bytes) -> ArrayOrLevels:
     try:
         tensors = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
@@ -121,7 +125,10 @@ def parse_safetensors(data: bytes) -> NDArray[Any]:
     )
 
 
-def _the_codes(arrays: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+def _the_codes(arrays: Mapping[str, NDArray[Any]]) -> ArrayOrLevels:
+    levels = [array for array in arrays.values() if array.dtype.kind in "iu"]
+    if snac_frames(levels) is not None:
+        return levels
     names = sorted(name for name, a in arrays.items() if a.dtype.kind in "iu" and a.ndim >= 2)
     names = [name for name in names if name in _USUAL_NAMES] or names
     if len(names) == 1:

@@ -5,12 +5,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...arrays import from_levels
 from ...errors import FormatError
 
 _MOSHI_ROWS = (9, 17)  # text, and then 8 codebooks for each of one or two talkers
 _MOSHI_LAST_AUDIO_ID = 2048
 _MOSHI_TEXT_PADDING = 3
+_SNAC_LEVELS = (1, 2, 4)  # the codes in a frame, at each of its three rates
 _LEAST_MARK_CODEBOOKS = 4  # with fewer, a frame of zeros can be sound
+
+
+def snac_frames(data: Any) -> NDArray[Any] | None:
+    """[frames, 7] if `data` is three arrays in any order, sized as SNAC's package gives them."""
+    if not isinstance(data, list) or len(data) != len(_SNAC_LEVELS):
+        return None
+    levels = sorted(map(np.asarray, data), key=np.size)
+    if not levels[0].size or [x.size / levels[0].size for x in levels] != list(_SNAC_LEVELS):
+        return None
+    return np.asarray(from_levels(levels, _SNAC_LEVELS))
 
 
 def refuse_text_row(codes: NDArray[Any]) -> None:

@@ -13,7 +13,7 @@ from ...arrays import MAX_RATE, MIN_RATE, OMITTED, as_codes
 from ...bitstream.twr import Header
 from ...errors import FormatError, InputError
 from .arrays import NPY_COMMENT, Axes, parse_npy
-from .speech_models import refuse_text_row, without_end_marks
+from .speech_models import refuse_text_row, snac_frames, without_end_marks
 
 CODES_FIELD = "audio_codes"
 MODEL_FIELD = "codec_model"
@@ -63,14 +63,15 @@ class Tokens:
             samples = rate = None
         fingerprint = field(FINGERPRINT_FIELD, str)
         try:
-            codes = np.asarray(data)
+            joined = snac_frames(data)
+            codes = np.asarray(data) if joined is None else joined
         except ValueError as error:
             raise FormatError("codes must be a rectangular array") from error
         axes = axes or Axes()
         end_marks = 0
         if codes.shape == (0,):
             codes = np.empty((0, axes.codebooks or 1), np.int16)
-        elif not fingerprint:
+        elif not fingerprint and joined is None:
             may_be_ours &= codes.ndim == 2 and codes.shape[1] <= _PLAIN_FILES_CODEBOOKS
             codes = axes.frames_first(codes, may_be_ours)
             refuse_text_row(codes)
