@@ -79,12 +79,6 @@ class Encoder:
     def codebooks(self, count: int) -> None:
         self._codebooks = check_range("codebooks", count, 1, self._config.quantizer.codebooks)
 
-    @property
-    def samples_wanted(self) -> int:
-        """How many more samples will complete the next frame."""
-        steps = self._state.frames + self._frames_ready
-        return self._samples_until(max(steps - self._config.lookahead_frames, 0) + 1)
-
     def push(self, chunk: ArrayLike) -> Codes:
         """Encode some more audio.
 

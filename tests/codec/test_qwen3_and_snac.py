@@ -143,10 +143,9 @@ def test_snac_says_its_shape_and_keeps_to_its_delay(snac, snac_makers):
     assert (snac.frame_samples, snac.codebooks, snac.code_bits) == (2048, 7, 12)
     assert (snac.delay_samples, snac.lookahead_samples) == (0, LOOKAHEAD)
     encoder, decoder = snac.encoder(), snac.decoder()
-    assert encoder.samples_wanted == 2048 + LOOKAHEAD
     assert len(encoder.push(np.zeros(2048 + LOOKAHEAD - 1))) == 0
     assert len(encoder.push(np.zeros(1))) == 1
-    assert encoder.samples_wanted == 2048
+    assert [len(encoder.push(np.zeros(size))) for size in (2047, 1)] == [0, 1]
     lengths = [len(decoder.push(frame)) for frame in chunks(snac_makers["codes"][:4], 1)]
     assert lengths == [0, 0, 3 * 2048 - LOOKAHEAD, 2048]
     assert snac.encode(np.zeros(0)).shape == (0, 7)

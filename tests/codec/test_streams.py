@@ -148,13 +148,6 @@ def test_fewer_codebooks_are_the_first_of_all(mini, speech):
     np.testing.assert_array_equal(mini.encode(speech, codebooks=5), mini.encode(speech)[:, :5])
 
 
-def test_samples_wanted_is_exact(mini):
-    encoder = mini.encoder(sample_rate=44100)
-    for _ in range(5):
-        assert len(encoder.push(np.zeros(encoder.samples_wanted - 1))) == 0
-        assert len(encoder.push(np.zeros(1))) == 1
-
-
 def test_tensors_are_accepted_with_gradients_on(model, speech):
     tensor = torch.tensor(speech[:8000], requires_grad=True)
     codes = model.encode(tensor)

@@ -80,7 +80,10 @@ def test_entropy_coding_is_invisible_to_the_clients_caller(server, mini, speech)
 
 def test_samples_needed_is_what_the_server_waits_for(server, mini):
     with Client(server.url, StreamConfig(sample_rate=44100)) as client:
-        assert client.ready.samples_needed(0) == mini.encoder(sample_rate=44100).samples_wanted
+        needed = [client.ready.samples_needed(frame) for frame in range(5)]
+    encoder = mini.encoder(sample_rate=44100)
+    for size in np.diff([0, *needed]):
+        assert [len(encoder.push(np.zeros(part))) for part in (size - 1, 1)] == [0, 1]
 
 
 def test_client_errors(server):
