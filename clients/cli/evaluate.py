@@ -86,7 +86,8 @@ def evaluate(
         replace(runtime, model=name, prior=None).load(or_mini=False) for name in against or ()
     ]
     for other in others:
-        settings += [codecs.ours(other, count, beam) for count in codecs.usual_codebooks(other)]
+        theirs = codecs.usual_codebooks(other) if codebooks is None else counts
+        settings += [codecs.ours(other, count, beam) for count in theirs]
     if rivals:
         found, notes = codecs.rivals()
         settings += found

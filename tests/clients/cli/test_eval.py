@@ -26,6 +26,14 @@ def test_eval_beside_the_rivals(tmp_path, speech):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.long
+def test_the_other_model_is_scored_at_the_same_codebooks(tmp_path, speech, other_folder):
+    soundfile.write(clip := tmp_path / "a.wav", speech[:32000], 16000)
+    options = ["--model", "mini", "--against", other_folder, "--codebooks", "5", "--no-rivals"]
+    rows = json.loads(run("eval", clip, *options, "--json").stdout)["results"]
+    assert [row["setting"].split()[0] for row in rows if row["codec"] == "other"] == ["5"]
+
+
 def test_eval_follows_the_models_codebooks(small_mimi, mini, speech):
     mimi = codec.load(small_mimi)
     assert codecs.usual_codebooks(mini) == [4, 8, 12, 16]
