@@ -9,7 +9,7 @@ NODE_MODULES := node_modules/.package-lock.json
 .PHONY: wasm demo test test-long test-platforms lint bench bench-peer mini mimi-prior clean
 
 demo: .venv/.base
-	$(BIN)/tonewire demo --force
+	$(BIN)/tonewire demo
 
 test: .venv/.dev $(NODE_MODULES) build/pipecat/.done build/oracles
 	$(PYTEST) -m 'not long and not slow and not platforms'

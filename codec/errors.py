@@ -53,6 +53,5 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     if missing:
         raise MissingExtraError(
-            f"{feature} needs {', '.join(missing)}: install Tonewire's '{extra}' extra "
-            f'(in a checkout: pip install ".[{extra}]")'
+            f'{feature} needs {", ".join(missing)}: pip install "tonewire[{extra}]"'
         )

@@ -1,6 +1,6 @@
 """A Pipecat bot that says back what you said, and stops if you talk over it.
 
-    pip install '.[pipecat]'
+    pip install "tonewire[pipecat]"
     python examples/pipecat_agent.py [PORT]
 
 Then open http://127.0.0.1:8765/#call=agent, or run `tonewire call agent`. For a real agent, put

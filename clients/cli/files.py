@@ -14,14 +14,14 @@ from ...codec.audio.reading import check_seconds
 from ...codec.files.corpus.lists.trees import SHARD_KINDS, list_kind
 from ...codec.files.formats.array_file import is_array
 from ...codec.files.formats.twr_file import is_twr, open_twr
-from ...codec.system.paths import extension
+from ...codec.system.paths import extension, is_stream
 from . import options
 from .console import FileProgress, say
 
 Output = Annotated[
     Path | None, Option("--output", "-o", help="A file, a folder, or -. Default: beside the input.")
 ]
-Salvage = Annotated[bool, Option("--salvage", help="Conceal damage and go on.")]
+Salvage = Annotated[bool, Option("--salvage", help="Decode what is left of a damaged file.")]
 
 
 def _seconds(text: str) -> float:
@@ -37,7 +37,8 @@ def _seconds(text: str) -> float:
 
 Start = Annotated[float, Option(parser=_seconds, metavar="TIME", help="Skip to 90, or to 1:30.")]
 Duration = Annotated[
-    float | None, Option(parser=_seconds, metavar="TIME", help="Default: to the end.")
+    float | None,
+    Option(parser=_seconds, metavar="TIME", help="How much to decode. Default: to the end."),
 ]
 
 
@@ -50,7 +51,7 @@ class ListOptions:
     ] = None
     audio_column: Annotated[str | None, Option(help="A table's column of audio.")] = None
     audio_root: Annotated[
-        Path | None, Option(readable=False, help="What a list's paths start from.")
+        Path | None, Option(readable=False, help="The folder that a list's paths start from.")
     ] = None
     columns: Annotated[
         str | None, Option(help="For a list with no header, such as audio,speaker,text.")
@@ -97,7 +98,9 @@ def encode(
     ],
     output: Output = None,
     codebooks: options.Codebooks = None,
-    bitrate: Annotated[str | None, Option(help="Such as 2000, 2k or 1.5kbps.")] = None,
+    bitrate: Annotated[
+        str | None, Option(help="Bits a second, in place of --codebooks: 2000, 2k.")
+    ] = None,
     beam: options.Beam = 1,
     entropy: options.Entropy = False,
     max_bytes: Annotated[
@@ -174,14 +177,16 @@ def decode(
         Argument(readable=False, help=".twr files, arrays or tables of codes, folders, or -."),
     ],
     output: Output = None,
-    format: Annotated[str, Option(help="Where -o is no file: wav, flac, ogg, npy, ...")] = "wav",
+    format: Annotated[
+        str, Option(help="Unless -o names a file: wav, flac, opus, npy, ...")
+    ] = "wav",
     start: Start = 0,
     duration: Duration = None,
     rate: Annotated[
         int | None, Option("--rate", "--sample-rate", help="In Hz. Default: the source's.")
     ] = None,
     codebooks: Annotated[
-        int | None, Option(help="How many the codes have, where an array's shape leaves doubt.")
+        int | None, Option(help="Codes in each frame, if an array's shape leaves that in doubt.")
     ] = None,
     bitrate: Annotated[
         str | None, Option(help="For .opus, .ogg and .mp3, such as 16k. Default: by the model.")
@@ -229,10 +234,41 @@ def _share_cores(runtime: options.ModelOptions, jobs: int) -> options.ModelOptio
     return runtime.with_default_threads(1 if jobs > 1 else None)  # the jobs already fill the cores
 
 
+class _Written:
+    """Which outputs a run has made, in constant memory. A table is many recordings' output."""
+
+    def __init__(self) -> None:
+        self._last: Path | None = None
+        self._folder = Path()
+        self._count = 0
+        self._earlier_bytes = 0
+
+    def add(self, target: Path) -> None:
+        if target == self._last or is_stream(target):
+            return
+        if self._last is None:
+            self._folder = target.parent
+        self._earlier_bytes += self._last_bytes()
+        while not target.is_relative_to(self._folder) and self._folder.parent != self._folder:
+            self._folder = self._folder.parent
+        self._last = target
+        self._count += 1
+
+    def report(self) -> str:
+        size = f"{self._earlier_bytes + self._last_bytes():,} bytes"
+        if self._count > 1:
+            return f"wrote {self._count} files in {self._folder} ({size})"
+        return f"wrote {self._last} ({size})" if self._last else ""
+
+    def _last_bytes(self) -> int:
+        return os.path.getsize(self._last) if self._last and os.path.isfile(self._last) else 0
+
+
 def _work_through(batch: files.Batch, bar: FileProgress, verb: str) -> None:
     bar.files = batch.size
     failed = 0
     skipped = 0
+    written = _Written()
     with bar:
         for outcome in batch:
             bar.finished(outcome.source)
@@ -240,6 +276,10 @@ def _work_through(batch: files.Batch, bar: FileProgress, verb: str) -> None:
             if outcome.error:
                 failed += 1
                 say(f"tonewire: {outcome.error}")
+            elif not outcome.skipped:
+                written.add(outcome.target)
+    if report := written.report():
+        say(report)
     if batch.size > 1 or skipped:
         say(f"{batch.size - failed - skipped} {verb}, {skipped} already done, {failed} failed")
     if failed:

@@ -30,7 +30,7 @@ def info(
         ),
     ],
     codebooks: Annotated[
-        int | None, Option(help="How many the codes have, where an array's shape leaves doubt.")
+        int | None, Option(help="Codes in each frame, if an array's shape leaves that in doubt.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -1,14 +1,16 @@
 """`demo` and `stream`: a recording through a server."""
 
+import shlex
+import shutil
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ...assets import SPEECH_CLIP
-from ...codec import InputError
+from ...codec import InputError, TonewireError
 from ...codec.audio.reading import open_audio
 from ...codec.audio.writing import audio_format
 from ...codec.files.formats.array_file import is_array
@@ -20,19 +22,33 @@ from .console import printable, say
 from .live_options import LocalModelOptions, SendingOptions, ServerOptions, live_threads
 from .live_reports import summary, tell
 
+_DEMO_OUTPUT = Path("tonewire-demo.wav")
+_AFTER_THE_DEMO = """
+Listen to both. Then try:
+  {command} encode {clip} -o speech.twr --model mini
+  {command} serve --model mini    # and open http://127.0.0.1:8765/"""
+
+
+@dataclass(frozen=True)
+class DemoModelOptions(options.LiveModelOptions):
+    model: Annotated[
+        str | None, Option("--model", "-m", help=f"{options.MODEL_CHOICES} Default: mini.")
+    ] = None
+
 
 def demo(
-    output: Annotated[Path, Option("--output", "-o")] = Path("tonewire-demo.wav"),
+    output: Annotated[Path, Option("--output", "-o", help="Where the result goes.")] = _DEMO_OUTPUT,
     force: options.Force = False,
     *,
-    runtime: options.LiveModelOptions,
+    runtime: DemoModelOptions,
 ) -> None:
-    """Stream the bundled speech through a server of its own."""
+    """Send a few seconds of speech through the codec, live, and save what comes back."""
     from ...server import ServerConfig, serve_in_background
     from ..live.relay import Relay, paced
     from ..protocol.client import Client
 
     audio_format(output)
+    force = force or (output == _DEMO_OUTPUT and _is_earlier_demo(output))
     check_target(output, SPEECH_CLIP, force)
     chosen = replace(runtime, model=runtime.model or "mini")
     model = chosen.with_default_threads(live_threads(chosen.backend, chosen.device)).load(
@@ -48,8 +64,22 @@ def demo(
         with Client(server.url, config, prior=model.prior) as client:
             relay = Relay(client, paced(clip.blocks, clip.sample_rate))
             relay.save(output, force)
-    for line in (*summary(relay, timed=True), f"original  {SPEECH_CLIP}", f"decoded   {output}"):
+    report = [*summary(relay, timed=True), f"original  {SPEECH_CLIP}", f"decoded   {output}"]
+    command = "tonewire" if shutil.which("tonewire") else shlex.quote(sys.argv[0])
+    report += _AFTER_THE_DEMO.format(command=command, clip=shlex.quote(str(SPEECH_CLIP))).split(
+        "\n"
+    )
+    for line in report:
         print(printable(line), file=sys.stderr if output == PIPE else sys.stdout)
+
+
+def _is_earlier_demo(path: Path) -> bool:
+    """By its format and exact length, so that no recording of the user's is replaced."""
+    try:
+        with open_audio(path) as found, open_audio(SPEECH_CLIP) as clip:
+            return (found.sample_rate, found.samples) == (clip.sample_rate, clip.samples)
+    except TonewireError:
+        return False
 
 
 def stream(

@@ -161,7 +161,8 @@ def summary(relay: "Relay", *, timed: bool) -> Iterator[str]:
         saving = f"{coded:.0f} entropy-coded ({1 - coded / plain:.0%} saved), "
     with_headers = f"{relay.wire_bitrate:.0f} with message headers"
     yield f"bitrate   {plain:.0f} bit/s of codes, {saving}{with_headers}"
-    yield network_line(relay.client, seconds)
+    is_raw = ready.media == "pcm"
+    yield network_line(relay.client, seconds) + ", mostly raw audio for the server to code" * is_raw
     if relay.concealed_frames:
         yield f"concealed {relay.concealed_frames} frames"
     if relay.lost_seconds is not None:

@@ -28,48 +28,58 @@ def _share(text: str) -> float:
     return share
 
 
+MODEL_CHOICES = "nano, kyutai/mimi, mini, qwen3, snac or a path."
 ModelName = Annotated[
     str | None,
     Option(
         "--model",
         "-m",
-        help="nano, kyutai/mimi, mini, qwen3, snac or a path. Default: $TONEWIRE_MODEL, or nano.",
+        help=f"{MODEL_CHOICES} Default: $TONEWIRE_MODEL, or nano.",
     ),
 ]
-Backend = Annotated[str | None, Option(help="native, onnx, torch or coreml. Default: the fastest.")]
+Backend = Annotated[
+    str | None, Option(help="What runs the model: native (our C engine), onnx, torch or coreml.")
+]
 Threads = Annotated[int | None, Option(min=1, help="CPU threads for the model.")]
 Device = Annotated[str, Option(help="cpu, cuda or mps. The last two use torch.")]
 Precision = Annotated[
     str,
-    Option(help="fp32; compact, faster with nearly the same codes; or int16 or int8."),
+    Option(help="fp32 is exact. compact is faster, with nearly the same codes. Or int16, int8."),
 ]
 ComputeUnits = Annotated[
     str | None, Option(help="For coreml: all (the default), cpu_only, cpu_and_gpu or cpu_and_ne.")
 ]
 Prior = Annotated[
     str | None,
-    Option(help="A trained prior, or mini's `recurrent`. Default: the model's own."),
+    Option(
+        help="The small model that predicts codes: a path, or recurrent. Default: the codec's own."
+    ),
 ]
-Entropy = Annotated[bool, Option("--entropy", help="Entropy-code with the prior: fewer bytes.")]
+Entropy = Annotated[
+    bool, Option("--entropy", help="Store the same codes in about a sixth fewer bytes.")
+]
 Loss = Annotated[
     float, Option(parser=_share, metavar="SHARE", help="Simulate losing frames: 5% or 0.05.")
 ]
 Burst = Annotated[int, Option(min=1, max=MAX_BURST, help="Frames in each gap of --loss.")]
 Codebooks = Annotated[
-    int | None, Option(help="Codes a frame. Default: 16, or SNAC's 7. Mimi has 32.")
+    int | None,
+    Option(help="Codes for each frame (about 80 ms): more sound better. Default: 16, or SNAC's 7."),
 ]
 Beam = Annotated[
     int,
     Option(
         min=1,
         max=MAX_BEAM,
-        help="Paths to search: 16 sounds better. Only 1 gives a speech model's tokens.",
+        help="How many choices of codes to try. 16 sounds better, but speech models need 1.",
     ),
 ]
 Force = Annotated[bool, Option("--force", "-f", help="Replace existing output.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Url = Annotated[str, Option(help="The server.")]
-Token = Annotated[str | None, Option(envvar="TONEWIRE_TOKEN", help="The server's token.")]
+Url = Annotated[str, Option(help="The server's address.")]
+Token = Annotated[
+    str | None, Option(envvar="TONEWIRE_TOKEN", help="The server's token, or a ticket.")
+]
 Room = Annotated[str | None, Option(help="Publish to this room, and get no audio back.")]
 LocalCodec = Annotated[
     bool, Option("--local-codec", help="Run the codec here: only codes cross the network.")
@@ -80,10 +90,14 @@ LocalModel = Annotated[
 ]
 Reconnect = Annotated[float, Option(min=0, max=1e9, help="Seconds to redial a lost server for.")]
 SpeechEnd = Annotated[bool, Option("--speech-end", help="Say when the talker has stopped.")]
-AudioDevice = Annotated[str | None, Option(help="A number or part of a name.")]
+AudioDevice = Annotated[str | None, Option(help="Its number, or part of its name.")]
 Playback = Annotated[bool, Option(help="Play the decoded audio.")]
-BufferMs = Annotated[float, Option(min=0, max=5000, help="The jitter buffer's cushion.")]
-Seconds = Annotated[float | None, Option(min=0, max=1e9, help="Default: until Ctrl-C.")]
+BufferMs = Annotated[
+    float, Option(min=0, max=5000, help="Sound to keep in hand against an uneven network.")
+]
+Seconds = Annotated[
+    float | None, Option(min=0, max=1e9, help="Stop after so long. Default: at Ctrl-C.")
+]
 CaFile = Annotated[Path | None, Option(help="Trust this certificate for wss:// addresses.")]
 
 

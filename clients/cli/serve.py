@@ -27,21 +27,21 @@ _WANTED_FILES = 10_240  # the most that macOS allows
 
 def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = ServerConfig.host,
-    port: Annotated[int, Option(help="0 picks a free one.")] = ServerConfig.port,
+    port: Annotated[
+        int, Option(help="The port to listen on. 0 picks a free one.")
+    ] = ServerConfig.port,
     udp_port: Annotated[
-        int | None, Option(help="For calls' datagrams. Default: the number of --port.")
+        int | None, Option(help="The UDP port for calls. Default: the same as --port.")
     ] = None,
-    udp_host: Annotated[
-        str | None, Option(help="The address to take datagrams on. Default: --host.")
-    ] = None,
+    udp_host: Annotated[str | None, Option(help="The address for UDP. Default: --host.")] = None,
     udp_advertise: Annotated[
-        str | None, Option(help="HOST or HOST:PORT for datagrams, if not where callers dial.")
+        str | None, Option(help="Where callers reach UDP, if NAT hides it: HOST or HOST:PORT.")
     ] = None,
     max_streams: Annotated[
-        int | None, Option(min=1, help="Default: what the warm-up shows this machine can carry.")
+        int | None, Option(min=1, help="Streams at once. Default: what this machine can carry.")
     ] = None,
     max_listeners: Annotated[
-        int, Option(min=1, help="In all rooms and calls. As many more may talk in calls.")
+        int, Option(min=1, help="Listeners in all rooms and calls. As many more may talk.")
     ] = ServerConfig.max_listeners,
     token: Annotated[
         str | None, Option(envvar="TONEWIRE_TOKEN", help="Clients must send this, or a ticket.")
@@ -115,7 +115,9 @@ def serve(
 def token(
     room: Annotated[str | None, Option(help="Limit it to the room or call of this name.")] = None,
     ttl: Annotated[float, Option(help="Seconds until it expires.")] = 3600,
-    listen_only: Annotated[bool, Option("--listen-only", help="It may not send.")] = False,
+    listen_only: Annotated[
+        bool, Option("--listen-only", help="Its holder may listen, and not talk.")
+    ] = False,
     name: Annotated[str | None, Option(help="What the others in a call see.")] = None,
     token: options.Token = None,
 ) -> None:

@@ -23,6 +23,7 @@ from ..audio.writing import (
     tags_left_out,
     write_blocks,
 )
+from ..bitstream.signatures import FRAMES_BYTES, identify_audio
 from ..bitstream.twr import Reader
 from ..errors import FormatError, InputError
 from ..model import Model
@@ -120,6 +121,7 @@ def prepare(
     settings = decoding.settings
     as_codes = wants_codes(target, settings)
     if not isinstance(codes, TableRow) and code_kind(codes) == "twr":
+        _refuse_audio(codes)
         if as_codes:
             return lambda file: write_npy(file, _twr_tokens(codes, target, decoding))
         return partial(write_sound, decoding.of_twr(codes), target, decoding)
@@ -130,6 +132,11 @@ def prepare(
     if settings.is_excerpt:
         tokens = _excerpt(tokens, decoding.finder.for_tokens(tokens).frame_seconds, settings)
     return partial(write_npy, tokens=tokens)
+
+
+def _refuse_audio(file: io.BufferedReader) -> None:
+    if audio := identify_audio(file.peek(FRAMES_BYTES)):
+        raise FormatError(f"is {audio.name} audio, not codes; `tonewire encode` makes codes of it")
 
 
 def wants_codes(target: Path, settings: DecodeSettings) -> bool:

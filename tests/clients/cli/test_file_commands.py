@@ -301,3 +301,16 @@ def test_play_hands_the_speaker_every_sample(mini, monkeypatch):
     played = np.concatenate(heard)[:, 0]
     expected, _ = soundfile.read("a.decoded.wav")
     np.testing.assert_allclose(played[played != 0], expected, atol=1e-4)
+
+
+def test_the_commands_say_what_they_wrote_and_which_one_audio_is_for(speech):
+    for name in ("a.wav", "in/b.wav", "in/deep/c.wav"):
+        Path(name).parent.mkdir(exist_ok=True)
+        soundfile.write(name, speech[:8000], 16000)
+    said = run("encode", "a.wav", "--model", "mini").stderr
+    assert said == f"wrote a.twr ({Path('a.twr').stat().st_size} bytes)\n"
+    assert run("decode", "a.twr").stderr == "wrote a.decoded.wav (16,044 bytes)\n"
+    assert "wrote 2 files in out (" in run("encode", "in", "-o", "out", "--model", "mini").stderr
+    said = run("encode", "in", "-o", "t.jsonl", "--model", "mini").stderr
+    assert f"wrote t.jsonl ({Path('t.jsonl').stat().st_size:,} bytes)" in said
+    assert "tonewire encode" in failure("decode", "a.wav", "-o", "b.wav")

@@ -78,7 +78,11 @@ def test_the_demo_uses_mini_and_needs_no_hub(speech, no_hub):
     audio, rate = soundfile.read("tonewire-demo.wav")
     assert (len(audio), rate) == (len(speech), 16000)
     assert intelligibility(speech, audio) > 0.9
+    assert "raw audio" in result.stdout.decode()
+    assert "Then try" in run("demo", env=no_hub).stdout.decode()
+    soundfile.write("tonewire-demo.wav", audio[:999], rate)
     assert "--force" in failure("demo")
+    assert "Default: mini" in " ".join(run("demo", "--help").stdout.decode().split())
 
 
 def test_stream_to_codes_that_decode(server, speech):
