@@ -9,19 +9,20 @@ from pathlib import Path
 from ....errors import FormatError
 from ...formats.rows import AUDIO_FIELD, TableRow
 from ..clips import Clip, Row
-from ..lists.columns import PATH_COLUMNS, names_audio
+from ..lists.columns import names_audio
 from ..lists.listing import Listing
 
-_ENTRY = re.compile(r'"?([^\t]+?)"?\t *(\d+)\s*')
+_ENTRY = re.compile(r'"?([^\t]+?)"?\t[ "]*(\d+)[\s"]*')
 
 
 def claims(listing: Listing) -> bool:
     if listing.kind != "delimited":
         return False
     root, line, *_ = [*islice(filter(str.strip, listing.lines()), 2), "", ""]
-    is_root = "\t" not in root.strip() and root.strip().lower() not in PATH_COLUMNS
-    entry = _ENTRY.fullmatch(line)
-    return is_root and not names_audio(root) and bool(entry and names_audio(entry[1]))
+    is_root = "\t" not in root.strip() and not names_audio(root)
+    path, *others = line.rstrip().replace('"', "").split("\t")
+    is_entry = names_audio(path) and len(others) == 1
+    return is_root and is_entry and bool("/" in root or _ENTRY.fullmatch(line))
 
 
 def rows(listing: Listing) -> Iterator[Row]:

@@ -27,9 +27,11 @@ def rows(listing: Listing) -> Iterator[Row]:
     has_ids = options.layout == "ljspeech" or _has_ids(listing)
     shape = Shape("|") if has_ids else listing.shape
     if shape.delimiter == "|":
-        options = replace(options, quoting=options.quoting or "none")
+        is_quoted = next(listing.lines(), "").startswith('"')  # no path or id starts so
+        options = replace(options, quoting=options.quoting or ("csv" if is_quoted else "none"))
     if not options.columns:
-        lines = (cells for _, cells in read_cells(listing.lines, options, shape))
+        found = (cells for _, cells in read_cells(listing.lines, options, shape))
+        lines = (cells[:-1] if cells[2:] and not cells[-1] else cells for cells in found)
         options = replace(options, columns=(_id_columns if has_ids else _path_columns)(lines))
 
     def clip(written: TableRow, column: str) -> Clip:
@@ -49,7 +51,7 @@ def _has_ids(listing: Listing) -> bool:
 
 
 def _by_id(listing: Listing, name: str) -> Path:
-    places = (listing.find(place.format(name.strip())) for place in _PLACES_OF_AN_ID)
+    places = (listing.find(place.format(name.strip(' "'))) for place in _PLACES_OF_AN_ID)
     first = next(places)
     return first if listing.tree.has(first) else next(filter(listing.tree.has, places), first)
 

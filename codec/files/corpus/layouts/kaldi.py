@@ -24,7 +24,7 @@ def claims(listing: Listing) -> bool:
 
 
 def rows(listing: Listing) -> Iterator[Row]:
-    recordings = _read(listing, "wav.scp")
+    recordings = _read(listing, listing.path.name.replace("segments", "wav.scp"))
     has_segments = listing.tree.has(listing.path.with_name("segments"))
     utterances = _read(listing, "segments") if has_segments else recordings
     names = [path.name for path in listing.tree.beside(listing.path) if not path.suffix]

@@ -28,7 +28,8 @@ def rows(listing: Listing) -> Iterator[Row]:
     names = listing.first_fields.keys()
     if (listing.path.stem == "metadata" or layout == "audiofolder") and "file_name" in names:
         column = column or "file_name"
-    has_its_columns = ID_FIELD in names and (listing.kind == "json" or names & {"duration", "stop"})
+    lower = set(map(str.lower, names))
+    has_its_columns = ID_FIELD in names and (listing.kind == "json" or {"duration", "stop"} & lower)
     is_speechbrain = has_its_columns and listing.kind in ("json", "delimited") and not layout
     for written in listing.table():
         if is_speechbrain or layout == "speechbrain":
@@ -59,7 +60,8 @@ def row(listing: Listing, written: TableRow, chosen: str | None) -> Row:
 def _speechbrain_clip(listing: Listing, written: TableRow, column: str) -> Clip:
     """Its `start` and `stop` count samples, and may stand in a cell beside `file`."""
     value = written.fields[column]
-    part = written.fields | (value if isinstance(value, dict) else {"file": value})
+    part = {name.lower(): each for name, each in written.fields.items()}
+    part |= value if isinstance(value, dict) else {"file": value}
     if not is_path(part.get("file")):
         return listing.clip(written, column)
     if "stop" in part or "start" not in map(role_of, part):

@@ -1,9 +1,8 @@
 """Manifests in JSON: a row on each line, one array of rows, or one object of rows by their ids."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
-
-import ijson
 
 from ....errors import FormatError
 from ...formats.rows import MAX_ROW_CHARACTERS, TableRow, read_jsonl, too_long
@@ -14,7 +13,8 @@ from .options import OTHER_READERS
 ID_FIELD = "ID"
 
 _MAX_DEPTH = 500  # ijson's cost grows with its square
-_BYTES_AT_ONCE = 1 << 12
+_PIECE = re.compile(rb".{1,4096}", re.DOTALL)
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*")|NaN')  # Python writes that for "none"
 
 
 def read_json(lines: Lines) -> Iterator[TableRow]:
@@ -26,16 +26,17 @@ def read_json(lines: Lines) -> Iterator[TableRow]:
         if not fields or not all(isinstance(v, dict) and k not in PATH_COLUMNS for k, v in fields):
             yield from read_jsonl(lines())
             return
+    import ijson
+
     members = ijson.sendable_list()
     parse, prefix = (ijson.items_coro, "item") if is_array else (ijson.kvitems_coro, "")
     parser = parse(members, prefix, use_float=True)
     numbers = count(1)
     number = size = depth = 0
     try:
-        for number, line in enumerate(map(str.encode, lines()), 1):
-            for piece in (
-                line[at : at + _BYTES_AT_ONCE] for at in range(0, len(line), _BYTES_AT_ONCE)
-            ):
+        for number, line in enumerate(lines(), 1):
+            plain = _STRING_OR_NAN.sub(lambda m: m[1] or "null", line) if "NaN" in line else line
+            for piece in _PIECE.findall(plain.encode()):
                 depth += sum(map(piece.count, b"[{")) - sum(map(piece.count, b"]}"))
                 if depth > _MAX_DEPTH:
                     raise ijson.JSONError("too deep")

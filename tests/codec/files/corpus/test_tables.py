@@ -193,6 +193,22 @@ def test_a_line_past_the_limit_is_refused(mini, monkeypatch):
         files.encode_files(mini, ["m.jsonl.gz"])
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("m.txt", '"a"|"NaN, ""one"""'),
+        ("m.txt", 'a|NaN, "one"|'),
+        ("m.txt", '"wavs/a.wav"|"NaN, ""one"""'),
+        ("m.csv", 'ID,START,STOP,WAV,text\na,0,3000,wavs/a.wav,"NaN, ""one"""'),
+        ("m.json", json.dumps([{"audio": "wavs/a.wav", "text": 'NaN, "one"', "offset": np.nan}])),
+    ],
+)
+def test_other_lists_as_spreadsheets_and_python_save_them(mini, parts, name, text):
+    record("wavs/a.wav", parts[0])
+    write(name, text)
+    assert column(encoded(mini, name), "text", "audio_samples") == [('NaN, "one"', 3000)]
+
+
 def test_a_times_size_does_not_choose_its_unit(mini, speech):
     record("long.wav", np.zeros(101_000), 1000)
     write("t.csv", "path,start,end", "long.wav,0,100")
