@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from ...arrays import Floats
 from ...audio.raw import RawFormat
 from ...audio.source import Note
@@ -69,8 +71,8 @@ class Clip:
     """With `raw`, the format of audio that has been decoded already."""
 
     def with_samples(self, audio: Floats, rate: int, layout: tuple[str, ...] = ()) -> Self:
-        raw = RawFormat(rate, audio.shape[1], "f32le")
-        return replace(self, audio=audio.astype("<f4").tobytes(), raw=raw, layout=layout)
+        data, raw = np.asarray(audio, "<f4").tobytes(), RawFormat(rate, audio.shape[1], "f32le")
+        return replace(self, audio=data, raw=raw, layout=layout)
 
     @classmethod
     def of_file(cls, path: Path, span: Span | None = None, channel: int | None = None) -> Self:

@@ -13,15 +13,7 @@ from ...audio.bitrates import LOSSY_FORMATS
 from ...audio.discovery import visible_files
 from ...errors import FileError, TonewireError
 from ...model import Model
-from ...system.paths import (
-    PIPE,
-    PathLike,
-    extension,
-    is_stream,
-    naming,
-    open_input,
-    require_regular,
-)
+from ...system.paths import PIPE, PathLike, extension, is_stream, naming, open_input
 from ..decode import DECODE_FORMATS, decode_file, prepare
 from ..decoding import DecodeSettings, Decoding
 from ..formats.code_files import CODE_FORMATS, TABLE_FORMATS, code_kind, token_rows
@@ -164,7 +156,8 @@ def _decode(decoding: Decoding, target: Path, row: TableRow | None, store: Store
     from .earlier import Comparison
 
     source, settings = decoding.source, decoding.settings
-    require_regular(source)
+    if is_stream(source):
+        raise FileError(f"{source}: is a pipe or a device, not a file")
     with naming(f"{source}: {row.place}") if row else open_input(source) as file:
         write = prepare(file or row, target, decoding)
         content = digest(np.array(row.fields[CODES_FIELD], np.int16).tobytes()) if row else source
@@ -176,9 +169,8 @@ def _decode(decoding: Decoding, target: Path, row: TableRow | None, store: Store
             """That had no phase network, so its audio is known only by its line in a ledger."""
             if not (model and model.is_published) or settings.is_excerpt or settings.rate:
                 return False
-            made = digest(
-                content, settings.salvage, extension(source) != "twr" and model.fingerprint
-            )
+            is_twr = extension(source) == "twr"
+            made = digest(content, settings.salvage, not is_twr and model.fingerprint)
             line = f'"{made}", "{digest(target)}"'.encode()
             ledgers = filter(os.path.isfile, (each / ".tonewire-done" for each in target.parents))
             return any(line in ledger.read_bytes() for ledger in ledgers)

@@ -93,11 +93,9 @@ def encode_files(
 
     purpose = Purpose(out, format or ("jsonl" if one_file else None), raw)
     sources = find_sources(paths, options, purpose, cache(observer.note))
-    if not sources:
-        return Batch(0, iter(()))
     format = format or choose_format(sources, one_file)
     if not isinstance(model, Model):
-        first = next(iter(sources[0].rows()), None)
+        first = next((row for source in sources for row in source.rows()), None)
         model = model_for(model, first.source if first else PIPE, settings)
     job = Job(paths, model, settings, format, jobs, cluster, force, observer)
     runs = plan_runs(sources, out, not one_file, job)

@@ -143,9 +143,8 @@ class Folder:
                     continue
                 start = clip.span and clip.span.start
                 if start is not None and (is_beside or not purpose.format):
-                    raise FormatError(  # an archive must not lack what lies between them
-                        f"{each.path} cuts segments; for those, give -o a table, or --format too"
-                    )
+                    advice = "for those, give -o a table, or a folder and --format"
+                    raise FormatError(f"{each.path} cuts segments; {advice}")
                 if len(lists) > 1:
                     key = repr((os.path.realpath(clip.source), start or 0.0, clip.channel))
                     if (owner := owners.get(key)) not in (None, each.path):

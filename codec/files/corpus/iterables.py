@@ -56,19 +56,16 @@ def encode_once(rows: Any, options: ListOptions, job: Job, out: Path, is_folder:
 
 
 def _rows(items: Iterable[tuple[Any, Any]], listing: Listing) -> Iterator[Row]:
+    column = listing.options.audio_column
     try:
         for number, (item, schema) in enumerate(items, 1):
             written = TableRow({}, f"row {number}", number, schema)
             if isinstance(item, Mapping):
-                yield table.row(
-                    listing, replace(written, fields=_plain(item)), listing.options.audio_column
-                )
+                yield table.row(listing, replace(written, fields=_plain(item)), column)
             elif hasattr(item, "load_audio"):
                 yield _cut_row(item, written, listing)
             else:
-                raise InputError(
-                    f"row {number}: expected a dict or a cut, not {type(item).__name__}"
-                )
+                raise InputError(f"row {number}: expected a dict or a cut, not {item!r:.60}")
     except OSError as error:
         raise _SourceFailure(error) from error
 

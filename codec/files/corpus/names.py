@@ -70,23 +70,18 @@ class Clashes:
             return
         real_source, real_target = map(os.path.realpath, (source, target))
         self._sources.add(real_source, None)
-        replaced = self._targets.get(real_source)
-        if replaced or real_target in self._sources:
-            raise FileError(
-                f"{replaced[1] if replaced else target}: the output would replace an input"
-            )
+        if (replaced := self._targets.get(real_source)) or real_target in self._sources:
+            output = replaced[1] if replaced else target
+            raise FileError(f"{output}: the output would replace an input")
         if (other := self._targets.get(real_target)) and other[0] != str(source):
             raise FileError(f"{other[0]} and {source} would both become {target}")
         self._targets.add(real_target, (str(source), str(target)))
 
 
 def _harmless_parts(path: str) -> list[str]:
-    return [_harmless(part) for part in Path(path).parts[1:]]
-
-
-def _harmless(name: str) -> str:
-    name = "".join(filter(str.isprintable, name)).replace(":", "_").lstrip(".")
-    return as_file_name(name.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")) or "_"
+    parts = ("".join(filter(str.isprintable, part)) for part in Path(path).parts[1:])
+    short = (part.replace(":", "_").lstrip(".").encode()[:_MAX_NAME_BYTES] for part in parts)
+    return [as_file_name(part.decode(errors="ignore")) or "_" for part in short]
 
 
 def _key(parts: list[str]) -> str:

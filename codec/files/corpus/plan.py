@@ -100,4 +100,4 @@ def plan_runs(sources: list[Source], out: Path | None, is_folder: bool, job: Job
         return runs
     elif is_folder and format == "parquet" and not is_single(job.inputs):
         raise FileError("many recordings go into one Parquet file; give -o NAME.parquet")
-    return [run(sources, out, is_folder)]
+    return [run(sources, out, is_folder)] if sources else []

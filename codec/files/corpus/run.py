@@ -56,11 +56,9 @@ class Run:
                 yield DueRow(replace(row, error=error), number, {})
 
     def _work(self, clip: Clip) -> Work:
-        is_segment = clip.span is not None and clip.span.start is not None
+        audio, is_segment = clip.audio, clip.span is not None and clip.span.start is not None
         if not (content := is_segment and self._contents.get(clip.recording)):
-            content = digest(
-                clip.source if isinstance(clip.audio, Path) else io.BytesIO(clip.audio)
-            )
+            content = digest(clip.source if isinstance(audio, Path) else io.BytesIO(audio))
             if is_segment:
                 self._contents.add(clip.recording, content)
         recipe = self._job.recipe(clip, content)

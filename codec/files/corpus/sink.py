@@ -162,9 +162,8 @@ class Sink:
                     is_whole &= not due.error
                     if not due.error:
                         write_row(fields := self._fields(due, table), due.row.schema)
-                        due.written |= set(
-                            due.work if earlier and earlier.cross_out(fields) else ()
-                        )
+                        if earlier and earlier.cross_out(fields):
+                            due.written |= due.work.keys()
                         recipe = due.after(recipe, table)
                     yield self._outcome(due)
                 if earlier and (lost := len(earlier.left)):
@@ -226,8 +225,7 @@ class Sink:
             tokens = {CODES_FIELD: Tokens.under(reader.header, np.empty((0, 1)), reader.samples)}
         else:
             tokens = {name: read_npy(work.file) for name, work in due.work.items()}
-        files = {
-            f"{n}_file": t.relative_to(table.parent).as_posix() for n, t in due.targets.items()
-        }
+        home = table.parent
+        files = {f"{n}_file": path.relative_to(home).as_posix() for n, path in due.targets.items()}
         codes = {name: each.codes for name, each in tokens.items()}
         return due.fields_in(table) | tokens[CODES_FIELD].record() | (files or codes)

@@ -93,7 +93,7 @@ class Store:
         return (found[0][0], found[0][1] != self._run) if found else None
 
     def keep_codes(self, files: Mapping[str, bytes]) -> None:
-        rows = [(recipe, self._run, file) for recipe, file in files.items()]
+        rows = ((recipe, self._run, file) for recipe, file in files.items())
         with self._guarded(), self._database:
             self._database.executemany("INSERT OR REPLACE INTO codes VALUES (?, ?, ?)", rows)
 

@@ -35,9 +35,7 @@ def rows(listing: Listing) -> Iterator[Row]:
     recordings = DiskMap[Fields]()
     if "recording_id" in listing.first_fields:
         if not (partner := _partner(listing, "supervisions", "recordings")):
-            raise FormatError(
-                'holds supervisions, so a namesake with "recordings" must be beside it'
-            )
+            raise FormatError('holds supervisions, so it needs a namesake with "recordings"')
         with naming(partner.path):
             recordings = DiskMap((str(row.fields.get("id")), row.fields) for row in partner.table())
     for written in listing.table():
@@ -75,10 +73,8 @@ def _clip(listing: Listing, fields: Fields, recordings: DiskMap[Fields]) -> Clip
         if changes := {each["name"] for each in recording.get("transforms") or ()} - {"Resample"}:
             raise FormatError(f"its recording needs {', '.join(sorted(changes))}; {_ADVICE}")
         source, channel = _source(recording["sources"], fields.get("channel"))
-        if source["type"] != "file":
-            raise FormatError(
-                f"its source is a {source['type']}, which is never run or fetched; {_ADVICE}"
-            )
+        if (kind := source["type"]) != "file":
+            raise FormatError(f"its source is a {kind}, which is never run or fetched; {_ADVICE}")
         path = listing.find(source["source"], from_anywhere=True)
         is_whole = recording is fields
         span = None if is_whole else Span(float(fields["start"]), float(fields["duration"]) or None)

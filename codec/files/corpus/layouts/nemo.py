@@ -49,9 +49,8 @@ def _tarred_rows(listing: Listing) -> Iterator[Row]:
     def clip(archive: Archive, fields: dict[str, Any]) -> Clip:
         names = (name := str(fields.get(_COLUMN)), _LATER_SEGMENT.sub("", name))
         recoded = (os.path.splitext(each)[0] + suffix for each in names for suffix in _CODECS)
-        if not (
-            member := next(filter(None, map(archive.members.get, chain(names, recoded))), None)
-        ):
+        found = filter(None, map(archive.members.get, chain(names, recoded)))
+        if not (member := next(found, None)):
             raise FormatError(f"{archive.path} has no member {name!r:.200}")
         named.add(f"{archive.path.name} {member.name}", None)
         return listing.narrowed(archive.clip(member), fields)

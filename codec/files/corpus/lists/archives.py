@@ -172,9 +172,8 @@ class Archive(Tree):
             return
         is_audio, content = names_audio(name), None
         if not is_audio and link is None:
-            start = self._content(
-                header, _KEPT_LIST_BYTES if list_kind(Path(name)) else _KEPT_BYTES
-            )
+            most = _KEPT_LIST_BYTES if list_kind(Path(name)) else _KEPT_BYTES
+            start = self._content(header, most)
             is_audio = bool(identify_audio(start[:SIGNATURE_BYTES]))
             content = start if len(start) == size else None
         self.members.add(name, Member(name, offset, header, is_audio, link, content))

@@ -82,9 +82,7 @@ def span_of(fields: Mapping[str, Any], unit: str | None, usual: str = "seconds")
     advice = f"{which} were read as {unit}: {_ADVICE}"
     start = values.get("start", 0.0 if "end" in values else None)
     length = round(values["end"] - (start or 0), 9) if "end" in values else values.get("length")
-    if length is not None and (
-        length < 0 or (not length and "end" in values and usual != "samples")
-    ):
+    if "end" in values and ((length or 0) < 0 or (not length and usual != "samples")):
         raise InputError(f'"{given["end"]}" must come after "{given.get("start", 0)}"')
     if unit == "samples" and length and length < _FEWEST_SAMPLES:
         raise InputError(f"{length:g} samples are no segment; {advice}")
@@ -118,10 +116,8 @@ def _filled_columns(fields: Mapping[str, Any]) -> dict[str, str]:
     for role, names in found.items():  # NeMo's go before any other
         found[role] = [name for name in names if name.lower() in ("offset", "duration")] or names
     if len(starts := found["start"]) > 1:
-        raise AmbiguousError(
-            f'both "{starts[0]}" and "{starts[1]}" could start a segment; rename one, or say '
-            "--times none"
-        )
+        both = f'both "{starts[0]}" and "{starts[1]}" could start a segment'
+        raise AmbiguousError(f"{both}; rename one, or say --times none")
     return {role: names[0] for role, names in found.items() if names}
 
 

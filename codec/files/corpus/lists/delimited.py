@@ -63,24 +63,20 @@ def read_delimited(lines: Lines, options: ListOptions, shape: Shape) -> Iterator
         names = [_column_name(cell) for cell in next(records, (0, []))[1]]
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise FormatError(f'two columns are named "{twice[0]}": {", ".join(names)}')
-    times = [
-        index for index, name in enumerate(names) if role_of(name) in ("start", "end", "length")
-    ]
+    times = [at for at, name in enumerate(names) if role_of(name) not in (None, "unknown")]
 
     @cache
     def has_decimal_commas() -> bool:
         """Semicolons are for locales that write numbers so. Else some number must show it."""
-        cells = (
-            row[at] for _, row in read_cells(lines, options, shape) for at in times if row[at:]
-        )
+        rows = (row for _, row in read_cells(lines, options, shape))
+        cells = (row[at] for row in rows for at in times if row[at:])
         is_sure = (_DECIMAL_COMMA.fullmatch(c) and not _THOUSANDS.fullmatch(c) for c in cells)
         return shape.delimiter == ";" or any(is_sure)
 
     for number, cells in records:
         if "".join(cells[len(names) :]).strip():
-            raise FormatError(
-                f"line {number}: has {len(cells)} cells, but the columns are {', '.join(names)}"
-            )
+            columns = f"the columns are {', '.join(names)}"
+            raise FormatError(f"line {number}: has {len(cells)} cells, but {columns}")
         cells += [""] * (len(names) - len(cells))
         for at in times:
             if _DECIMAL_COMMA.fullmatch(cells[at]):

@@ -231,13 +231,11 @@ def _missing(name: str, path: Path, tree: Tree) -> FileError | None:
 def _with_array(clip: Clip, value: dict[str, Any]) -> Clip:
     """Floats or 16-bit integers."""
     try:
-        array = np.asarray(value["array"])
+        array, rate = np.asarray(value["array"]), value["sampling_rate"]
         audio = array.astype(np.float32) / np.float32(32768 if array.dtype == np.int16 else 1)
         if audio.ndim != 1 and (audio.ndim != 2 or audio.shape[1] > len(audio)):
             raise ValueError(f"its shape is {list(array.shape)}")
-        return clip.with_samples(
-            audio if audio.ndim == 2 else audio[:, None], value["sampling_rate"]
-        )
+        return clip.with_samples(audio[:, None] if audio.ndim == 1 else audio, rate)
     except (KeyError, TypeError, ValueError) as error:
         wanted = 'an "array" of [samples] or [samples, channels], and a "sampling_rate"'
         raise FormatError(f"its audio needs {wanted} ({error})") from error

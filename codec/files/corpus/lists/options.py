@@ -35,10 +35,8 @@ class ListOptions:
     def refuse_without_lists(self) -> None:
         for name in (field.name for field in fields(self)):
             if getattr(self, name) not in (None, AUDIO_ONLY):
-                flag = f"--{name.replace('_', '-')}"
-                raise InputError(
-                    f"options such as {flag} are for tables and lists, and none was found"
-                )
+                flags = f"options such as --{name.replace('_', '-')}"
+                raise InputError(f"{flags} are for tables and lists, and none was found")
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

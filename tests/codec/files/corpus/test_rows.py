@@ -79,7 +79,7 @@ def test_a_row_that_fails_is_told_even_if_nobody_looks(mini, parts):
     [
         ("corpus", "t.jsonl", "`encode_files` takes paths"),
         ({"train": []}, "t.jsonl", r"one of its splits: \['train'\]"),
-        (["a.wav"], "t.jsonl", "row 1: expected a dict or a cut, not str"),
+        (["a.wav"], "t.jsonl", "row 1: expected a dict or a cut, not 'a.wav'"),
         ([{"text": "a"}], "t.jsonl", "no column holds audio"),
         ([], "t.jsonl", "there are no rows"),
         ([], "t.npy", "or to a folder"),
