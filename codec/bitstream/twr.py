@@ -47,7 +47,7 @@ READ_BOTH = "--salvage reads both"
 _BLOCK = struct.Struct("<2sBIHH")  # sync, kind, first frame, frames, payload bytes
 _SAMPLES = struct.Struct("<Q")
 _SYNC = b"\xf7\x57"
-_END, _PLAIN, _RESTARTED, _CONTINUED = range(4)
+_END, _PLAIN, _RESTARTED, _CONTINUED, _RECOUNTED = range(5)
 _POSSIBLE_START = re.compile(b"[" + _SYNC[:1] + MAGIC[:1] + b"]")
 
 
@@ -98,11 +98,14 @@ class Writer:
         write(data)
 
     def block(self, block: Codes | CodedBlock) -> None:
-        """Write 1 to `MAX_BLOCK_FRAMES` frames."""
+        """Write 1 to `MAX_BLOCK_FRAMES` frames. From version 3, their codebooks may be any."""
         if isinstance(block, CodedBlock):
             self._emit(_RESTARTED if block.restarts else _CONTINUED, block.frames, block.payload)
-        else:
+        elif block.shape[1] == self.header.codebooks:
             self._emit(_PLAIN, len(block), pack_codes(block, self.header.code_bits))
+        else:
+            payload = bytes([block.shape[1]]) + pack_codes(block, self.header.code_bits)
+            self._emit(_RECOUNTED, len(block), payload)
 
     def end(self, samples: int) -> None:
         self._emit(_END, 0, _SAMPLES.pack(samples))
@@ -316,8 +319,12 @@ class Reader:
     def _is_possible(self, kind: int, frames: int, payload_size: int) -> bool:
         if kind == _END:
             return frames == 0 and payload_size == _SAMPLES.size
-        if kind > _CONTINUED or not 0 < frames <= MAX_BLOCK_FRAMES:
+        if kind > _RECOUNTED or not 0 < frames <= MAX_BLOCK_FRAMES:
             return False
+        if kind == _RECOUNTED:
+            is_allowed = self.version >= 3 and self.header.prior_fingerprint is None
+            most = packed_size(frames, MAX_CODEBOOKS, self.header.code_bits)
+            return is_allowed and 1 < payload_size <= 1 + most
         plain_size = packed_size(frames, self.header.codebooks, self.header.code_bits)
         if kind == _PLAIN:
             return payload_size == plain_size
@@ -341,7 +348,11 @@ class Reader:
         size = payload_at + payload_size + CRC.size
         in_turn = first_frame == self.frames
         if not self._fill(size):
-            if in_turn and kind != _END and (kind != _CONTINUED or self._prior_runs):
+            if (
+                in_turn
+                and kind not in (_END, _RECOUNTED)
+                and (kind != _CONTINUED or self._prior_runs)
+            ):
                 payload = bytes(self._buffer[payload_at : size - CRC.size])
                 truncated.remains = CutBlock(frames, payload, kind != _PLAIN, kind == _RESTARTED)
             raise truncated
@@ -364,6 +375,14 @@ class Reader:
         content: Codes | CodedBlock | int
         if kind == _PLAIN:  # narrow codes can leave padding as long as a frame
             content = unpack_codes(payload, header.codebooks, header.code_bits)[:frames]
+        elif kind == _RECOUNTED:
+            count = payload[0]
+            if (
+                count > MAX_CODEBOOKS
+                or packed_size(frames, count, header.code_bits) != payload_size - 1
+            ):
+                raise FormatError(f"damaged: the block {at} has an impossible header")
+            content = read_codes(payload[1:], frames, count, header.code_bits)
         elif kind == _END:
             content = int.from_bytes(payload, "little")
             if header.frames_for(content) != first_frame:

@@ -41,6 +41,7 @@ from .formats.arrays import Axes
 from .formats.code_files import code_kind, read_tokens
 from .formats.rows import TableRow
 from .formats.tokens import Tokens, write_npy
+from .formats.twr_blocks import check_count
 from .model_lookup import ModelFinder
 from .observer import Observer
 
@@ -181,7 +182,7 @@ def _twr_tokens(file: io.BufferedReader, target: Path, decoding: Decoding) -> To
                 decoding.observer.note(f"{decoding.name}: lost frames are filled with {OMITTED}")
                 pieces.append(np.full((item, header.codebooks), OMITTED, np.int16))
             else:
-                pieces.append(item.astype(np.int16))
+                pieces.append(check_count(item, header.codebooks).astype(np.int16))
             decoding.observer.progress(decoding.source, header.seconds(reader.frames), None)
         if not reader.next_file():
             break

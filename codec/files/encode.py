@@ -23,6 +23,7 @@ from ..system.paths import PathLike, check_target, display_name, extension, open
 from .budget import BEAM, Budget
 from .formats.array_file import ArrayFile, is_array, starts_as_array
 from .formats.code_files import code_format, joined, write_codes
+from .formats.twr_blocks import check_count
 from .formats.twr_file import TwrFile, is_twr, starts_as_twr
 from .model_lookup import ModelFinder
 from .observer import Observer
@@ -305,9 +306,12 @@ class Recoding:
         if settings.codebooks is not None:
             count = check_range(f"it holds {held}, so codebooks", settings.codebooks, 1, held)
         self.header = replace(self._file.header, codebooks=count, prior_fingerprint=None)
+        self._wanted = settings.codebooks
 
     def __iter__(self) -> Iterator[Codes]:
-        return (codes[:, : self.header.codebooks] for codes in self._file)
+        return (
+            check_count(codes[:, : self._wanted], self.header.codebooks) for codes in self._file
+        )
 
     def samples(self) -> int:
         return self._file.samples

@@ -8,7 +8,7 @@ import numpy as np
 from ...arrays import Codes
 from ...bitstream.packing import packed_size, read_codes
 from ...bitstream.twr import MAX_BLOCK_FRAMES, CodedBlock, CutBlock, Header, Loss, Reader, Writer
-from ...errors import FormatError
+from ...errors import FormatError, InputError
 from ...prior.entropy import EntropyCoder
 from ...prior.exact import Prior
 
@@ -52,6 +52,16 @@ def read_blocks(
             yield block
         elif early < frames:
             yield Loss(block.first_frame + early, frames - early, block.cause)
+
+
+def check_count(codes: Codes, codebooks: int) -> Codes:
+    """For an array, which cannot hold a recorded call's changes of bitrate."""
+    if codes.shape[1] != codebooks:
+        raise InputError(
+            f"some frames have {codes.shape[1]} codebooks, not {codebooks}; decode it to audio, "
+            f"or take the first few of every frame with `encode --codebooks`"
+        )
+    return codes
 
 
 def _seek(reader: Reader, frame: int) -> tuple[int, Iterator[_Item]]:
