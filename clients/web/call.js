@@ -37,7 +37,7 @@ const ECHO_MS = 2000;
 
 /** @typedef {CallSettings & LiveOptions} CallOptions */
 
-/** @typedef {{id: number, name: string, muted: boolean, listenOnly: boolean, speaking: boolean}} Member */
+/** @typedef {{id: number, name: string, muted: boolean, listenOnly: boolean, recording: boolean, speaking: boolean}} Member */
 
 /**
  * @typedef {object} CallOnlyEvents
@@ -290,12 +290,13 @@ export class Call extends Live {
   }
 
   /** @param {StreamEvents["member"]} member */
-  #meet({ id, name, present, muted, listenOnly }) {
+  #meet({ id, name, present, muted, listenOnly, recording }) {
     const known = this.#members.get(id) ?? {
       id,
       name,
       muted,
       listenOnly,
+      recording,
       speaking: false,
       spokeAt: -Infinity,
     };

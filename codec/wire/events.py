@@ -134,6 +134,13 @@ class Member:
     muted: bool = False
     listen_only: bool = False
     """Whether their ticket forbids them to send."""
+    recording: bool = False
+    """Whether they say that they record the call. Their `name` then ends in "(recording)"."""
+
+    @property
+    def label(self) -> str:
+        """Their name, or a guest's number."""
+        return self.name or f"guest {self.id + 1}"
 
 
 @dataclass(frozen=True)

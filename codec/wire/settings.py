@@ -59,6 +59,8 @@ class StreamConfig:
     burst: int = 1
     name: str = ""
     """What the others in a call see you as."""
+    recording: bool = False
+    """Tell the others in a call that you record it."""
     transport: Transport | None = None
     """For a call's live speech: fit it to the line, and drop what is late. `auto` takes UDP where
     that gets through. None: plain messages, which all arrive, however late."""
@@ -115,6 +117,7 @@ _CALL_TYPES: dict[str, Any] = {
             ge=LINE_KBIT[0], le=LINE_KBIT[1], description=f"{LINE_KBIT[0]} kbit/s or more"
         ),
     ],
+    "recording": bool,
     "resume": str,
     "replaces": str,
 }
@@ -199,6 +202,8 @@ def _clash(settings: StreamConfig) -> str | None:
         return "speech_end is not for calls, whose codes the server only forwards"
     if settings.name and not in_call:
         return "name is for the mode call"
+    if settings.recording and not in_call:
+        return "recording is for the mode call"
     if settings.transport and not in_call:
         return "transport is for the mode call"
     if settings.line and not settings.transport:

@@ -120,6 +120,8 @@ class CallHost:
         if old is None or old.visit.grant != visit.grant:
             lease = None
             old = self._opened_by(visit, settings.replaces) or await self._dead_namesake(visit)
+        elif old.visit.settings.recording != settings.recording:
+            lease = None  # it joins anew, so that the others are told
         visit.link.check()
         hosted = self.by_name.get(settings.room) or _OpenCall(Call(ready), Leases(self._admission))
         old = old if old in hosted.participants else None
@@ -129,7 +131,9 @@ class CallHost:
         if lease is not old:
             if old:
                 self._remove(hosted, old)
-            hosted.participants[lease] = hosted.call.join(settings.name, visit.grant)
+            hosted.participants[lease] = hosted.call.join(
+                settings.name, visit.grant, settings.recording
+            )
         lease.hand_to(visit)
         self.by_name[settings.room] = hosted
         return hosted, lease

@@ -36,7 +36,7 @@ class Call:
         # An id's numbers go on from its last holder's, or listeners would take them for copies.
         self._next_frames: dict[int, int | None] = {}
 
-    def join(self, name: str, grant: Grant) -> Participant:
+    def join(self, name: str, grant: Grant, recording: bool = False) -> Participant:
         """Add a member, and tell the others. Connect it before anything else runs."""
         id = next(id for id in self._ids if id not in self._participants)
         if grant.name is None:
@@ -47,7 +47,7 @@ class Call:
         first_frame = self._next_frames.get(id)
         participant = Participant(
             self,
-            Member(id, name, present=True, listen_only=grant.listen),
+            Member(id, name, present=True, listen_only=grant.listen, recording=recording),
             Timeline(
                 self.ready.frame_seconds, first_frame=first_frame, lead_seconds=self._lead_seconds
             ),
@@ -68,7 +68,7 @@ class Call:
         self._named_by_ticket.discard(id)
         self._next_frames[id] = participant.timeline.next_frame
         for other in self._participants.values():
-            other.hear_farewell(replace(participant.member, present=False))
+            other.hear_farewell(replace(participant.shown, present=False))
 
     def others(self, participant: Participant) -> list[Participant]:
         return [other for other in self._participants.values() if other is not participant]
@@ -99,7 +99,11 @@ class Call:
 
     @property
     def _names(self) -> list[str]:
-        return [participant.member.name for participant in self._participants.values()]
+        return [
+            member.name
+            for participant in self._participants.values()
+            for member in (participant.member, participant.shown)
+        ]
 
     def _take_back(self, name: str) -> None:
         """Whoever came first and chose a ticket's name gives it up."""
@@ -112,4 +116,4 @@ class Call:
 
     def _update(self, participant: Participant) -> None:
         for other in self.others(participant):
-            other.tell(event_message(participant.member))
+            other.tell(event_message(participant.shown))

@@ -80,7 +80,13 @@ class Participant(Recipient):
         )
         self._plan = PacketPlan()
         self._ends_by = math.inf
-        outlet.send([event_message(other.member) for other in self._call.others(self)])
+        outlet.send([event_message(other.shown) for other in self._call.others(self)])
+
+    @property
+    def shown(self) -> Member:
+        """As the others see it. A recording is in the name too, which every client shows."""
+        member = self.member
+        return replace(member, name=f"{member.label} (recording)") if member.recording else member
 
     @property
     def has_ended(self) -> bool:

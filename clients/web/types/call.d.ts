@@ -35,6 +35,7 @@ export type Member = {
     name: string;
     muted: boolean;
     listenOnly: boolean;
+    recording: boolean;
     speaking: boolean;
 };
 export type CallOnlyEvents = {
@@ -77,7 +78,7 @@ export type CallOnlyEvents = {
  * @property {Source | AudioNode | null} [source] To send in place of the microphone. Null: nothing.
  */
 /** @typedef {CallSettings & LiveOptions} CallOptions */
-/** @typedef {{id: number, name: string, muted: boolean, listenOnly: boolean, speaking: boolean}} Member */
+/** @typedef {{id: number, name: string, muted: boolean, listenOnly: boolean, recording: boolean, speaking: boolean}} Member */
 /**
  * @typedef {object} CallOnlyEvents
  * @property {Member[]} members Someone came, left, muted, or began or stopped speaking.

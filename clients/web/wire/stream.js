@@ -66,7 +66,7 @@ const RETRYABLE_CODES = new Set([
  * @property {Packet & {member?: number}} codes
  * @property {{member?: number}} flushed
  * @property {{member?: number}} cleared
- * @property {{id: number, name: string, present: boolean, muted: boolean, listenOnly: boolean}} member
+ * @property {{id: number, name: string, present: boolean, muted: boolean, listenOnly: boolean, recording: boolean}} member
  * @property {{name: string}} renamed The others in a call now see this end by that name.
  * @property {{present: boolean}} publisher
  * @property {{frame: number}} speechEnd
@@ -255,10 +255,12 @@ export class Stream extends Emitter {
       frame,
       frames,
       listen_only: listenOnly,
+      recording = false,
     } = message;
     if (type === "ready") this.#begin(message);
     else if (type === "flushed" || type === "cleared") this.emit(type, { member });
-    else if (type === "member") this.emit(type, { id, name, present, muted, listenOnly });
+    else if (type === "member")
+      this.emit(type, { id, name, present, muted, listenOnly, recording });
     else if (type === "renamed") this.emit(type, { name });
     else if (type === "publisher") this.emit(type, { present });
     else if (type === "speech_end") this.emit("speechEnd", { frame });

@@ -17,6 +17,7 @@ const SELF_MARK = /^\P{L}*you\P{L}*$|\p{Ps}\s*you\s*\p{Pe}/iu;
 const INVISIBLE = /\p{Default_Ignorable_Code_Point}/gu;
 const INSECURE =
   "Browsers allow live audio only over HTTPS or on localhost. Start the server with --tls-cert, or open it through a tunnel to localhost.";
+const RECORDED = "This call is being recorded.";
 const WARMING = "The server is warming up. This page will go on by itself.";
 
 /**
@@ -33,6 +34,7 @@ export function describeStatus(state) {
     const rest = running && outcome.plan ? " What was running goes on." : "";
     return { text: describeFailure(outcome.failure, outcome.plan) + rest, tone: "error" };
   }
+  if (running?.members.some((member) => member.recording)) return warning(RECORDED);
   if (outcome?.kind === "renamed") return warning(describeRenaming(outcome));
   if (running) return { text: describeRunning(running, settings.muted) };
   if (isServerWarming) return warning(WARMING);

@@ -18,6 +18,7 @@ from browser import (
 )
 from helpers import get, serving, wait_until
 from proxy import Proxy
+from tonewire.clients import Client, StreamConfig
 from tonewire.server import make_ticket
 
 pytestmark = pytest.mark.xdist_group("chromium")
@@ -134,6 +135,15 @@ def test_a_rename_is_shown_at_both_ends(visit, guarded):
         says(bo, "“Ann” is now “Ann (2)”.")
         says(ann, "The others now see you as “Ann (2)”.")
         names(ann).to_have_text(["Ann (2) (you)", "Bo", "Ann"])
+
+
+def test_a_recording_is_shown_while_it_lasts(visit, guarded):
+    page = in_call(visit, guarded, "kept")
+    config = StreamConfig(mode="call", room="kept", name="Bo", token=TOKEN, recording=True)
+    with Client(guarded.url, config):
+        says(page, "This call is being recorded.")
+        names(page).to_have_text(["Ann (you)", "Bo (recording)"])
+    says(page, "In the call kept.")
 
 
 @pytest.mark.parametrize("context_options", [PHONE], ids=["phone"])

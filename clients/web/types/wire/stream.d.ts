@@ -104,6 +104,7 @@ export type StreamEvents = {
         present: boolean;
         muted: boolean;
         listenOnly: boolean;
+        recording: boolean;
     };
     /**
      * The others in a call now see this end by that name.
@@ -166,7 +167,7 @@ export type StreamEvents = {
  * @property {Packet & {member?: number}} codes
  * @property {{member?: number}} flushed
  * @property {{member?: number}} cleared
- * @property {{id: number, name: string, present: boolean, muted: boolean, listenOnly: boolean}} member
+ * @property {{id: number, name: string, present: boolean, muted: boolean, listenOnly: boolean, recording: boolean}} member
  * @property {{name: string}} renamed The others in a call now see this end by that name.
  * @property {{present: boolean}} publisher
  * @property {{frame: number}} speechEnd
