@@ -1,21 +1,24 @@
 """One end of a call: encodes what is said here, and decodes and mixes what the others say."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ...codec import Model
-from ...codec.arrays import Floats
-from ...codec.wire import Cleared, Done, Event, Flushed, Member, MemberCodes, Reconnected
+from ...codec.arrays import Codes, Floats
+from ...codec.wire import Cleared, Done, Event, Flushed, Member, MemberCodes, Packet, Reconnected
 from ...codec.wire.timeline import LONGEST_CALL_GAP
 from ..protocol.client import Client
 from .local_codec import PacketDecoder
 from .mixer import Player
+from .recording import CallRecording
 from .silence import SilenceGate
 
 _SPEAKING_DB = -45
+_OWN_ID = -1  # in a recording, since the real one may change with a reconnection
 _LATE_SECONDS = 1  # a machine that decodes too slowly skips speech that has waited so long
 
 
@@ -26,9 +29,12 @@ class CallEnd:
         client: Open, in the mode `call`.
         model: The server's.
         player: Takes audio at the model's rate. Each member is one of its voices.
+        recording: Gets everyone's codes, this end's too.
     """
 
-    def __init__(self, client: Client, model: Model, player: Player) -> None:
+    def __init__(
+        self, client: Client, model: Model, player: Player, recording: CallRecording | None = None
+    ) -> None:
         self.members: dict[int, Member] = {}
         self.speaking: set[int] = set()
         self.muted = threading.Event()
@@ -37,6 +43,8 @@ class CallEnd:
         self._client = client
         self._model = model
         self._player = player
+        self._recording = recording
+        self._frames_said = 0
         self._decoders: dict[int, PacketDecoder] = {}
 
     def talk(self, chunks: Iterable[Floats], sample_rate: int, channels: int) -> None:
@@ -44,32 +52,36 @@ class CallEnd:
         client = self._client
         layout = {"sample_rate": sample_rate, "channels": channels}
         encoder = self._model.encoder(client.ready.codebooks, **layout)
-        # A server with no transports may be an agent, which listens for the silence.
-        gate = SilenceGate(self._model.frame_seconds) if client.ready.transport else None
+        gate = SilenceGate(self._model.frame_seconds, sample_rate)
+        unsent = deque[Codes](maxlen=gate.most_frames)
+        frame: list[Floats] = []  # the chunks since the last codes
         was_muted = is_talking = False
-        loudest = 0.0  # since the last frame
         for chunk in chunks:
             is_muted = self.muted.is_set()
             if is_muted != was_muted:
-                if is_muted and is_talking and self._model.lookahead_samples:  # it holds a syllable
-                    client.send_codes(encoder.flush(end=False))
                 client.set_muted(is_muted)
+                self._pause_recording(_OWN_ID)
+                unsent.clear()
                 was_muted = is_muted
             if is_muted or not len(chunk):
                 continue
-            loudest = max(loudest, float(np.mean(np.square(chunk))))
+            frame.append(chunk)
             if not len(codes := encoder.push(chunk)):
                 continue
-            if gate is None or gate.is_open(loudest):
-                is_talking = True
-                if not client.send_codes(codes):
+            unsent.append(codes)
+            # A server with no transports may be an agent, which listens for the silence.
+            count = gate.push(np.concatenate(frame)) if client.ready.transport else 1
+            frame.clear()
+            if count:
+                if not self._say(np.concatenate([*unsent][-count:])):
                     return
+                unsent.clear()
             elif is_talking:
-                is_talking = False
                 client.flush()
-            loudest = 0
+                self._pause_recording(_OWN_ID)
+            is_talking = count > 0
         if is_talking and not was_muted:
-            client.send_codes(encoder.flush())
+            self._say(encoder.flush())
             client.flush()
 
     def __iter__(self) -> Iterator[Event]:
@@ -87,6 +99,7 @@ class CallEnd:
                 case Cleared(int(id)):
                     self._held_back(id)
                     self._player.clear(id)
+                    self._pause_recording(id)
                 case Reconnected():  # everyone is introduced again
                     for id in list(self.members):
                         self._forget(id)
@@ -94,7 +107,18 @@ class CallEnd:
                     event = replace(event, dropped_frames=(dropped or 0) + self._skipped_frames)
             yield event
 
+    def _say(self, codes: Codes) -> bool:
+        is_sent = self._client.send_codes(codes)
+        if self._recording and is_sent:
+            own = Member(_OWN_ID, self._client.ready.name or "the recorder", present=True)
+            self._recording.add(own, Packet(self._frames_said, codes))
+        self._frames_said += len(codes)
+        return is_sent
+
     def _play(self, event: MemberCodes) -> None:
+        if self._recording:
+            talker = self.members[event.member]
+            self._recording.add(talker, event.packet, self._client.waited_seconds)
         if self._client.waited_seconds > _LATE_SECONDS:
             self._skipped_frames += len(event.packet.codes)
             return
@@ -128,9 +152,16 @@ class CallEnd:
             self._player.play(rest, id)
         self._player.pause(id)
         self.speaking.discard(id)
+        self._pause_recording(id)
+
+    def _pause_recording(self, id: int) -> None:
+        if self._recording:
+            self._recording.pause(id)
 
     def _forget(self, id: int) -> None:
         self.members.pop(id, None)
         self._decoders.pop(id, None)
         self.speaking.discard(id)
         self._player.remove(id)
+        if self._recording:
+            self._recording.leave(id)

@@ -1,13 +1,26 @@
-"""Tells a talker's frames that are worth sending from those that are not."""
+"""Tells a talker's frames that are worth sending from those that are not.
 
-import math
+clients/web/audio/silence.js does the same, and tests/clients/live/test_silence.py holds both to one
+answer.
+"""
+
 from collections import deque
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ...codec.arrays import Floats
+
 _HANGOVER_SECONDS = 0.8  # enough for an agent in the call to hear that the talker has stopped
-_FLOOR_SECONDS = 5
-_OVER_FLOOR_DB = 6
+_PRE_ROLL_SECONDS = 0.24  # noise can hide so much of a first word, such as the "s" of "stop"
 _ALWAYS_SILENCE_DB = -80
-_NEVER_SILENCE_DB = -42  # a steady sound, such as a held note, is its own floor
+_HIDES_NOTHING_DB = -60  # so a quiet room has no pre-roll, and none of the delay that it adds
+_FAINTEST_NOTE_DB = -42  # a fainter steady tone is taken for hum
+_NEVER_SILENCE_DB = -25
+_LOW_RATE = 8000
+_RUMBLE_SAMPLES = 32  # at that rate. Less their mean, little is left below 150 Hz
+_LONGEST_PERIOD = 100  # 80 Hz
+_MOST_APERIODIC = 0.4
 
 
 class NoiseFloor:
@@ -36,21 +49,59 @@ class NoiseFloor:
 
 
 class SilenceGate:
-    """Silence is what stays close to the quietest recent frame, and is faint too.
+    """Silence is what stays close to the room's noise floor.
 
-    clients/web/audio/silence.js does the same.
+    A held note is its own floor, so it is told from noise by its pitch.
+
+    Attributes:
+        most_frames: The most that `push` returns.
     """
 
-    def __init__(self, frame_seconds: float) -> None:
-        self._levels_db = deque[float](maxlen=int(_FLOOR_SECONDS / frame_seconds))
+    def __init__(self, frame_seconds: float, sample_rate: int) -> None:
+        self.most_frames = 1 + round(_PRE_ROLL_SECONDS / frame_seconds)
+        self._step = max(sample_rate // _LOW_RATE, 1)
+        self._floor = NoiseFloor(frame_seconds, _ALWAYS_SILENCE_DB)
         self._hangover_frames = round(_HANGOVER_SECONDS / frame_seconds)
         self._quiet_frames = 0
+        self._held_frames = 0
 
-    def is_open(self, power: float) -> bool:
-        """Whether to send the next frame, given the power of its loudest part."""
-        level_db = 10 * math.log10(power + 1e-12)
-        self._levels_db.append(level_db)
-        over_floor = min(self._levels_db) + _OVER_FLOOR_DB
-        threshold_db = min(max(over_floor, _ALWAYS_SILENCE_DB), _NEVER_SILENCE_DB)
-        self._quiet_frames = self._quiet_frames + 1 if level_db < threshold_db else 0
-        return self._quiet_frames <= self._hangover_frames
+    def push(self, frame: Floats) -> int:
+        """Take the next frame's [samples, channels], and say how many of the latest to send.
+
+        That is 0 in silence and 1 in speech. Where speech begins it is more: the pre-roll.
+        """
+        loudest = frame[: len(frame) // self._step * self._step, frame.var(axis=0).argmax()]
+        lows = loudest.reshape(-1, self._step).mean(axis=1, dtype=np.float64)  # hiss is mostly gone
+        band = _without_rumble(lows)
+        power = float(band @ band) / max(len(band), 1)
+        self._floor.push(power)
+        is_sound = (
+            self._floor.is_over(power) or power > 10 ** (_NEVER_SILENCE_DB / 10) or _is_note(lows)
+        )
+        self._quiet_frames = 0 if is_sound else self._quiet_frames + 1
+        if self._quiet_frames > self._hangover_frames:
+            self._held_frames = (
+                self._held_frames + 1 if power > 10 ** (_HIDES_NOTHING_DB / 10) else 0
+            )
+            return 0
+        count = min(1 + self._held_frames, self.most_frames)
+        self._held_frames = 0
+        return count
+
+
+def _without_rumble(samples: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rumble's level swings from frame to frame, as that of speech does."""
+    sums = np.cumsum(samples)
+    means = (sums[_RUMBLE_SAMPLES:] - sums[:-_RUMBLE_SAMPLES]) / _RUMBLE_SAMPLES
+    return np.asarray(samples[_RUMBLE_SAMPLES // 2 :][: len(means)] - means)
+
+
+def _is_note(samples: NDArray[np.float64]) -> bool:
+    """Whether it is far more like itself at some lag than at the shorter ones, as in YIN."""
+    size = len(samples) - _LONGEST_PERIOD
+    if size < _LONGEST_PERIOD or np.mean(np.square(samples)) < 10 ** (_FAINTEST_NOTE_DB / 10):
+        return False
+    shifted = np.lib.stride_tricks.sliding_window_view(samples[1:], size)
+    differences = np.square(shifted - samples[:size]).sum(axis=1)
+    means = np.cumsum(differences) / np.arange(1, _LONGEST_PERIOD + 1)
+    return bool((differences < _MOST_APERIODIC * means).any())

@@ -1,6 +1,5 @@
 // What one end of a call says: from samples to bundles of codes, with silence left out.
 
-import { meanPower } from "../audio/queue.js";
 import { SilenceGate } from "../audio/silence.js";
 import { frameCount } from "../wire/packets.js";
 import { Backlog } from "./lateness.js";
@@ -23,6 +22,8 @@ export class Voice {
   #isTalking = true;
   /** @type {Float32Array[]} */
   #frame = []; // the chunks of the one that is not yet whole
+  /** @type {Float32Array[][]} */
+  #unsent = []; // the latest frames of silence, for the pre-roll
   /** @type {number[]} */
   #bundle = [];
   #bundleCodebooks = 0;
@@ -39,7 +40,7 @@ export class Voice {
     this.#stream = stream;
     this.#line = line;
     this.#frameSamples = frameSamples;
-    this.#gate = line && new SilenceGate(frameSamples / sampleRate);
+    this.#gate = line && new SilenceGate(frameSamples / sampleRate, sampleRate);
     this.#backlog = new Backlog(sampleRate);
     encoder.on("codes", (packet) => this.#gather(packet));
     encoder.on("flushed", () => this.#sendBundle());
@@ -51,15 +52,19 @@ export class Voice {
     this.#frame.push(samples);
     if (this.#frame.reduce((sum, chunk) => sum + chunk.length, 0) < this.#frameSamples) return;
     const chunks = this.#frame.splice(0);
-    const isOpen = this.#gate?.isOpen(Math.max(...chunks.map(meanPower))) ?? true;
-    if (isOpen && !this.#isTalking) for (const chunk of chunks) this.#encode(chunk);
-    if (!isOpen && this.#isTalking) this.flush();
-    this.#isTalking = isOpen;
+    if (!this.#gate) return;
+    const count = this.#gate.push(chunks.flatMap((chunk) => [...chunk]));
+    if (!this.#isTalking) {
+      this.#unsent = [...this.#unsent, chunks].slice(-(count || this.#gate.mostFrames));
+      if (count) for (const chunk of this.#unsent.splice(0).flat()) this.#encode(chunk);
+    } else if (!count) this.flush();
+    this.#isTalking = count > 0;
   }
 
   /** Sends all that is held back. The encoder's `flushed` follows. */
   flush() {
     this.#frame = [];
+    this.#unsent = [];
     this.#encoder.flush();
   }
 

@@ -1,4 +1,4 @@
-"""What a listener makes of a talker's packets, and what a talker leaves out."""
+"""What a listener makes of a talker's packets."""
 
 from types import SimpleNamespace
 
@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 from lines import CLEAN, Shape, score_pieces
 from simulated_call import SimulatedCall
+from simulated_room import sent_frames
 
-from browser import run_in_node
 from tonewire.clients import Done, Member, MemberCodes, Packet
 from tonewire.clients.live.call import CallEnd
 from tonewire.clients.live.jitter import JitterBuffer
 from tonewire.clients.live.local_codec import PacketDecoder
 from tonewire.clients.live.mixer import SilentPlayer
-from tonewire.clients.live.silence import SilenceGate
 from tonewire.codec.wire.timeline import LONGEST_CALL_GAP
 
 FRAME = 1280
@@ -67,45 +66,6 @@ def test_the_last_word_of_one_who_leaves_is_played(speech):
     assert not player._voices
 
 
-def frame_powers(audio):
-    quarters = audio[: len(audio) // FRAME * FRAME].reshape(-1, 4, FRAME // 4)
-    return np.square(quarters, dtype=float).mean(axis=2).max(axis=1)
-
-
-def gated(audio):
-    gate = SilenceGate(0.08)
-    return np.array([gate.is_open(power) for power in frame_powers(audio)])
-
-
-def in_a_room(speech, gain_db, noise_db):
-    """Four seconds of silence on either side."""
-    audio = np.pad(speech[: 88 * FRAME, 0], 50 * FRAME) * 10 ** (gain_db / 20)
-    return audio + np.random.default_rng(0).normal(0, 10 ** (noise_db / 20), len(audio))
-
-
-@pytest.mark.parametrize(("gain_db", "noise_db"), [(0, -200), (0, -50), (-25, -75), (-35, -90)])
-def test_silence_is_left_out_and_no_speech_is(speech, gain_db, noise_db):
-    is_open = gated(in_a_room(speech, gain_db, noise_db))
-    is_speech = frame_powers(in_a_room(speech, 0, -200)) > 1e-4
-    assert is_open[is_speech].all()
-    assert not is_open[11:50].any()
-    assert not is_open[150:].any()
-
-
-def test_a_held_note_is_no_silence():
-    assert gated(0.02 * np.sin(np.arange(200 * FRAME) / 9)).all()
-
-
-def test_the_browsers_gate_is_the_same(speech):
-    audio = np.concatenate([in_a_room(speech, 0, -50), in_a_room(speech, -30, -70)])
-    body = """
-        const { SilenceGate } = await import("./clients/web/audio/silence.js");
-        const gate = new SilenceGate(0.08);
-        return powers.map((power) => gate.isOpen(power));
-    """
-    assert run_in_node(body, powers=frame_powers(audio)) == gated(audio).tolist()
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("turns_at", [0, 8])
 @pytest.mark.parametrize(
@@ -122,7 +82,7 @@ def test_speech_is_understood_across_a_bad_line(mini, speech, shape, told, most_
     said = np.concatenate([np.pad(speech, ((n, 0), (0, 0))) for n in (16000, 0, 24000, 3000, 0, 0)])
     frames = [
         row if is_open else None
-        for row, is_open in zip(mini.encode(said), gated(said), strict=False)
+        for row, is_open in zip(mini.encode(said), sent_frames(said), strict=False)
     ]
     call = SimulatedCall()
     far, near = call.join({0: CLEAN, turns_at: shape}, told, seed=2), call.join(seed=9)

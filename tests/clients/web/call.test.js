@@ -56,6 +56,11 @@ test("a line that is told has no queue, and one that recovers gets its delay bac
 function sent(levels, line) {
   const messages = [];
   let samples = 0;
+  let seed = 1;
+  const random = () => {
+    seed = (seed * 16807) % 2147483647;
+    return seed / 2 ** 30 - 1;
+  };
   const encoder = Object.assign(new Emitter(), {
     sendAudio(chunk) {
       samples += chunk.length;
@@ -70,13 +75,14 @@ function sent(levels, line) {
   const voice = new Voice(encoder, stream, MODEL, line);
   encoder.on("flushed", () => messages.push("pause"));
   for (const level of levels) {
-    for (let quarter = 0; quarter < 4; quarter++) voice.say(new Float32Array(320).fill(level));
+    const hiss = () => new Float32Array(320).map(() => level * random());
+    for (let quarter = 0; quarter < 4; quarter++) voice.say(hiss());
   }
   return messages;
 }
 
 test("speech goes in bundles, and silence does not go, but to an agent", () => {
-  const levels = [...Array(6).fill(0.1), ...Array(50).fill(0), ...Array(5).fill(0.1)];
+  const levels = [...Array(6).fill(0.5), ...Array(50).fill(0), ...Array(5).fill(0.5)];
   assert.deepEqual(sent(levels, new Line(plans, 5)), [
     "5x10",
     "5x10",
@@ -86,6 +92,11 @@ test("speech goes in bundles, and silence does not go, but to an agent", () => {
     "5x10",
   ]);
   assert.deepEqual(sent(levels, null), Array(61).fill("1x16"));
+});
+
+test("steady noise does not go, but for the three frames before speech", () => {
+  const messages = sent([...Array(50).fill(0.03), 0.5], new Line(plans));
+  assert.deepEqual(messages.slice(11), ["pause", ...Array(4).fill("1x16")]);
 });
 
 test("only what waited out a stall is stale", () => {

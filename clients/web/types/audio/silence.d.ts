@@ -1,14 +1,20 @@
 /**
- * Silence is what stays close to the quietest recent frame, and is faint too.
- * clients/live/silence.py does the same.
+ * Silence is what stays close to the room's noise floor.
+ * A held note is its own floor, so it is told from noise by its pitch.
  */
 export declare class SilenceGate {
     #private;
-    /** @param {number} frameSeconds */
-    constructor(frameSeconds: number);
+    /** The most that `push` returns. */
+    mostFrames: number;
     /**
-     * Whether to send the next frame.
-     * @param {number} power Of its loudest part.
+     * @param {number} frameSeconds
+     * @param {number} sampleRate
      */
-    isOpen(power: number): boolean;
+    constructor(frameSeconds: number, sampleRate: number);
+    /**
+     * Takes the next frame, and says how many of the latest to send. That is 0 in silence and 1 in
+     * speech. Where speech begins it is more: the pre-roll.
+     * @param {ArrayLike<number>} frame
+     */
+    push(frame: ArrayLike<number>): number;
 }
