@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,6 +59,7 @@ def call(
     input_file: Annotated[
         Path | None, Option("--input", help="Say this recording, in place of the microphone.")
     ] = None,
+    mic: Annotated[bool, Option(help="Talk. With --no-mic, only listen.")] = True,
     input_device: options.AudioDevice = None,
     output_device: options.AudioDevice = None,
     playback: options.Playback = True,
@@ -66,6 +67,10 @@ def call(
     seconds: options.Seconds = None,
     save_audio: Annotated[
         Path | None, Option("--save-audio", "--output", "-o", help="Keep what you hear here.")
+    ] = None,
+    record: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Keep a .twr file of each talker here. The others are told."),
     ] = None,
     reconnect: options.Reconnect = 30,
     force: options.Force = False,
@@ -75,31 +80,49 @@ def call(
 ) -> None:
     """Talk with up to seven others. Only codes cross the network."""
     from ..live.call import CallEnd
-    from ..live.devices import Speaker
+    from ..live.devices import Microphone, Speaker
     from ..live.mixer import SilentPlayer
+    from ..live.recording import CallRecording, check_folder
 
     if save_audio:
         audio_format(save_audio)
         check_recording(save_audio, force)
+    if record:
+        check_folder(record, force)
     settings = {"name": person, "codebooks": codebooks, "transport": transport, "line": line}
-    client = server.client(None, reconnect, mode="call", room=name, **settings)
+    client = server.client(
+        None, reconnect, mode="call", room=name, recording=bool(record), **settings
+    )
     stop = threading.Event()
     began = time.monotonic()
     with ExitStack() as stack:
         ready = stack.enter_context(client).ready
         model = local.load(ready)
-        player: Player
+        speaker = None
         if playback:
-            player = Speaker(output_device, model.sample_rate, buffer_ms, "live")
-        else:
-            player = SilentPlayer(model.sample_rate, model.channels, buffer_ms, "live")
+            with _unless_missing("loudspeaker", is_optional=bool(record and not output_device)):
+                speaker = Speaker(output_device, model.sample_rate, buffer_ms, "live")
+        player = speaker or SilentPlayer(model.sample_rate, model.channels, buffer_ms, "live")
         stack.enter_context(closing(player.stream))
-        end = CallEnd(client, model, player)
-        voice = None if ready.listen_only else _open_voice(stack, input_file, input_device, stop)
+        voice, hint = None, ""
+        if input_file and not ready.listen_only:
+            voice = _file_voice(stack, input_file, stop)
+        elif mic and not ready.listen_only:
+            with _unless_missing("microphone", is_optional=bool(record and not input_device)):
+                microphone = Microphone(input_device, _BACKLOG_SECONDS)
+                stack.enter_context(closing(microphone.stream))
+                hint = "Wear headphones. " if speaker else ""
+                voice = microphone.chunks(stop, None), microphone.sample_rate, microphone.channels
+        if not voice and not ready.listen_only:
+            client.set_muted(True)
+        recording = None
+        if record:
+            recording = stack.enter_context(closing(CallRecording(record, name, model, _tell_file)))
+        end = CallEnd(client, model, player, recording)
 
         with ThreadPoolExecutor(2) as pool, ExitStack() as running:
             running.callback(stop.set)
-            jobs = [running.enter_context(_Recorder(pool, player, save_audio, force)).job]
+            jobs = [running.enter_context(_MixSaver(pool, player, save_audio, force)).job]
             if voice:
                 jobs.append(pool.submit(end.talk, *voice))
             for job in jobs:
@@ -110,7 +133,6 @@ def call(
             if can_mute:
                 threading.Thread(target=_mute_on_enter, args=(end,), daemon=True).start()
             keys = "Enter mutes, Ctrl-C leaves" if can_mute else "Ctrl-C leaves"
-            hint = "Wear headphones. " if playback and voice and not input_file else ""
             named = f" as {ready.name}" if ready.name else ""
             say(f"{hint}In the call {name}{named} through {ready.model}; {keys}.")
             running.enter_context(watching(client, stop))
@@ -129,24 +151,36 @@ def call(
         say(f"line      {last_line}")
 
 
-def _open_voice(
-    stack: ExitStack, file: Path | None, device: str | None, stop: threading.Event
+@contextmanager
+def _unless_missing(device: str, is_optional: bool) -> Iterator[None]:
+    """A recorder may run on a machine with no sound devices."""
+    from ..live.devices import DeviceError
+
+    try:
+        yield
+    except DeviceError:
+        if not is_optional:
+            raise
+        say(f"no {device} can be opened; recording without one")
+
+
+def _tell_file(talker: Member, path: Path) -> None:
+    announce(f"recording {talker.label} in {path}")
+
+
+def _file_voice(
+    stack: ExitStack, file: Path, stop: threading.Event
 ) -> tuple[Iterable[Floats], int, int]:
     """Live chunks until `stop` is set, their sample rate, and their channels."""
-    from ..live.devices import Microphone
     from ..live.relay import paced
 
-    if file is None:
-        microphone = Microphone(device, _BACKLOG_SECONDS)
-        stack.enter_context(closing(microphone.stream))
-        return microphone.chunks(stop, None), microphone.sample_rate, microphone.channels
     source = stack.enter_context(open_audio(file, on_note=note, keep_channels=2))
     chunks = paced(source.blocks, source.sample_rate)
     chunks = itertools.takewhile(lambda _: not stop.is_set(), chunks)
     return chunks, source.sample_rate, source.channels
 
 
-class _Recorder:
+class _MixSaver:
     """Writes what a player plays until the block ends, however it ends."""
 
     def __init__(
@@ -161,7 +195,7 @@ class _Recorder:
         layout = (player.sample_rate, player.channels)
         self.job = pool.submit(write_audio, target, self._played(), *layout, force=force)
 
-    def __enter__(self) -> "_Recorder":
+    def __enter__(self) -> "_MixSaver":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -194,14 +228,16 @@ def _follow(end: "CallEnd", client: "Client", stop: threading.Event) -> int:
 
 
 def _changes(before: Member | None, member: Member) -> Iterator[str]:
-    label = _label(member)
+    label = member.label
     if not member.present:
         yield f"{label} left"
     elif before is None:
         yield f"{label} is here{_silence(member)}"
+        if member.recording:
+            yield "this call is being recorded"
     else:
         if member.name != before.name:
-            yield f"{_label(before)} is now {label}"
+            yield f"{before.label} is now {label}"
         if member.muted != before.muted and not member.listen_only:
             yield f"{label} {'muted' if member.muted else 'unmuted'}"
 
@@ -211,14 +247,10 @@ def _show_live_line(end: "CallEnd", client: "Client", stop: threading.Event) -> 
     line = LiveLine(client)
     while not stop.wait(_REFRESH_SECONDS):
         people = ", ".join(
-            _label(member) + (_silence(member) or "*" * (member.id in end.speaking))
+            member.label + (_silence(member) or "*" * (member.id in end.speaking))
             for member in list(end.members.values())
         )
         line.show("you are muted; " * end.muted.is_set() + (people or "nobody else is here"))
-
-
-def _label(member: Member) -> str:
-    return member.name or f"guest {member.id + 1}"
 
 
 def _silence(member: Member) -> str:
