@@ -21,6 +21,8 @@ from tonewire.codec.dsp.resample import resample
 TOKEN = "6f1d0c9be2a74853" * 4
 # The server codes instead, which spares a test the model's download.
 NO_WEBASSEMBLY = "delete window.WebAssembly;"
+# The page then fetches no decoder unasked, which spares most tests that download.
+_SAVES_DATA = "Object.defineProperty(navigator, 'connection', { value: { saveData: true } });"
 
 _FLAGS = [
     "--use-fake-device-for-media-stream",
@@ -84,7 +86,7 @@ def visit(browser, context_options):
             context.grant_permissions(["microphone"] if microphone else [])
             page = context.new_page()
             page.on("pageerror", lambda error: errors.append(error))
-            page.add_init_script(f"if (isSecureContext) {_TAPS}; {before}")
+            page.add_init_script(f"{_SAVES_DATA} if (isSecureContext) {_TAPS}; {before}")
             page.goto(http_url(server).replace("127.0.0.1", host) + path)
             return page
 

@@ -58,16 +58,19 @@ export function writeTwr(recording, { prior = null, short = true } = {}) {
     tags,
   };
   const needed = framesFor(header, samples);
-  if (frames !== needed) {
+  // An encoder's flush also codes what the model looks ahead to, which a file leaves out.
+  const spare = Math.ceil((model.lookaheadSamples ?? 0) / model.frameSamples);
+  if (frames < needed || frames > needed + spare) {
     const problem = `${samples} samples take ${needed} frames, not ${frames}.`;
     throw new TonewireError("bad_codes", `${problem} Was the encoder flushed, once?`);
   }
 
-  const isShort = short && frames <= MAX_BLOCK_FRAMES;
+  const isShort = short && needed <= MAX_BLOCK_FRAMES;
   /** @type {Block[]} */
   const blocks = [];
   const span = codebooks * (isShort ? MAX_BLOCK_FRAMES : BLOCK_FRAMES);
-  for (const codes of inPieces(Uint16Array.from(recording.codes), span)) {
+  const stored = Uint16Array.from(recording.codes.slice(0, needed * codebooks));
+  for (const codes of inPieces(stored, span)) {
     const plain = packBits(codes, header.model.codeBits);
     const coded = prior?.encode(codes, codebooks) ?? plain;
     const [kind, payload] = coded.length < plain.length ? [RESTARTED, coded] : [PLAIN, plain];
@@ -153,7 +156,7 @@ export class TwrFile {
         yield samples;
       }
     }
-    decoder.close();
+    yield decoder.flush().subarray(0, left);
   }
 
   /** @param {Prior | null} prior */

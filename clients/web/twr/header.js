@@ -3,9 +3,11 @@
 import { TonewireError } from "../errors.js";
 import { ByteReader, ByteWriter, damaged } from "./bytes.js";
 
+/** @import { Model } from "../wire/model.js" */
+
 /**
  * What a file says of the model that made it.
- * @typedef {Omit<import("../wire/model.js").Model, "storedName" | "codebooks" | "codebookSize">} StoredModel
+ * @typedef {Pick<Model, "name" | "fingerprint" | "sampleRate" | "frameSamples" | "delaySamples" | "codeBits">} StoredModel
  */
 
 /**

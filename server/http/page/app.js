@@ -4,8 +4,11 @@
 import { Runner, unlockAudio } from "./activity.js";
 import { checkName, describeModel } from "./client/tonewire.js";
 import { control, draw, element, keepFocusClearOfBar } from "./draw.js";
+import { drawNote } from "./draw-note.js";
 import { untilWarm } from "./health.js";
 import { linkTo, readLink, recall, remember, SERVER } from "./links.js";
+import { NoteRunner } from "./notes.js";
+import { isOutdated, Keeper } from "./offline.js";
 import { awaitsToken, INITIAL, mayEnterStart, next, shownActivity } from "./state.js";
 import { ignoreStrayTaps } from "./taps.js";
 
@@ -16,8 +19,9 @@ const NEWS_MS = 8000; // for how long an error or a rename hides the status of w
 
 let state = { ...INITIAL, isSecure: isSecureContext };
 let lastId = 0;
-/** @type {Map<number, Runner>} */
+/** @type {Map<number, Runner | NoteRunner>} */
 const runners = new Map();
+const keeper = new Keeper(dispatch, () => typed("token"));
 /** @type {UnlockedAudio | undefined} Made in the click that opens the file picker. */
 let audioForFile;
 /** @type {ReturnType<typeof setTimeout> | undefined} */
@@ -28,6 +32,8 @@ function dispatch(event) {
   const before = state;
   state = next(state, event);
   draw(state, before);
+  drawNote(state, before);
+  keeper.apply(state);
   for (const [id, runner] of runners) {
     if (id === state.running?.id || id === state.starting?.id) {
       runner.apply(state);
@@ -35,7 +41,7 @@ function dispatch(event) {
       runners.delete(id);
       runner.close();
       const isShared = [...runners.values()].some(({ audio }) => audio === runner.audio);
-      if (!isShared) runner.audio.context.close();
+      if (!isShared) runner.audio?.context.close();
     }
   }
   if (state.outcome && (state.outcome !== before.outcome || event.type === "edit")) {
@@ -43,6 +49,9 @@ function dispatch(event) {
     newsTimer = setTimeout(dispatch, NEWS_MS, { type: "expire" });
   }
   if (state.running && state.running.id !== before.running?.id) keepAddress(state.running.plan);
+  if (event.type === "failed" && event.failure.code === "unreachable") {
+    isOutdated().then((is) => is && refuse("The server has been upgraded. Reload this page."));
+  }
 }
 
 /**
@@ -53,10 +62,14 @@ function start({ mode, name, source }, audio) {
   try {
     const plan = { ...readFields(), mode, source, name: name && checkName(name) };
     const id = ++lastId;
-    const runner = new Runner(id, plan, audio ?? unlockAudio(), dispatch);
+    const runner =
+      mode === "record" || mode === "open"
+        ? new NoteRunner(id, plan, mode === "record" ? unlockAudio() : undefined, dispatch)
+        : new Runner(id, plan, audio ?? unlockAudio(), dispatch);
     runners.set(id, runner);
     dispatch({ type: "start", id, plan });
-    if (state.starting?.id === id) runner.start(runners.get(state.running?.id ?? 0));
+    const running = runners.get(state.running?.id ?? 0);
+    if (state.starting?.id === id) runner.start(running instanceof Runner ? running : undefined);
   } catch (error) {
     audio?.context.close();
     refuse(/** @type {Error} */ (error).message);
@@ -94,12 +107,30 @@ function join() {
   start({ mode: "call", name: typed("call"), source: "microphone" });
 }
 
+function record() {
+  if (state.running?.plan.mode === "record") dispatch({ type: "stop" });
+  else start({ mode: "record", name: "", source: "microphone" });
+}
+
+/** @param {File} file */
+function openNote(file) {
+  start({ mode: "open", name: "", source: file });
+}
+
+/** @param {string} id A file input's. */
+function takeFile(id) {
+  const [file] = control(id).files ?? [];
+  control(id).value = ""; // or choosing the same file again would do nothing
+  return file;
+}
+
 /** Enter in Token presses the last button again, with the fields as they are now. */
 function useToken() {
   const refused = awaitsToken(state);
   const mode = (refused ?? state.running?.plan)?.mode;
   if (mode === "call") join();
   else if (mode === "listen") listen();
+  else if (refused && (mode === "record" || mode === "open")) start(refused);
   else if (refused) stream(refused.source);
 }
 
@@ -191,12 +222,23 @@ element("file").oncancel = () => {
   audioForFile = undefined;
 };
 element("file").onchange = () => {
-  const [file] = control("file").files ?? [];
-  control("file").value = ""; // or choosing the same file again would do nothing
+  const file = takeFile("file");
   if (!file) return;
-  stream(file, audioForFile);
+  if (/\.twr$/i.test(file.name)) {
+    audioForFile?.context.close();
+    openNote(file);
+  } else {
+    stream(file, audioForFile);
+  }
   audioForFile = undefined;
 };
+element("record").onclick = record;
+element("open").onclick = () => element("note-file").click();
+element("note-file").onchange = () => {
+  const file = takeFile("note-file");
+  if (file) openNote(file);
+};
+element("keep").onclick = () => keeper.keep(Infinity);
 element("listen").onclick = listen;
 element("join").onclick = join;
 element("stop").onclick = () => dispatch({ type: "stop" });
@@ -227,6 +269,7 @@ untilWarm(dispatch)
   .then(() => describeModel(SERVER, { token: typed("token") }))
   .then((served) => state.served ?? dispatch({ type: "server", news: { served } }))
   .catch(({ code, message }) => {
-    // If it needs a token or is down, the first start will say so.
+    // If it needs a token, the first start will say so.
     if (code === "shutting_down") refuse(message);
+    if (code === "unreachable" && !lastId) refuse("The server is out of reach.");
   });

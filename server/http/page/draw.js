@@ -28,7 +28,8 @@ export function control(id) {
  */
 export function draw(state, before) {
   const focused = document.activeElement;
-  const mode = shownActivity(state)?.plan.mode ?? "idle";
+  const doing = shownActivity(state)?.plan.mode;
+  const mode = !doing || doing === "open" ? "idle" : doing;
   for (const part of document.querySelectorAll("[data-for]")) {
     part.toggleAttribute("hidden", !part.getAttribute("data-for")?.split(" ").includes(mode));
   }
@@ -50,7 +51,9 @@ function drawBar(state) {
 
   const { loadedBytes = 1, totalBytes = 1 } = starting?.download ?? {};
   const isLoading = starting?.step === "loading" && loadedBytes < totalBytes;
-  Object.assign(element("progress"), { hidden: !isLoading, value: loadedBytes / totalBytes });
+  const decoding = [running, starting].find((activity) => activity?.step === "decoding");
+  const value = decoding?.decodedShare ?? loadedBytes / totalBytes;
+  Object.assign(element("progress"), { hidden: !isLoading && !decoding, value });
 
   const mayTalk = [running, starting].some(
     (activity) => activity?.plan.source === "microphone" && !activity.self?.listenOnly,
@@ -175,6 +178,7 @@ function revealLink() {
 /** @param {import("./state.js").Plan} plan */
 function buttonFor({ mode, source }) {
   if (mode === "call") return "join";
+  if (mode === "record" || mode === "open") return mode;
   if (!source) return "listen";
   if (source === "microphone") return "microphone";
   return source === "sample" ? "clip" : "choose";
@@ -200,6 +204,6 @@ export function keepFocusClearOfBar() {
  * @param {Element} target
  * @param {string} text Never read as HTML, as names come from other people.
  */
-function show(target, text) {
+export function show(target, text) {
   if (target.textContent !== text) target.textContent = text; // or a screen reader would repeat it
 }

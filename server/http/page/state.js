@@ -1,15 +1,15 @@
 // All that the page knows, and every way in which it changes. Nothing here touches the browser.
 //
-// An activity is one go at a round trip, a broadcast, listening or a call. It is `starting` from
-// the click until the server has accepted it, and `running` from then on. Every answer names its
-// activity, and one for an activity that has left the state is ignored.
+// An activity is one go at a round trip, a broadcast, listening, a call, or recording or opening a
+// note. It is `starting` from the click until it is accepted, and `running` from then on. Every
+// answer names its activity, and one for an activity that has left the state is ignored.
 
 /** @import { Member, Model, State as Connection } from "./client/tonewire.js" */
 
 /**
  * What the user asked for.
  * @typedef {object} Plan
- * @property {"roundtrip" | "publish" | "listen" | "call"} mode
+ * @property {"roundtrip" | "publish" | "listen" | "call" | "record" | "open"} mode
  * @property {string} name The room's or the call's. Empty for a round trip.
  * @property {"microphone" | "sample" | File | null} source
  * @property {string} token
@@ -23,7 +23,9 @@
  * @typedef {object} Activity
  * @property {number} id
  * @property {Plan} plan
- * @property {"opening" | "reaching" | "loading" | "connecting"} step How far its start has come.
+ * @property {"opening" | "reaching" | "loading" | "connecting" | "decoding"} step How far it has come.
+ * @property {number} seconds Of a note that is being recorded.
+ * @property {number} decodedShare Of a note, from 0 to 1.
  * @property {{loadedBytes: number, totalBytes: number} | null} download
  * @property {string} fallback Why the server does the coding, if the user did not ask for that.
  * @property {Connection} connection
@@ -43,6 +45,8 @@
  * @property {number} loss
  * @property {boolean} playsOriginal
  */
+
+/** @typedef {{file: File, sound: Blob, seconds: number, tags: [string, string][]}} Note */
 
 /** @typedef {{code?: string, message: string}} Failure */
 
@@ -64,6 +68,9 @@
  * @property {Outcome | null} outcome
  * @property {Settings} settings
  * @property {{model: Model, defaultCodebooks: number} | null} served
+ * @property {Note | null} note The last that was recorded or opened.
+ * @property {{step: "unknown" | "offered" | "loading" | "kept", bytes: number, loaded?: number}} offline
+ *   How far the browser has come in keeping what plays notes.
  * @property {boolean} isServerWarming
  * @property {boolean} isSecure Whether the browser allows live audio at this address.
  */
@@ -75,10 +82,11 @@
  *   | {type: "edit" | "expire"}
  *   | {type: "refuse", failure: Failure}
  *   | {type: "invite", invitation: Invitation}
- *   | {type: "server", news: Partial<Pick<State, "served" | "isServerWarming">>}
+ *   | {type: "server", news: Partial<Pick<State, "served" | "isServerWarming" | "offline">>}
  *   | {type: "update", id: number, news: Partial<Activity>}
  *   | {type: "connecting" | "finished", id: number}
  *   | {type: "accepted", id: number, model: Model, codebooks: number}
+ *   | {type: "noted", id: number, note: Note}
  *   | {type: "failed", id: number, failure: Failure}} PageEvent
  */
 
@@ -89,6 +97,8 @@ export const INITIAL = {
   outcome: null,
   settings: { muted: false, codebooks: null, loss: 0, playsOriginal: false },
   served: null,
+  note: null,
+  offline: { step: "unknown", bytes: 0 },
   isServerWarming: false,
   isSecure: true,
 };
@@ -111,6 +121,9 @@ export function next(state, event) {
     case "stop": {
       const plan = shownActivity(state)?.plan;
       if (!plan) return state;
+      if (state.running && plan.mode === "record") {
+        return { ...state, running: { ...state.running, step: "decoding" }, outcome: null };
+      }
       return { ...state, running: null, starting: null, outcome: { kind: "stopped", plan } };
     }
     case "set":
@@ -124,6 +137,7 @@ export function next(state, event) {
     case "invite": {
       const { invitation } = event;
       if (leadsTo(invitation, shownActivity(state)?.plan)) return state;
+      if (state.running?.plan.mode === "record") return next(state, { type: "stop" });
       return { ...state, running: null, starting: null, outcome: { kind: "invited", invitation } };
     }
     case "server":
@@ -161,6 +175,11 @@ function afterAnswer(state, event) {
     }
     case "finished":
       return { ...state, [slot]: null, outcome: { kind: "finished", plan, figures } };
+    case "noted": {
+      const { note } = event;
+      const outcome = /** @type {const} */ ({ kind: "finished", plan, figures });
+      return { ...state, running: null, starting: null, note, outcome };
+    }
     case "failed": {
       const { failure } = event;
       // A call that has handed its seat over cannot go on, though its successor has failed.
@@ -172,7 +191,7 @@ function afterAnswer(state, event) {
         [slot]: null,
         outcome: { kind: "failed", plan, failure },
       };
-      if (failure.code !== "wrong_model") return failed;
+      if (failure.code !== "wrong_model" || plan.mode === "open") return failed;
       return { ...failed, served: null, settings: { ...state.settings, codebooks: null } };
     }
   }
@@ -222,6 +241,8 @@ function newActivity(id, plan) {
     id,
     plan,
     step: "opening",
+    seconds: 0,
+    decodedShare: 0,
     download: null,
     fallback: "",
     connection: "connecting",
@@ -253,11 +274,13 @@ function leadsTo({ mode, name }, plan) {
 }
 
 /**
- * Other people depend on a call and on a broadcast, so no button of another kind ends one.
+ * Other people depend on a call and on a broadcast, so no button of another kind ends one. A note
+ * that is being recorded would be lost.
  * @param {Plan | undefined} old
  * @param {Plan} plan
  */
 function whyNotReplace(old, plan) {
+  if (old?.mode === "record") return "You are recording a note. Finish it first.";
   if (old?.mode === plan.mode) return "";
   if (old?.mode === "call") return "You are in a call. Press Leave first.";
   if (old?.mode !== "publish") return "";

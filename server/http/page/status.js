@@ -18,6 +18,7 @@ const INVISIBLE = /\p{Default_Ignorable_Code_Point}/gu;
 const INSECURE =
   "Browsers allow live audio only over HTTPS or on localhost. Start the server with --tls-cert, or open it through a tunnel to localhost.";
 const RECORDED = "This call is being recorded.";
+const NOT_KEPT = "The server is out of reach, and this browser has not kept what that needs.";
 const WARMING = "The server is warming up. This page will go on by itself.";
 
 /**
@@ -26,7 +27,8 @@ const WARMING = "The server is warming up. This page will go on by itself.";
  */
 export function describeStatus(state) {
   const { running, starting, outcome, settings, isServerWarming } = state;
-  if (!state.isSecure) return { text: INSECURE, tone: "error" };
+  const plan = starting?.plan ?? (outcome && "plan" in outcome ? outcome.plan : null);
+  if (!state.isSecure && plan?.mode !== "open") return { text: INSECURE, tone: "error" };
   if (starting) return isServerWarming ? warning(WARMING) : { text: describeStart(starting) };
   const trouble = running && describeTrouble(running);
   if (trouble) return warning(trouble);
@@ -70,6 +72,7 @@ function describeDoing({ listenOnly, muted, speaking }) {
 function describeStart({ plan, step, download, connection }) {
   const isAsking = plan.mode === "call" ? connection === "open" : step === "opening";
   if (isAsking && plan.source === "microphone") return "Waiting for the microphone…";
+  if (step === "decoding") return "Decoding the note…";
   if (step !== "loading") return "Connecting…";
   if (!download || download.loadedBytes === download.totalBytes) return "Starting the codec…";
   return `Loading the model, ${Math.round(download.totalBytes / 1e6)} MB…`;
@@ -87,7 +90,11 @@ function describeTrouble({ connection, isInterrupted, lateMs }) {
  * @param {Activity} activity
  * @param {boolean} muted
  */
-function describeRunning({ plan: { mode, name, source }, hasPublisher }, muted) {
+function describeRunning({ plan: { mode, name, source }, hasPublisher, step, seconds }, muted) {
+  if (mode === "record") {
+    if (step === "decoding") return "Finishing the note…";
+    return `Recording: ${Math.floor(seconds)} s.${muted ? " The microphone is muted." : ""}`;
+  }
   if (mode === "call") return `In the call ${name}.`;
   if (mode === "listen") {
     return hasPublisher ? `Listening to ${name}.` : `Nobody is publishing to ${name}.`;
@@ -111,6 +118,8 @@ function describeOutcome(outcome) {
   }
   const wasCall = outcome.plan.mode === "call";
   if (outcome.kind === "stopped") return wasCall ? "You left the call." : "Stopped.";
+  if (outcome.plan.mode === "record") return "The note is ready. Save it to keep it.";
+  if (outcome.plan.mode === "open") return "The note is open.";
   return wasCall ? "The other end hung up." : "Finished.";
 }
 
@@ -119,6 +128,9 @@ function describeOutcome(outcome) {
  * @param {Plan | null} plan
  */
 function describeFailure({ code = "", message }, plan) {
+  const isNote = plan?.mode === "open" || plan?.mode === "record";
+  if (isNote && code === "unreachable") return NOT_KEPT;
+  if (isNote && code !== "unauthorized") return message;
   if (code !== "unauthorized") return EXPLANATIONS[code] ?? message;
   if (!plan?.token) return "This server needs a token. Type it or a ticket, and press Enter.";
   const cause = message.replace("The server reports: ", "").replace(/\.$/, "");

@@ -201,3 +201,15 @@ test("members are told apart in words", () => {
     ],
   );
 });
+
+test("nothing that is pressed loses a note that is being recorded", () => {
+  const recording = run(1, "record");
+  for (const mode of ["record", "open", "call", "roundtrip"]) {
+    assert.deepEqual(ids(after(recording, start(2, mode))), [1, undefined]);
+  }
+  for (const ending of [STOP, invite("call", "other")]) {
+    assert.equal(says(recording, ending), "Finishing the note…");
+    const state = after(recording, ending, { type: "noted", id: 1, note: "note" });
+    assert.deepEqual([state.note, state.running], ["note", null]);
+  }
+});

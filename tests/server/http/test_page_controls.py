@@ -313,7 +313,7 @@ def test_a_full_call_fits_a_phone_and_works_by_keyboard(visit, server, width, he
         assert page.evaluate(WIDEST) <= width
         assert page.evaluate(FOCUSED) == ["copy", True]
         order = ["clip", "microphone", "choose", "room", "listen", "call", "name", "join"]
-        order += ["echo", "mute", "stop", "link"]
+        order += ["echo", "record", "open", "mute", "stop", "link"]
         back = [("Shift+Tab", to) for to in reversed(order)]
         for key, control in [*back, *(("Tab", to) for to in [*order[1:], "copy", "codebooks"])]:
             page.keyboard.press(key)

@@ -1,5 +1,6 @@
 import { ByteReader, ByteWriter } from "./bytes.js";
-export type StoredModel = Omit<import("../wire/model.js").Model, "storedName" | "codebooks" | "codebookSize">;
+import type { Model } from "../wire/model.js";
+export type StoredModel = Pick<Model, "name" | "fingerprint" | "sampleRate" | "frameSamples" | "delaySamples" | "codeBits">;
 export type Header = {
     model: StoredModel;
     /**
