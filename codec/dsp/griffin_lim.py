@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..spec.description import SpectralConfig
 from .features import hann
+from .ops import NumpyOps
 from .postfilter import LOG_RANGE, Postfilter
 
 Spectra = NDArray[np.complex64]
@@ -88,7 +89,8 @@ class GriffinLim:
 
     def _frame(self, states: Sequence[GriffinLimState], log_magnitude: Floats) -> Floats:
         """One frame for each stream: [streams, hops, bins] -> [streams, frame_samples]."""
-        log_magnitude = self._postfilter(log_magnitude.clip(*LOG_RANGE))
+        log_magnitude = log_magnitude.clip(*LOG_RANGE)
+        log_magnitude = self._postfilter(NumpyOps(), log_magnitude, log_magnitude.shape[1])
         recent = np.array([state.recent for state in states])
         past = np.array([state.signal[: len(self._keep)] for state in states]) * self._keep
         angles = self._first_guess(np.angle(recent[:, -1]), log_magnitude)

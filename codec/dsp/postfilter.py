@@ -7,8 +7,8 @@ where the fewest bits go.
 
 import numpy as np
 
-from ..arrays import Floats
 from .features import local_mean
+from .ops import Ops, Value
 
 LOG_RANGE = (-16.0, 5.6)
 """For its input. The top is a full-scale tone, and the bottom keeps phases defined."""
@@ -38,20 +38,20 @@ class Postfilter:
         self.formant_gain = np.interp(band, _RAMP, formant_gain).astype(np.float32)
         self.harmonic_gain = np.interp(band, _RAMP, _HARMONIC_GAIN).astype(np.float32)
 
-    def __call__(self, log_magnitude: Floats) -> Floats:
-        """[..., bins], in and out. Each region of the spectrum keeps its energy."""
-        rows = log_magnitude.reshape(-1, log_magnitude.shape[-1])
-        power = np.exp(2 * rows)
-        local_power, smooth = _multiply_both(power, rows, self.narrow)
-        envelope = np.log(local_power) * np.float32(0.5)
-        region_power, trend = _multiply_both(power, envelope, self.wide)
-        boost = self.formant_gain * (envelope - trend) + self.harmonic_gain * (rows - smooth)
-        sharp = rows + boost.clip(-MAX_BOOST, MAX_BOOST)
-        sharp += 0.5 * np.log(region_power / (np.exp(2 * sharp) @ self.wide))
-        return np.asarray(sharp, np.float32).reshape(log_magnitude.shape)
+    def __call__(self, ops: Ops, log_magnitude: Value, hops: int) -> Value:
+        """[streams, hops, bins], in and out. Each region of the spectrum keeps its energy."""
+        narrow, wide = ops.constant(self.narrow), ops.constant(self.wide)
 
+        def multiply_both(a: Value, b: Value, matrix: Value) -> tuple[Value, Value]:
+            """Two products for the price of reading `matrix` once."""
+            product = ops.concat([a, b], 1) @ matrix
+            return ops.slice(product, 1, 0, hops), ops.slice(product, 1, hops, 2 * hops)
 
-def _multiply_both(a: Floats, b: Floats, matrix: Floats) -> tuple[Floats, Floats]:
-    """Two products for the price of reading `matrix` once."""
-    product = np.concatenate([a, b]) @ matrix
-    return product[: len(a)], product[len(a) :]
+        power = ops.exp(log_magnitude * 2)
+        local_power, smooth = multiply_both(power, log_magnitude, narrow)
+        envelope = ops.log(local_power) * 0.5
+        region_power, trend = multiply_both(power, envelope, wide)
+        formants = (envelope - trend) * ops.constant(self.formant_gain)
+        harmonics = (log_magnitude - smooth) * ops.constant(self.harmonic_gain)
+        sharp = log_magnitude + ops.clip(formants + harmonics, -MAX_BOOST, MAX_BOOST)
+        return sharp + ops.log(region_power / (ops.exp(sharp * 2) @ wide)) * 0.5

@@ -1,4 +1,4 @@
-"""The constants of the learned-phase vocoder, which its NumPy, torch, graph and C forms share."""
+"""The constants of the learned-phase vocoder, which its `Ops`, torch and C forms share."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -77,7 +77,7 @@ def vocoder_tables() -> VocoderTables:
     place_in_hop = np.arange(FFT_SAMPLES) % HOP_SAMPLES
     synthesis_window = window / np.bincount(place_in_hop, window**2)[place_in_hop]
     windows = np.tile(window * synthesis_window, (FRAME_HOPS, 1))
-    coverage = overlap_add(windows.astype(np.float32))
+    coverage = _overlap_add(windows.astype(np.float32))
     coverage[:FRAME_SAMPLES] = 1  # the last frame's windows complete the start
 
     band = np.linspace(0, 1, BINS)
@@ -111,7 +111,7 @@ def _grainy_noise(window: Floats, band: NDArray[np.float64]) -> NDArray[np.compl
     return np.asarray(spectra / np.sqrt(np.mean(np.abs(spectra) ** 2, axis=0)))
 
 
-def overlap_add(pieces: Floats) -> Floats:
+def _overlap_add(pieces: Floats) -> Floats:
     """[..., FRAME_HOPS, FFT_SAMPLES] -> [..., FRAME_SAMPLES + OVERLAP_SAMPLES]"""
     signal = np.zeros((*pieces.shape[:-2], FRAME_SAMPLES + OVERLAP_SAMPLES), np.float32)
     for hop in range(FRAME_HOPS):

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..arrays import Floats
 from ..backends.signature import Port, Signature
-from ..backends.torch.vocoder_graph import STATE_SHAPES
 from ..dsp.learned_phase import LearnedPhase
+from ..dsp.vocoder_graph import STATE_SHAPES
 from ..spec.checkpoint import Weights
-from ..spec.phase import BINS, FRAME_HOPS, FRAME_SAMPLES, LOG_FLOOR, OVERLAP_SAMPLES
+from ..spec.phase import BINS, FRAME_HOPS, FRAME_SAMPLES, OVERLAP_SAMPLES
 
 
 class _VocoderSignature(Signature):
@@ -34,14 +34,6 @@ def vocoder_vectors(weights: Weights, steps: Floats) -> dict[str, Floats]:
     frames = []
     for frame in steps.reshape(-1, 1, FRAME_HOPS, BINS):
         audio = vocoder.step([state], frame)[0, :, 0]
-        outputs = {
-            "audio": audio,
-            "tail": vocoder.tail(state)[:, 0],
-            "new_past_steps": state.log_magnitude - LOG_FLOOR,
-            "new_magnitude": [state.magnitude],
-            "new_phasor": [state.phasor.real, state.phasor.imag],
-            "new_overlap": state.overlap,
-            "new_noise_hop": [state.noise_hop],
-        }
-        frames.append({name: np.array(values, np.float32) for name, values in outputs.items()})
+        new_state = {f"new_{name}": state[name].copy() for name in STATE_SHAPES}
+        frames.append({"audio": audio, "tail": vocoder.tail(state)[:, 0], **new_state})
     return {f"vocoder.{name}": np.array([frame[name] for frame in frames]) for name in frames[0]}

@@ -8,7 +8,8 @@ import numpy as np
 from onnx import TensorProto
 
 from ..backends.onnx.builder import GraphBuilder, Operand
-from ..backends.torch.vocoder_graph import VocoderGraph
+from ..dsp.ops import Ops
+from ..dsp.vocoder_graph import VocoderGraph
 from ..spec.checkpoint import Weights
 from .phase import vocoder_signature
 
@@ -58,7 +59,7 @@ def _tensor(operand: _Value | float) -> _Value | np.ndarray:
     return operand if isinstance(operand, _Value) else np.array(operand, np.float32)
 
 
-class _OnnxOps:
+class _OnnxOps(Ops):
     def __init__(self, graph: GraphBuilder) -> None:
         self._graph = graph
 

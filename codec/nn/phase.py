@@ -1,6 +1,6 @@
 """The learned-phase vocoder in PyTorch, for whole sequences. Gradients pass through all of it.
 
-`dsp/learned_phase.py` is the reference, and explains the steps.
+`dsp/vocoder_graph.py` is the reference, and explains the steps.
 """
 
 from typing import Any
@@ -195,7 +195,7 @@ class Vocoder(nn.Module):
 
 
 class _PhaseSystem:
-    """`dsp.learned_phase.PhaseSystem`, outside autograd."""
+    """`dsp.vocoder_graph.PhaseSystem` with complex links, outside autograd."""
 
     def __init__(self, anchor: Tensor, link: Tensor) -> None:
         self._rounds = []

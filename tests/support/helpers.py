@@ -175,7 +175,7 @@ def settled(vocoder, excerpts, states=None, phasors=False):
         copies = deepcopy(states) or [vocoder.new_state() for _ in excerpts]
         audio = vocoder.step(copies, excerpts + rng.normal(0, noise, excerpts.shape).astype("f4"))
         sound = np.concatenate([audio, [*map(vocoder.tail, copies)]], axis=1)
-        return [sound, [state.phasor for state in copies]] if phasors else [sound]
+        return [sound, [state["phasor"] for state in copies]] if phasors else [sound]
 
     exact = results(0)
     pairs = [pair for _ in range(4) for pair in zip(results(2e-6), exact, strict=True)]

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ...dsp.ops import Ops
+from ...dsp.vocoder_graph import VocoderGraph
 from ...nn.codec import Codec
 from ...nn.convolution import History
 from ...nn.network import Past, Updates
@@ -16,7 +18,6 @@ from ...spec.checkpoint import Checkpoint, Weights
 from ...spec.kv_cache import port_name
 from ...spec.prior_file import PriorCheckpoint
 from ..signature import INSIDE, Signature, noise_port
-from .vocoder_graph import VocoderGraph
 
 _Run = tuple[list[Tensor], Updates]
 
@@ -71,9 +72,7 @@ class _Prior(nn.Module):
         return [hidden, eos, guess[:, None], trust[:, None]], updates
 
 
-class _TorchOps:
-    """`vocoder_graph.Ops`."""
-
+class _TorchOps(Ops):
     def constant(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.astype(np.float32, order="C"))
 

@@ -13,7 +13,9 @@ from helpers import ROOT, backend_decode, intelligibility, relative_error, settl
 from tonewire import codec
 from tonewire.assets import MINI_FOLDER
 from tonewire.codec.dsp.griffin_lim import GriffinLim
-from tonewire.codec.dsp.learned_phase import LearnedPhase, PhaseSystem, VocoderState
+from tonewire.codec.dsp.learned_phase import LearnedPhase
+from tonewire.codec.dsp.ops import NumpyOps
+from tonewire.codec.dsp.vocoder_graph import PhaseSystem
 from tonewire.codec.engine import library
 from tonewire.codec.nn import phase as torch_phase
 from tonewire.codec.spec import phase
@@ -37,16 +39,20 @@ def folder(tmp_path):
     return shutil.copytree(MINI_FOLDER, tmp_path / "model")
 
 
+@pytest.mark.parametrize("by_inverse", [False, True])
 @pytest.mark.parametrize("spread", [0, 3, 12])
-def test_the_solve_is_exact_in_single_precision_however_uneven_its_weights(spread):
+def test_the_solve_is_exact_in_single_precision_however_uneven_its_weights(spread, by_inverse):
     rng = np.random.default_rng(spread)
     anchor = 10 ** -rng.uniform(0, spread, 128) * 1e-3 + 1e-9
-    link = 10 ** (1 - rng.uniform(0, spread, 127)) * np.exp(2j * np.pi * rng.random(127))
+    link = 10 ** (1 - rng.uniform(0, spread, 127))
     pull = anchor * np.exp(2j * np.pi * rng.random(128))
-    diagonal = anchor + np.pad(np.abs(link), (1, 0)) + np.pad(np.abs(link), (0, 1))
-    matrix = np.diag(diagonal) - np.diag(link, -1) - np.diag(link.conj(), 1)
-    system = PhaseSystem(anchor.astype("f4")[None, None], link.astype("c8")[None, None])
-    solved = system.solve(0, pull.astype("c8")[None])[0]
+    coupling = np.pad(link, (0, 1))
+    diagonal = anchor + np.pad(link, (1, 0)) + coupling
+    matrix = np.diag(diagonal) - np.diag(link, -1) - np.diag(link, 1)
+    ops = NumpyOps()
+    ops.is_traced = by_inverse
+    system = PhaseSystem(ops, *(np.tile(np.float32(x), (1, 8, 1)) for x in (anchor, coupling)))
+    solved = [1, 1j] @ system.solve(0, np.float32([[pull.real, pull.imag]]))[0]
     assert relative_error(solved, np.linalg.solve(matrix, pull)) < 1e-4
 
 
@@ -90,7 +96,7 @@ def test_the_engine_and_numpy_agree(mini, vocoder, speech, isa, monkeypatch):
             library.require().tw_stream_seek(state.memory.address, 61)  # where the noise wraps
         return states
 
-    references = [VocoderState(noise_hop=61 * 8) for _ in codes]
+    references = [vocoder.new_state() | {"noise_hop": np.float32([61 * 8])} for _ in codes]
     steps = backend.decode_steps(new_states(), codes, trust)
     rows = settled(vocoder, steps, references)
     assert rows.sum() >= 25
@@ -111,7 +117,8 @@ def test_every_form_runs_a_network_of_either_width(mini, folder, speech, widths)
     weights = model.checkpoint.phase
     codes = mini.encode(speech)[20:21]
     steps = backend_decode(model, model.backend.new_state(model.config.decoder), codes)[None]
-    expected = LearnedPhase(weights).step([VocoderState()], steps)[0, :, 0]
+    vocoder = LearnedPhase(weights)
+    expected = vocoder.step([vocoder.new_state()], steps)[0, :, 0]
     assert relative_error(model.decoder().push(codes)[:, 0], expected[352:]) < 2e-3
     with torch.no_grad():
         audio = torch_phase.Vocoder(weights)(torch.tensor(steps))[0, :1280].numpy()
