@@ -1,17 +1,26 @@
 // Runs the prior: its backbone across frames, then a small network down each frame's codebooks.
 
-#include "prior.h"
-
 #include <stdlib.h>
 #include <string.h>
 
+#include "prior_backbones.h"
+
 enum { REPEAT_GAIN = 4 };
+
+struct tw_prior_state {
+  const tw_prior *prior;
+  void *allocation;
+  uint64_t steps;
+  int32_t last[MAX_PRIOR_CODEBOOKS];  // the newest frame
+  int64_t *hidden;                    // what the frames so far say of the next
+  int32_t *memory;                    // the backbone's, right after `hidden`
+};
 
 // One step of the backbone, from the inputs in `wide`.
 static void advance(Work *w, tw_prior_state *s) {
   const tw_prior *p = s->prior;
   tw_exact_linear(w, &p->input, w->wide, w->x, false);
-  tw_backbone_step(w, s);
+  tw_backbone_step(w, s->steps++, s->memory);
   tw_exact_norm(&p->out_norm, w->x, p->width, s->hidden);
 }
 

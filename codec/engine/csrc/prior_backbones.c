@@ -1,8 +1,8 @@
 // The layers that run across frames: a transformer, or RWKV-4. They mirror codec/prior/backbones.py.
 
-#include <stdlib.h>
+#include "prior_backbones.h"
 
-#include "prior.h"
+#include <stdlib.h>
 
 // A transformer's memory has, for each layer and head, keys as [slot / EXACT_PANEL][head_width][EXACT_PANEL]
 // and then values as [slot][padded head_width]. This is the size of either.
@@ -149,6 +149,6 @@ uint64_t tw_backbone_memory(const tw_prior *p) {
   return p->rwkv_layers ? layers * STATE_VECTORS * p->width : layers * (p->width / p->head_width) * 2 * ring_values(p);
 }
 
-void tw_backbone_step(Work *w, tw_prior_state *s) {
-  (w->prior->rwkv_layers ? step_rwkv : step_transformer)(w, s->steps++, s->memory);
+void tw_backbone_step(Work *w, uint64_t step, int32_t *memory) {
+  (w->prior->rwkv_layers ? step_rwkv : step_transformer)(w, step, memory);
 }

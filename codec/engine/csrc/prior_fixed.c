@@ -1,10 +1,10 @@
 // The prior's basic operations. They mirror codec/prior/fixed.py.
 
+#include "prior_fixed.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "prior.h"
 
 Work *tw_exact_work(const tw_prior *p) {
   const size_t header = ROUND_UP(sizeof(Work), 64);

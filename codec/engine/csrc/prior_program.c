@@ -1,9 +1,9 @@
 // Loads a prior. Its limits are those under which every sum is exact.
 
+#include "prior_program.h"
+
 #include <math.h>
 #include <string.h>
-
-#include "prior.h"
 
 enum { MAX_WIDTH = 8192, MAX_WEIGHT = 32767, MAX_FEATURE = 1 << 18 };
 

@@ -1,8 +1,10 @@
 // The learned-phase vocoder: from a spectral model's log magnitudes to samples.
-
-#include "vocoder.h"
+// codec/dsp/vocoder_graph.py is the reference for the arithmetic.
 
 #include <math.h>
+
+#include "vocoder_math.h"
+#include "vocoder_network.h"
 
 enum { FORMANT_BINS = 9, REGION_BINS = 31, LEVELLED_BINS = 140, LEVELLING_BINS = 9 };
 enum { NOISE_HOPS = 499, FIRST_NOISE_BIN = 64, NOISE_BINS = BINS - FIRST_NOISE_BIN };
@@ -83,34 +85,6 @@ static void *load_vocoder(Loader *loader, Sizes *sizes, const tw_info *info) {
 
 // ---- The postfilter
 
-static Quad bin_or_zero(const Spectrogram x, size_t k, size_t h) {
-  return k < BINS ? load_quad(&x[k][h]) : (Quad){0};  // below the first bin, `k` has wrapped around
-}
-
-// A running sum of powers would lose the quiet bins beside loud ones, so nothing is subtracted. The
-// windows of `span` bins in a row share one bin, and each is a sum up to it plus a sum beyond it.
-void tw_local_mean(const Spectrogram x, size_t span, size_t bins, Spectrogram out) {
-  const size_t reach = span / 2;
-  for (size_t first = 0; first < bins; first += span) {
-    Quad early = {0}, late = {0};
-    for (size_t k = first + span; k-- > first;) {
-      early += bin_or_zero(x, k - reach, 0);
-      late += bin_or_zero(x, k - reach, QUAD);
-      if (k >= bins) continue;
-      store_quad(out[k], early);
-      store_quad(out[k] + QUAD, late);
-    }
-    early = late = (Quad){0};
-    for (size_t k = first; k < MIN(first + span, bins); k++) {
-      const float share = 1.0f / (int)(MIN(k, reach) + 1 + MIN(BINS - 1 - k, reach));
-      store_quad(out[k], (load_quad(out[k]) + early) * share);
-      store_quad(out[k] + QUAD, (load_quad(out[k] + QUAD) + late) * share);
-      early += bin_or_zero(x, k + reach + 1, 0);
-      late += bin_or_zero(x, k + reach + 1, QUAD);
-    }
-  }
-}
-
 static void to_power(const Kernels *kernels, const Spectrogram log_magnitude, Spectrogram power) {
   EACH_BIN_AND_HOP(k, h) power[k][h] = 2 * log_magnitude[k][h];
   kernels->exp((float *)power, BINS * HOPS, (float *)power);
@@ -119,11 +93,11 @@ static void to_power(const Kernels *kernels, const Spectrogram log_magnitude, Sp
 // Takes log magnitudes in `space->magnitude`, and leaves magnitudes there.
 static void postfilter(const Kernels *kernels, const Vocoder *vocoder, Space *space) {
   to_power(kernels, space->magnitude, space->power);
-  tw_local_mean(space->power, REGION_BINS, BINS, space->region_power);
-  tw_local_mean(space->power, FORMANT_BINS, BINS, space->envelope);
+  local_mean(space->power, REGION_BINS, BINS, space->region_power);
+  local_mean(space->power, FORMANT_BINS, BINS, space->envelope);
   kernels->log((float *)space->envelope, BINS * HOPS, (float *)space->envelope);
-  tw_local_mean(space->envelope, REGION_BINS, BINS, space->trend);
-  tw_local_mean(space->magnitude, FORMANT_BINS, BINS, space->smooth);
+  local_mean(space->envelope, REGION_BINS, BINS, space->trend);
+  local_mean(space->magnitude, FORMANT_BINS, BINS, space->smooth);
   EACH_BIN_AND_HOP(k, h) {
     const float formants = 0.5f * (space->envelope[k][h] - space->trend[k][h]);
     const float harmonics = space->magnitude[k][h] - space->smooth[k][h];
@@ -131,7 +105,7 @@ static void postfilter(const Kernels *kernels, const Vocoder *vocoder, Space *sp
     space->magnitude[k][h] += clamp(boost, -MAX_BOOST, MAX_BOOST);
   }
   to_power(kernels, space->magnitude, space->power);
-  tw_local_mean(space->power, REGION_BINS, BINS, space->smooth);
+  local_mean(space->power, REGION_BINS, BINS, space->smooth);
   EACH_BIN_AND_HOP(k, h)
     space->magnitude[k][h] = sqrtf(space->region_power[k][h] / space->smooth[k][h] * space->power[k][h]);
 }
@@ -230,7 +204,7 @@ static void make_spectra(const Vocoder *vocoder, uint64_t frame, VocoderState *s
     }
   }
   EACH_BIN_AND_HOP(k, h) space->carrier_power[k][h] = power_of((Complex){spectra->real[k][h], spectra->imag[k][h]});
-  tw_local_mean(space->carrier_power, LEVELLING_BINS, LEVELLED_BINS, space->carrier_level);
+  local_mean(space->carrier_power, LEVELLING_BINS, LEVELLED_BINS, space->carrier_level);
   for (size_t k = 0; k < LEVELLED_BINS; k++) EACH_HOP(h) space->magnitude[k][h] /= sqrtf(space->carrier_level[k][h]);
   EACH_BIN_AND_HOP(k, h) {
     spectra->real[k][h] *= space->magnitude[k][h];

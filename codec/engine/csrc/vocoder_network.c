@@ -1,6 +1,10 @@
 // The phase network, for one frame of one stream.
 
-#include "vocoder.h"
+#include "vocoder_network.h"
+
+#include "vocoder_math.h"
+
+#define LOG_FLOOR (-9.0f)
 
 enum { SHAPE_BINS = 13, FEATURE_ROW = (STEM_MARGIN + SEEN_BINS) * FEATURES };
 enum { BLOCK_HOPS = MAX_RUNS * WINOGRAD_OUTPUTS / GROUPS };
@@ -46,7 +50,7 @@ static void make_features(const Kernels *kernels, const Spectrogram log_magnitud
   for (size_t k = 0; k < BINS; k++)
     for (size_t h = 0; h < HOPS; h++) level[h] += space->mean[k][h];
   kernels->log(level, HOPS, level);
-  tw_local_mean(space->floored, SHAPE_BINS, SEEN_BINS, space->mean);
+  local_mean(space->floored, SHAPE_BINS, SEEN_BINS, space->mean);
 
   for (size_t h = 0; h < HOPS; h++) memset(space->features[h], 0, sizeof(float) * STEM_MARGIN * FEATURES);
   for (size_t k = 0; k < SEEN_BINS; k++) {

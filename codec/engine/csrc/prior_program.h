@@ -1,10 +1,10 @@
-// What the prior's source files share: its weights, a stream's state, and the basic operations.
+// A loaded prior's weights.
 //
 // A number is an integer in units of 1/4096. Stored files depend on every rounding, so the results
 // must equal those of codec/prior/exact.py, to the bit.
 
-#ifndef TW_PRIOR_H
-#define TW_PRIOR_H
+#ifndef TW_PRIOR_PROGRAM_H
+#define TW_PRIOR_PROGRAM_H
 
 #include "loader.h"
 
@@ -80,51 +80,5 @@ struct tw_prior {
   PriorBook books[MAX_PRIOR_CODEBOOKS];
   Memory memory;
 };
-
-struct tw_prior_state {
-  const tw_prior *prior;
-  void *allocation;
-  uint64_t steps;
-  int32_t last[MAX_PRIOR_CODEBOOKS];  // the newest frame
-  int64_t *hidden;                    // what the frames so far say of the next
-  int32_t *memory;                    // the backbone's, right after `hidden`
-};
-
-// Vectors that last for one call, so that a stream holds none of them. Each fits the widest.
-typedef struct {
-  const tw_prior *prior;
-  int64_t *x, *normal, *wide, *out, *counts;
-  int64_t *sums;  // what the past, and this frame's codes so far, say of the next code
-  double *operand, *products;
-  int32_t *rest, *short_sums;
-  int16_t *digits;
-} Work;
-
-static inline int64_t bound(int64_t x) { return MIN(MAX(x, -LIMIT), LIMIT); }
-static inline int64_t rescale(int64_t x) { return (x + ONE / 2) >> BITS; }
-static inline int64_t floor_divide(int64_t x, int64_t positive) { return x / positive - (x % positive < 0); }
-
-// prior_fixed.c. The operations have the names that they have in docs/prior.md.
-
-// Release it with free(). NULL if there is no memory.
-Work *tw_exact_work(const tw_prior *p);
-void tw_exact_operand(Work *w, const int64_t *x, size_t count);
-// The operand's first `count` values against panels of `count` rows, into `products`.
-void tw_exact_panels(Work *w, const int32_t *panels, size_t count, size_t outputs);
-// The matrix times the bounded `x`, into `products`.
-void tw_exact_multiply(Work *w, const ExactMatrix *m, const int64_t *x);
-void tw_exact_linear(Work *w, const ExactMatrix *m, const int64_t *x, int64_t *out, bool add);
-void tw_exact_norm(const Norm *n, const int64_t *x, size_t width, int64_t *out);
-// Adds its result to `x`, which is also its input.
-void tw_exact_feed_forward(Work *w, const FeedForward *f);
-// A softmax before its division, in place, plus `floor`. Returns the sum.
-int64_t tw_exact_exponentials(const tw_prior *p, int64_t *logits, size_t count, int64_t floor);
-
-// prior_backbones.c
-
-// How many values a stream's `memory` has. They start as zeros.
-uint64_t tw_backbone_memory(const tw_prior *p);
-// Takes `x` through the layers, as the stream's next frame.
-void tw_backbone_step(Work *w, tw_prior_state *s);
 
 #endif

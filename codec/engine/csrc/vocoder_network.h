@@ -1,8 +1,7 @@
-// What the files of the learned-phase vocoder share. The sizes are those of codec/spec/phase.py,
-// and codec/dsp/learned_phase.py is the reference for the arithmetic.
+// The network that predicts the vocoder's phase steps. The sizes are those of codec/spec/phase.py.
 
-#ifndef TW_VOCODER_H
-#define TW_VOCODER_H
+#ifndef TW_VOCODER_NETWORK_H
+#define TW_VOCODER_NETWORK_H
 
 #include "stft.h"
 
@@ -10,18 +9,6 @@ enum { PHASE_BINS = 128, SEEN_BINS = 160, PAST_HOPS = 2, FEATURES = 5 };
 enum { GROUP_BINS = 4, GROUPS = PHASE_BINS / GROUP_BINS, STEM_BINS = 16, STEM_MARGIN = 6 };
 enum { MAX_CHANNELS = 48, MAX_CONTEXT_WIDTH = 96, BLOCKS = 4, MAX_DILATION = 2 };
 enum { PADDED_GROUPS = MAX_DILATION + GROUPS + MAX_DILATION };
-
-#define LOG_FLOOR (-9.0f)
-
-static inline float clamp(float x, float low, float high) {
-  x = MAX(x, low);
-  return MIN(x, high);
-}
-
-// Each bin's mean over the `span` bins around it.
-void tw_local_mean(const Spectrogram x, size_t span, size_t bins, Spectrogram out);
-
-// ---- The network (vocoder_network.c)
 
 typedef struct {
   size_t channels, context_width;
@@ -52,7 +39,7 @@ typedef struct {
 
 void tw_load_phase_network(Loader *loader, Sizes *sizes, PhaseNetwork *network);
 
-// `past` holds the last frame's last hops less LOG_FLOOR, and is moved on by a frame.
+// `past` holds the last frame's last hops as heights above silence, and is moved on by a frame.
 void tw_predict_steps(const Step *step, const PhaseNetwork *network, const Spectrogram log_magnitude,
                       float past[SEEN_BINS][PAST_HOPS], NetworkSpace *space,
                       PhaseSteps out[HOPS][PHASE_BINS]);
