@@ -52,7 +52,7 @@ class Caller:
         """Each with the time that it came."""
         self._code_bits = ready.code_bits
         self._waits_until = -math.inf
-        self._lead_seconds = 0
+        self._extra_lead_seconds = 0
 
     @property
     def has_unsent(self) -> bool:
@@ -63,7 +63,8 @@ class Caller:
 
     def say(self, packet: Packet, now: float) -> None:
         if len(packet.codes):
-            self.timeline.add(Segment(0, packet.frame, packet.codes), now)
+            codes = packet.codes.copy()  # the program may use its array again while they are held
+            self.timeline.add(Segment(0, packet.frame, codes), now)
 
     def flush(self, now: float) -> None:
         self._pause(now)
@@ -88,10 +89,11 @@ class Caller:
         """The connection is about to close with no `end`. Have what is held go first."""
         if self.has_unsent:
             self.end(now)
-            self._lead_seconds = PARTING_SECONDS
+            self._extra_lead_seconds = PARTING_SECONDS
 
     def poll(self, now: float) -> Iterator[Outgoing]:
-        for due in self.timeline.take(now + self._lead_seconds) if now >= self._waits_until else ():
+        is_waiting = now < self._waits_until
+        for due in () if is_waiting else self.timeline.take(now + self._extra_lead_seconds):
             if isinstance(due, list):
                 self.packetizer.put(due, now)
             elif isinstance(due, Flushed):

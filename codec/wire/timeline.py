@@ -75,12 +75,8 @@ class Timeline(Generic[Marker]):
         """Take `count` frames, numbered from `frame`. Return how many to conceal before them."""
         skipped = (frame - self._expected) % FRAME_NUMBERS
         goes_on = self.is_talking and skipped <= self._longest_gap
-        passed = (
-            int(max(now + _JITTER_SECONDS - self._plays_until, 0) / self._frame_seconds)
-            if goes_on
-            else 0
-        )
-        gap = min(skipped, passed)
+        passed_seconds = max(now + _JITTER_SECONDS - self._plays_until, 0)
+        gap = min(skipped, int(passed_seconds / self._frame_seconds)) if goes_on else 0
         earliest = now
         if count <= MAX_SEGMENT_FRAMES:
             earliest -= MAX_BACKLOG_SECONDS if goes_on else (count - 1) * self._frame_seconds
@@ -157,9 +153,8 @@ class Timeline(Generic[Marker]):
         if now - then < _LEVEL_SECONDS:
             return
         self._last_look = (now, backlog)
-        is_level = (
-            now - then < 2 * _LEVEL_SECONDS and abs(backlog - backlog_then) < (now - then) / 10
-        )
+        seconds = now - then
+        is_level = seconds < 2 * _LEVEL_SECONDS and abs(backlog - backlog_then) < seconds / 10
         if is_level and self._lead_seconds < backlog < self._unused_seconds:
             self._unused_seconds -= backlog
             self._plays_until -= backlog

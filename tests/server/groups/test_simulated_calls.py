@@ -141,7 +141,8 @@ def test_a_recording_that_is_sent_at_once_comes_whole_and_at_the_pace_of_speech(
         call.join(shapes, 3 if shapes is THIN else None),
     )
     call.run(2)
-    talker.say(numbered(0, 375)), talker.end()
+    talker.say(buffer := numbered(0, 375)), talker.end()
+    buffer[:] = 0
     call.run(33)
     assert heard(listener, talker) == list(range(375))
     assert 115 < len(heard(listener, talker, until=12)) < 131
@@ -155,6 +156,8 @@ def test_on_a_thin_line_the_last_word_comes_before_the_leaving(thin, frames):
     talker, listener = (
         call.join(THIN, 3) if thin == who else call.join() for who in ("talker", "listener")
     )
+    for member in (talker, listener):  # text may take a faster way than datagrams
+        member.websocket_up._shapes = member.websocket_down._shapes = CLEAN
     call.run(2)
     call.run(0.08 * frames + 0.01, {talker: numbered(0, frames)})
     talker.end()
