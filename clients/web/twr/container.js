@@ -18,12 +18,14 @@ import { framesFor, oldestVersion, readHeader, writeHeader } from "./header.js";
 
 export const MAX_BLOCK_FRAMES = 1024;
 
-// The kinds of block. The last two are entropy-coded: the prior starts afresh, or goes on.
+// The kinds of block. Two are entropy-coded: the prior starts afresh, or goes on.
 const END = 0;
 export const PLAIN = 1;
 export const RESTARTED = 2;
 const CONTINUED = 3;
+export const RECOUNTED = 4; // plain, after a byte with its own count of codebooks
 
+const MAX_CODEBOOKS = 32;
 const SYNC = 0x57f7;
 const SAMPLES_BYTES = 8;
 
@@ -101,6 +103,9 @@ function readBlocks(file, header, seed) {
     if (firstFrame !== position || !isLinked || (kind === CONTINUED && !hasPriorStarted)) {
       throw damaged(`${part} is missing, or comes from another file`);
     }
+    if (kind === RECOUNTED && !fitsItsCount(header, frames, payload)) {
+      throw damaged(`${part} has an impossible header`);
+    }
     if (kind === END) {
       const samples = new ByteReader(payload).integer(SAMPLES_BYTES);
       if (framesFor(header, samples) !== position) throw damaged("its codes do not fit its length");
@@ -139,9 +144,21 @@ function readOnlyBlock(file, header, seed, samples) {
  */
 function isPossible(header, kind, frames, size) {
   if (kind === END) return frames === 0 && size === SAMPLES_BYTES;
-  if (kind > CONTINUED || frames < 1 || frames > MAX_BLOCK_FRAMES) return false;
+  if (kind > RECOUNTED || frames < 1 || frames > MAX_BLOCK_FRAMES) return false;
+  if (kind === RECOUNTED) return header.prior === null && size > 1;
   if (kind === PLAIN) return size === plainSize(header, frames);
   return header.prior !== null && size < plainSize(header, frames);
+}
+
+/**
+ * @param {Header} header
+ * @param {number} frames
+ * @param {Uint8Array} payload
+ */
+function fitsItsCount(header, frames, payload) {
+  const codebooks = payload[0];
+  const size = plainSize({ ...header, codebooks }, frames);
+  return codebooks <= MAX_CODEBOOKS && payload.length === 1 + size;
 }
 
 /**

@@ -2,7 +2,14 @@
 
 import { checkCodes, checkRange, TonewireError } from "../errors.js";
 import { packBits, unpackBits } from "../wire/packets.js";
-import { MAX_BLOCK_FRAMES, PLAIN, packContainer, RESTARTED, unpackContainer } from "./container.js";
+import {
+  MAX_BLOCK_FRAMES,
+  PLAIN,
+  packContainer,
+  RECOUNTED,
+  RESTARTED,
+  unpackContainer,
+} from "./container.js";
 import { framesFor, hasSameCodes } from "./header.js";
 
 /** @import { Codec } from "../codec/codec.js" */
@@ -129,10 +136,13 @@ export class TwrFile {
    * @param {Prior | null} [prior]
    */
   codes(prior = null) {
+    if (this.#blocks.some(({ kind }) => kind === RECOUNTED)) {
+      throw new TonewireError("bad_codes", "The file's count of codebooks changes. Decode it.");
+    }
     const frames = this.#blocks.reduce((sum, block) => sum + block.frames, 0);
     const codes = new Uint16Array(frames * this.codebooks);
     let at = 0;
-    for (const block of this.#codesByBlock(prior)) {
+    for (const [block] of this.#codesByBlock(prior)) {
       codes.set(block, at);
       at += block.length;
     }
@@ -149,9 +159,9 @@ export class TwrFile {
     this.checkModel(codec.model);
     const decoder = codec.decoder();
     let left = Math.ceil((this.samples * this.model.sampleRate) / this.sampleRate);
-    for (const block of this.#codesByBlock(prior)) {
-      for (const codes of inPieces(block, DECODED_FRAMES * this.codebooks)) {
-        const samples = decoder.push(codes, this.codebooks).subarray(0, left);
+    for (const [block, codebooks] of this.#codesByBlock(prior)) {
+      for (const codes of inPieces(block, DECODED_FRAMES * codebooks)) {
+        const samples = decoder.push(codes, codebooks).subarray(0, left);
         left -= samples.length;
         yield samples;
       }
@@ -159,7 +169,10 @@ export class TwrFile {
     yield decoder.flush().subarray(0, left);
   }
 
-  /** @param {Prior | null} prior */
+  /**
+   * @param {Prior | null} prior
+   * @returns {Generator<[codes: Uint16Array, codebooks: number]>}
+   */
   *#codesByBlock(prior) {
     if (this.prior && prior?.fingerprint !== this.prior) {
       throw new TonewireError("wrong_model", `The file needs the prior ${this.prior}.`);
@@ -172,12 +185,15 @@ export class TwrFile {
           prior.free(state);
           state = prior.newState();
         }
-        if (prior && kind !== PLAIN) {
-          yield prior.decode(state, payload, frames, codebooks);
+        if (kind === RECOUNTED) {
+          const count = payload[0];
+          yield [unpackBits(payload.subarray(1), frames * count, this.model.codeBits), count];
+        } else if (prior && kind !== PLAIN) {
+          yield [prior.decode(state, payload, frames, codebooks), codebooks];
         } else {
           const codes = unpackBits(payload, frames * codebooks, this.model.codeBits);
           if (state) prior?.observe(state, codes, codebooks);
-          yield codes;
+          yield [codes, codebooks];
         }
       }
     } finally {

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from browser import run_in_node
 from helpers import failure, intelligibility, level_db, run, started, wait_until
 from tonewire.assets import SPEECH_CLIP
 from tonewire.clients import Client, Member, Packet, StreamConfig
@@ -101,6 +102,19 @@ def test_changing_codebooks_are_kept_as_they_came(call, tmp_path, mini, speech):
             convert(path, tmp_path / "a.npy")
     files.encode_file(mini, path, tmp_path / "a.npy", codebooks=8)
     assert np.load(tmp_path / "a.npy")[25:].tolist() == [row[:8] for row in said]
+
+
+def test_javascript_decodes_each_block_with_its_own_codebooks(call, tmp_path):
+    call.say(ANN, said := [[1] * 12, [2] * 16, [3] * 3], at=0)
+    body = """
+        const file = readTwr(Uint8Array.from(bytes)), pushed = [];
+        const push = (codes, count) => new Float32Array(pushed.push([count, ...codes]));
+        const model = { ...file.model, codebooks: 16, codebookSize: 1024 };
+        [...file.decode({ model, decoder: () => ({ push, close() {} }) })];
+        return pushed;
+    """
+    pushed = run_in_node(body, bytes=[*(tmp_path / "talker-1.twr").read_bytes()])
+    assert pushed == [[len(frame), *frame] for frame in said]
 
 
 @pytest.mark.parametrize("payload", [b"\0\0", b"\2\0\0", b"\x21" + bytes(42)])

@@ -28,6 +28,7 @@ export type Container = {
 export declare const MAX_BLOCK_FRAMES = 1024;
 export declare const PLAIN = 1;
 export declare const RESTARTED = 2;
+export declare const RECOUNTED = 4;
 /** @param {Container} container */
 export declare function packContainer({ header, blocks, samples, isShort }: Container): Uint8Array<ArrayBuffer>;
 /**
