@@ -24,6 +24,7 @@ from . import options
 from .console import say
 from .live import note
 from .live_options import (
+    EchoOptions,
     LocalModelOptions,
     ServerOptions,
     check_recording,
@@ -77,6 +78,7 @@ def call(
     *,
     server: ServerOptions,
     local: LocalModelOptions,
+    echo: EchoOptions,
 ) -> None:
     """Talk with up to seven others. Only codes cross the network."""
     from ..live.call import CallEnd
@@ -111,7 +113,7 @@ def call(
             with _unless_missing("microphone", is_optional=bool(record and not input_device)):
                 microphone = Microphone(input_device, _BACKLOG_SECONDS)
                 stack.enter_context(closing(microphone.stream))
-                hint = "Wear headphones. " if speaker else ""
+                hint = echo.apply(microphone, speaker)
                 voice = microphone.chunks(stop, None), microphone.sample_rate, microphone.channels
         if not voice and not ready.listen_only:
             client.set_muted(True)

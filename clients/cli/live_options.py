@@ -1,13 +1,17 @@
 """The options that the commands which talk to a server share, and what they open."""
 
+import importlib.util
 import signal
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from ...codec import FileError, Model, load_prior
 from ...codec.engine import library
+from ...codec.errors import require_extra
 from ...codec.files import ModelFinder
 from ...codec.system.paths import PIPE, check_target
 from ...codec.wire import Mode, Ready, StreamConfig
@@ -16,6 +20,7 @@ from ..protocol.address import DEFAULT_URL
 from . import options
 
 if TYPE_CHECKING:
+    from ..live.devices import Microphone, Speaker
     from ..live.local_codec import LocalCodec
     from ..protocol.client import Client
 
@@ -97,6 +102,46 @@ class SendingOptions:
         if not self.local_codec:
             return None
         return LocalCodec(client, local.load(client.ready), lost_frames(self.loss, self.burst))
+
+
+@dataclass(frozen=True)
+class EchoOptions:
+    """What is taken out of a microphone's sound. None: it is, if the extra is installed."""
+
+    echo_cancel: Annotated[
+        bool | None,
+        Option(
+            "--echo-cancel/--no-echo-cancel",
+            help="Take the loudspeaker's echo out of the microphone. Default: with the echo extra.",
+        ),
+    ] = None
+    denoise: Annotated[
+        bool | None,
+        Option(
+            "--denoise/--no-denoise",
+            help="Take steady noise out of the microphone. Default: with the echo extra.",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.echo_cancel or self.denoise:
+            require_extra("echo", "--echo-cancel" if self.echo_cancel else "--denoise", "livekit")
+
+    def apply(
+        self, microphone: "Microphone", speaker: "Speaker | None", is_monitor: bool = False
+    ) -> str:
+        """Set the microphone up. Returns what to tell its user, which may be nothing."""
+        if importlib.util.find_spec("livekit") is None:
+            return 'Wear headphones, or pip install "tonewire[echo]". ' if speaker else ""
+        echo_of = None if self.echo_cancel is False else speaker
+        denoise = self.denoise is not False
+        if echo_of or denoise:
+            microphone.clean(echo_of, denoise, is_monitor)
+        if echo_of and is_monitor:
+            return "Any echo is cancelled, but headphones are much clearer. "
+        if echo_of:
+            return "Echo is cancelled; with headphones, --no-echo-cancel is clearer. "
+        return "Wear headphones. " if speaker else ""
 
 
 def live_threads(backend: str | None, device: str = "cpu") -> int | None:

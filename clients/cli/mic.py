@@ -16,6 +16,7 @@ from ...codec.wire import Audio, Done, Packet
 from . import options
 from .console import say
 from .live_options import (
+    EchoOptions,
     LocalModelOptions,
     SendingOptions,
     ServerOptions,
@@ -44,6 +45,7 @@ def mic(
     server: ServerOptions,
     sending: SendingOptions,
     local: LocalModelOptions,
+    echo: EchoOptions,
 ) -> None:
     """Send the microphone through a server and play it back, or publish it to a room."""
     from ..live import devices
@@ -69,13 +71,13 @@ def mic(
         if playback and sending.room is None:
             speaker = devices.Speaker(output_device, rate, buffer_ms, "live")
             stack.enter_context(closing(speaker.stream))
+        hint = echo.apply(microphone, speaker, is_monitor=True)
         settings = sending.settings(wants_audio=True)
         settings |= {"sample_rate": rate, "channels": microphone.channels}
         client = stack.enter_context(server.client(local.prior, reconnect, **settings))
         codec = sending.codec(client, local)
         stop = threading.Event()
         stop_on_signal(stop)
-        hint = "Wear headphones, or the speaker will feed back. " if speaker else ""
         say(f"{hint}Listening at {rate} Hz through {client.ready.model}; Ctrl-C stops.")
         stack.enter_context(watching(client, stop))
         relay = Relay(client, microphone.chunks(stop, seconds), codec, tell)

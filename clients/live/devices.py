@@ -2,8 +2,9 @@
 
 import queue
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from ...codec.arrays import Floats, remix
 from .jitter import Source
 from .mixer import Player
 from .relay import LIVE_CHUNK_SECONDS
+
+if TYPE_CHECKING:
+    from .echo import EchoCanceller
 
 _BACKLOG_SECONDS = 5  # speech that a stalled network has held for longer is no longer live
 _DEAD_SECONDS = 5
@@ -63,39 +67,6 @@ def _open(kind: str, name: str | None, callback: Any) -> Any:
         ) from error
 
 
-class Microphone:
-    """`device` is a number, part of a name, or None for the default. Close `stream` when done."""
-
-    def __init__(self, device: str | None, backlog_seconds: float = _BACKLOG_SECONDS) -> None:
-        self._chunks = queue.Queue[Floats](round(backlog_seconds / LIVE_CHUNK_SECONDS))
-        self.stream = _open("input", device, self._capture)
-        self.sample_rate: int = round(self.stream.samplerate)
-        self.channels: int = min(self.stream.channels, 2)
-        self.level_db = -100.0
-        self.dropped_chunks = 0
-
-    def chunks(self, stop: threading.Event, seconds: float | None) -> Iterator[Floats]:
-        """Yield [samples, channels] every 20 ms, until `stop` is set or `seconds` are over."""
-        left = np.inf if seconds is None else round(seconds * self.sample_rate)
-        self.stream.start()
-        while left > 0 and not stop.is_set():
-            try:
-                chunk = self._chunks.get(timeout=_DEAD_SECONDS)
-            except queue.Empty:
-                return  # unplugged: end the stream, so that what was recorded is saved
-            chunk = remix(chunk[: int(min(left, len(chunk)))], self.channels)
-            level_db = 10 * np.log10(np.mean(np.square(chunk)) + 1e-10)
-            self.level_db = max(float(level_db), self.level_db - 1)
-            left -= len(chunk)
-            yield chunk
-
-    def _capture(self, audio: Floats, *_: object) -> None:
-        try:
-            self._chunks.put_nowait(audio.copy())
-        except queue.Full:
-            self.dropped_chunks += 1
-
-
 class Speaker(Player):
     """Plays audio of `sample_rate` on a device, which is named as for `Microphone`."""
 
@@ -103,4 +74,75 @@ class Speaker(Player):
         self, device: str | None, sample_rate: int, cushion_ms: float, source: Source = "file"
     ) -> None:
         super().__init__(sample_rate, cushion_ms, source)
+        self.echo_tap: Callable[[Floats], None] | None = None
+        """Like `tap`, for a microphone in the same room."""
         self.stream = _open("output", device, self.fill)
+
+    def fill(self, out: Floats, *_: object) -> None:
+        super().fill(out)
+        if self.echo_tap:
+            self.echo_tap(out.copy())
+
+
+class _Played(NamedTuple):
+    audio: Floats
+
+
+class Microphone:
+    """`device` is a number, part of a name, or None for the default. Close `stream` when done."""
+
+    def __init__(self, device: str | None, backlog_seconds: float = _BACKLOG_SECONDS) -> None:
+        # What was played shares the queue, so a backlog does not shift it against its echo.
+        self._chunks = queue.Queue[Floats | _Played](round(backlog_seconds / LIVE_CHUNK_SECONDS))
+        self._canceller: EchoCanceller | None = None
+        self.stream = _open("input", device, self._capture)
+        self.sample_rate: int = round(self.stream.samplerate)
+        self.channels: int = min(self.stream.channels, 2)
+        self.level_db = -100.0
+        self.dropped_chunks = 0
+
+    def clean(self, echo_of: Speaker | None, denoise: bool, is_monitor: bool) -> None:
+        """Give mono from now on, through an `EchoCanceller`. That needs the `echo` extra."""
+        from .echo import EchoCanceller
+
+        played = (echo_of.sample_rate, echo_of.channels) if echo_of else None
+        captured = (self.sample_rate, self.stream.channels)
+        self._canceller = EchoCanceller(captured, played, denoise, is_monitor)
+        self.channels = 1
+        if echo_of:
+            self._chunks.maxsize *= 2
+            echo_of.echo_tap = self._note_played
+
+    def chunks(self, stop: threading.Event, seconds: float | None) -> Iterator[Floats]:
+        """Yield [samples, channels] every 20 ms, until `stop` is set or `seconds` are over."""
+        left = np.inf if seconds is None else round(seconds * self.sample_rate)
+        self.stream.start()
+        while left > 0 and not stop.is_set():
+            if (chunk := self._next_chunk()) is None:
+                return  # unplugged: end the stream, so that what was recorded is saved
+            chunk = remix(chunk[: int(min(left, len(chunk)))], self.channels)
+            level_db = 10 * np.log10(np.mean(np.square(chunk)) + 1e-10)
+            self.level_db = max(float(level_db), self.level_db - 1)
+            left -= len(chunk)
+            yield chunk
+
+    def _next_chunk(self) -> Floats | None:
+        """None if the device has given nothing for some seconds, whatever was played meanwhile."""
+        with suppress(queue.Empty):
+            for _ in range(round(_DEAD_SECONDS / LIVE_CHUNK_SECONDS)):
+                item = self._chunks.get(timeout=_DEAD_SECONDS)
+                if not isinstance(item, _Played):
+                    return self._canceller.clean(item) if self._canceller else item
+                if self._canceller:
+                    self._canceller.hear(item.audio)
+        return None
+
+    def _capture(self, audio: Floats, *_: object) -> None:
+        try:
+            self._chunks.put_nowait(audio.copy())
+        except queue.Full:
+            self.dropped_chunks += 1
+
+    def _note_played(self, audio: Floats) -> None:
+        with suppress(queue.Full):
+            self._chunks.put_nowait(_Played(audio))

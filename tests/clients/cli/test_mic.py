@@ -15,6 +15,7 @@ import soundfile
 from scipy.signal import correlate
 
 from helpers import (
+    chunks,
     failure,
     intelligibility,
     level_db,
@@ -26,6 +27,7 @@ from helpers import (
     wait_until,
 )
 from tonewire.assets import SPEECH_CLIP
+from tonewire.clients import Client, MemberCodes, StreamConfig
 from tonewire.clients.live import devices
 from tonewire.codec import files
 from tonewire.codec.dsp.resample import resample
@@ -111,6 +113,27 @@ def test_a_lost_server_fails_but_keeps_the_recording(pulse, tmp_path):
             assert b"connection lost" in mic.stderr.read()
     assert soundfile.info(saved).duration > 0.3
     assert files.file_info(codes).losses == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("switch", "is_heard"), [([], False), (["--no-echo-cancel"], True)])
+def test_a_caller_whose_loudspeaker_leaks_sends_no_echo(
+    pulse, server, mini, speech, switch, is_heard
+):
+    said = mini.encode(np.tile(speech, (2, 1)))
+    leaky = pulse | {"PULSE_SOURCE": "ears.monitor"}
+    config = StreamConfig(mode="call", room=f"leaky {is_heard}")
+    with (
+        started("call", config.room, "--url", server.url, *switch, env=leaky, text=True) as caller,
+        Client(server.url, config) as far,
+    ):
+        assert any("In the call" in line for line in caller.stderr)
+        far.send_codes(said)
+        far.end()
+        echo = [event.packet.codes for event in far if isinstance(event, MemberCodes)]
+    frames = mini.decode(np.concatenate(echo))[: -mini.frame_samples]
+    loud_seconds = sum(level_db(part) > -40 for part in chunks(frames, 1600)) / 10
+    assert loud_seconds > 6 if is_heard else loud_seconds < 2
 
 
 def test_devices(pulse, server):
