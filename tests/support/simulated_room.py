@@ -30,11 +30,11 @@ def echo_of(played, gain_db=-15, delay=0.06, reverberation=0.3, seed=0):
     return (echo * 10 ** (gain_db / 20) * played.std() / echo.std()).astype(np.float32)
 
 
-def cleaned(captured, played=None, denoise=True):
+def cleaned(captured, played=None, denoise=True, is_monitor=False):
     """Mono through the echo canceller, 20 ms at a time as the devices give it."""
     from tonewire.clients.live.echo import EchoCanceller
 
-    canceller = EchoCanceller((RATE, 1), None if played is None else (RATE, 1), denoise)
+    canceller = EchoCanceller((RATE, 1), None if played is None else (RATE, 1), denoise, is_monitor)
     pieces = []
     for at in range(0, len(captured), RATE // 50):
         chunk = slice(at, at + RATE // 50)
