@@ -110,7 +110,7 @@ def test_javascript_decodes_each_block_with_its_own_codebooks(call, tmp_path):
         const file = readTwr(Uint8Array.from(bytes)), pushed = [];
         const push = (codes, count) => new Float32Array(pushed.push([count, ...codes]));
         const model = { ...file.model, codebooks: 16, codebookSize: 1024 };
-        [...file.decode({ model, decoder: () => ({ push, close() {} }) })];
+        [...file.decode({ model, decoder: () => ({ push, flush: () => new Float32Array() }) })];
         return pushed;
     """
     pushed = run_in_node(body, bytes=[*(tmp_path / "talker-1.twr").read_bytes()])
