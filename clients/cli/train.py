@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ...codec.training.corpus import Corpus
     from ...codec.training.phase_run import PhaseRun
     from ...codec.training.prior_run import PriorRun
-    from ...codec.training.run import Run
+    from ...codec.training.run import CodecRun
 
 _PHASE_SHARE = 0.1  # of the budget of `train codec`
 
@@ -56,7 +56,7 @@ def codec(
     from ...codec.spec.checkpoint import read_checkpoint
     from ...codec.spec.registry import locate
     from ...codec.training.phase_run import PhaseRun, copy_model
-    from ...codec.training.run import Run, Settings
+    from ...codec.training.run import CodecRun, Settings
 
     first = read_checkpoint(locate(start)[1]) if start else None
     if phase_only:
@@ -73,7 +73,7 @@ def codec(
     settings = Settings(
         minutes - phase_minutes, batch, decoder_only, device, compile, seed, learning_rate
     )
-    run = Run(output, settings, first)
+    run = CodecRun(output, settings, first)
     speech = _read_corpus(audio_dir, run.config.sample_rate)
     _train(run, speech)
     if has_phase:
@@ -160,7 +160,7 @@ def _train_phase(run: "PhaseRun", speech: "Corpus", output: Path) -> None:
     say(f"done after {run.progress.steps} steps; use it with --model {output}")
 
 
-def _train(run: "Run | PhaseRun | PriorRun", speech: "Corpus") -> None:
+def _train(run: "CodecRun | PhaseRun | PriorRun", speech: "Corpus") -> None:
     """Use up the run's budget, showing progress. Ctrl-C saves it."""
     if run.progress.seconds:
         say(f"resuming at {_position(run.progress)}")

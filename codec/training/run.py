@@ -46,7 +46,7 @@ class Settings:
     """None: 2e-3 for a new model, and 6e-4 to fine-tune."""
 
 
-class Run(BudgetedRun[Corpus]):
+class CodecRun(BudgetedRun[Corpus]):
     """Trains into `folder`, resuming what it finds there. `start` is a model to fine-tune.
 
     This trains everything but the phase network, which `phase_run.PhaseRun` adds afterwards.
@@ -57,7 +57,7 @@ class Run(BudgetedRun[Corpus]):
         FileError: The folder holds a model with no run, or a run with other options.
 
     Example:
-        Run(Path("my-model"), Settings(minutes=30), None).train(corpus, print)
+        CodecRun(Path("my-model"), Settings(minutes=30), None).train(corpus, print)
     """
 
     def __init__(self, folder: Path, settings: Settings, start: Checkpoint | None) -> None:

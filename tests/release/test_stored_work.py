@@ -66,7 +66,7 @@ def test_a_training_run_resumes(kind, speech, tmp_path):
     folder = shutil.copytree(RELEASED / "training" / "run", tmp_path / "run")
     if kind == "codec":
         start = read_checkpoint(RELEASED / "training" / "start")
-        resumed = run.Run(folder, run.Settings(batch_crops=2), start)
+        resumed = run.CodecRun(folder, run.Settings(batch_crops=2), start)
     else:
         start = codec.load_prior(RELEASED.parent / "v1-prior.safetensors").checkpoint
         resumed = prior_run.PriorRun(folder, codec.load(folder), 60, start=start)

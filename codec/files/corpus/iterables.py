@@ -22,7 +22,7 @@ from .layouts import lhotse, table, without_skipped
 from .lists.columns import is_embedded
 from .lists.listing import Listing
 from .lists.options import ListOptions
-from .run import Run
+from .run import CorpusRun
 from .scratch import DiskMap
 from .sink import Sink
 
@@ -41,7 +41,7 @@ def encode_once(rows: Any, options: ListOptions, job: Job, out: Path, is_folder:
     items = _undecoded(rows, datasets) if is_dataset else ((row, None) for row in rows)
     listing = Listing(Path("rows"), options, job.observer.note)
     once = without_skipped(_rows(items, listing), listing)
-    run = Run(lambda: once, Sink(job, out, is_folder, has_lists=True), job)
+    run = CorpusRun(lambda: once, Sink(job, out, is_folder, has_lists=True), job)
     try:
         outcomes = DiskMap(("failed" if each.error else "", each) for each in run.outcomes())
     except _SourceFailure as failure:

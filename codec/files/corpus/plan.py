@@ -20,7 +20,7 @@ from .lists.listing import Listing
 from .lists.options import AUDIO_ONLY, ListOptions, check_choice
 from .lists.trees import DISK, list_kind
 from .names import Clashes
-from .run import Run
+from .run import CorpusRun
 from .sink import Sink
 
 
@@ -71,16 +71,18 @@ def choose_format(sources: list[Source], one_file: Path | None) -> str:
     return "parquet" if is_parquet and not one_file else "jsonl"
 
 
-def plan_runs(sources: list[Source], out: Path | None, is_folder: bool, job: Job) -> list[Run]:
+def plan_runs(
+    sources: list[Source], out: Path | None, is_folder: bool, job: Job
+) -> list[CorpusRun]:
     format = job.format
     has_lists = any(source.is_list for source in sources)
 
-    def run(sources: list[Source], output: Path | None, is_folder: bool) -> Run:
+    def run(sources: list[Source], output: Path | None, is_folder: bool) -> CorpusRun:
         table = output and (output / INDEX_FILE if is_folder else output)
         if table and any(same_file(source.path, table) for source in sources):
             raise FileError(f"{table}: the output would replace the input")
         sink = Sink(job, output, is_folder, has_lists)
-        return Run(lambda: (row for source in sources for row in source.rows()), sink, job)
+        return CorpusRun(lambda: (row for source in sources for row in source.rows()), sink, job)
 
     if format not in TABLE_FORMATS:
         if has_lists and not (out and is_folder):

@@ -21,7 +21,7 @@ _Queued = tuple[Work, Clip] | DueRow
 """A row follows its clips through the queue, so they are done when it comes out."""
 
 
-class Run:
+class CorpusRun:
     """Reads all the rows once when made, to count them and refuse a malformed list.
 
     Rows from a program are not seen ahead.

@@ -43,7 +43,7 @@ def test_a_new_model_learns_and_a_killed_run_resumes_where_it_saved(
 ):
     monkeypatch.setattr(budget, "_WARM_UP_STEPS", 4)
     corpus, settings = read_corpus(recordings, 16000, print), training.Settings(batch_crops=2)
-    first, losses = training.Run(tmp_path / "m", settings, None), []
+    first, losses = training.CodecRun(tmp_path / "m", settings, None), []
 
     def until_step_24(progress):
         if progress.steps in (1, 24):
@@ -58,7 +58,7 @@ def test_a_new_model_learns_and_a_killed_run_resumes_where_it_saved(
     assert codec.load(tmp_path / "m").encode(np.zeros(100)).shape == (1, 16)
 
     saved = (tmp_path / "m" / training.STATE_FILE).read_bytes()
-    second = training.Run(tmp_path / "m", settings, None)
+    second = training.CodecRun(tmp_path / "m", settings, None)
     second.save()
     assert second.progress == first.progress
     assert (tmp_path / "m" / training.STATE_FILE).read_bytes() == saved
@@ -178,11 +178,11 @@ def test_training_refuses_what_cannot_work(recordings, tmp_path, other_folder, n
     with pytest.raises(codec.InputError, match=r"found 5\.\d s of audio"):
         read_corpus(recordings / "fast", 16000, print)
     with pytest.raises(codec.FileError, match="holds a model"):
-        training.Run(other_folder, training.Settings(), None)
+        training.CodecRun(other_folder, training.Settings(), None)
     with pytest.raises(codec.ModelError, match="only spectral"):
-        training.Run(tmp_path / "m", training.Settings(), read_checkpoint(nano_folder))
+        training.CodecRun(tmp_path / "m", training.Settings(), read_checkpoint(nano_folder))
     with pytest.raises(codec.InputError, match="needs a model to start from"):
-        training.Run(tmp_path / "m", training.Settings(decoder_only=True), None)
+        training.CodecRun(tmp_path / "m", training.Settings(decoder_only=True), None)
     with pytest.raises(codec.ModelError, match="only a spectral model"):
         phase_run.PhaseRun(nano_folder, 1)
     with pytest.raises(codec.FileError, match="holds another model"):
