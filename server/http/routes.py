@@ -68,7 +68,7 @@ class Routes:
             partial(self._answer, router),
             allow_origins=[origin for origin in self._gate.origins if origin != "*"],
             allow_methods=("GET", "POST"),
-            allow_headers=("*",),
+            allow_headers=("Authorization",),
             expose_headers=("Tonewire-Notes", "Tonewire-Sample-Rate", "Tonewire-Channels"),
         )
 
