@@ -58,7 +58,15 @@ def load(
         *(None if prior is None else absolute_prior(prior), compute_units),
     )
     load_again = partial(_load_again, arguments)
-    return Model(name, checkpoint, runtime, find_prior, load_again, is_pinned=pin is not None)
+    return Model(
+        name,
+        checkpoint,
+        runtime,
+        find_prior,
+        load_again,
+        is_named=by_name(spec) is not None,
+        is_pinned=pin is not None,
+    )
 
 
 def _load_again(arguments: tuple[Any, ...], digest: str) -> Model:

@@ -49,6 +49,7 @@ class Model:
         find_prior: Callable[[], Prior | None] = lambda: None,
         load_again: Callable[[str], "Model"] | None = None,
         *,
+        is_named: bool = False,
         is_pinned: bool = False,
     ) -> None:
         config = checkpoint.config
@@ -68,6 +69,7 @@ class Model:
         self.code_bits = (self.codebook_size - 1).bit_length()
         self._find_prior = find_prior
         self._load_again = load_again
+        self._is_named = is_named
         self._is_pinned = is_pinned
 
     def __repr__(self) -> str:
@@ -118,7 +120,7 @@ class Model:
         A retrained model can share a published one's fingerprint, so files go by the name too.
         Only the published weights get the published name, in whichever folder they lie.
         """
-        if (known := by_fingerprint(self.fingerprint)) is None:
+        if self._is_named or (known := by_fingerprint(self.fingerprint)) is None:
             return self.name
         if self.is_published:
             return known.name

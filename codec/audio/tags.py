@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from fractions import Fraction
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 if TYPE_CHECKING:
@@ -99,6 +98,8 @@ def copy_with_tags(
     source: BinaryIO, target: BinaryIO, container: str, tags: Tags, end_ms: int
 ) -> None:
     """Copy a compressed file's packets as they are. `container` is FFmpeg's name for its format."""
+    from fractions import Fraction
+
     import av
 
     source.seek(0)
