@@ -7,7 +7,7 @@ Python, one sleeps until the other is in the model, which needs no GIL.
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 _PATIENCE_SECONDS = 0.008  # the lock guards nothing, so nobody waits out a turn that is slow
 
@@ -40,9 +40,13 @@ def taking_turns(lock: "threading.Lock | None") -> Iterator[None]:
         _turn.give_up()
 
 
-@contextmanager
-def stepping_aside() -> Iterator[None]:
+def stepping_aside() -> AbstractContextManager[None]:
     """For long work without the GIL. A thread that is not taking turns just does it."""
+    return _without_the_turn() if _turn.lock else nullcontext()
+
+
+@contextmanager
+def _without_the_turn() -> Iterator[None]:
     lock = _turn.give_up()
     try:
         yield
