@@ -17,7 +17,7 @@ from tonewire.codec.export.reload import load_packages
 from tonewire.codec.files import read_audio
 
 LAYOUT = {"sample_rate": 16000, "channels": 1}
-PRECISIONS = {"native": ["compact", "int16", "int8"], "onnx": ["int8"]}
+PRECISIONS = {"native": ["compact", "int16", "int8", "fp16"], "onnx": ["int8"]}
 
 
 def variants(name, backends, scratch):

@@ -35,7 +35,7 @@ def load(
         threads: CPU threads for one call. Default: the cores, up to four.
         device: `cpu`, `cuda`, `cuda:N` or `mps`.
         precision: `fp32`; or `compact`, which is faster and keeps nearly every code, and which
-            backends other than `native` run as `fp32`. docs/engine.md has `int16` and `int8`.
+            backends other than `native` run as `fp32`. docs/engine.md has the others.
         prior: In place of the model's own: a prior's path, or for mini `recurrent`.
         compute_units: For `coreml`: `all`, `cpu_only`, `cpu_and_gpu` or `cpu_and_ne`.
 

@@ -74,7 +74,7 @@ def ncnn(
 @app.command()
 def engine(
     output: Folder,
-    precision: Annotated[str, Option(help="fp32, compact, int16 or int8.")] = "fp32",
+    precision: Annotated[str, Option(help="fp32, compact, int16, int8 or fp16.")] = "fp32",
     force: options.Force = False,
     model: options.ModelName = None,
 ) -> None:

@@ -44,7 +44,9 @@ Threads = Annotated[int | None, Option(min=1, help="CPU threads for the model.")
 Device = Annotated[str, Option(help="cpu, cuda or mps. The last two use torch.")]
 Precision = Annotated[
     str,
-    Option(help="fp32 is exact. compact is faster, with nearly the same codes. Or int16, int8."),
+    Option(
+        help="fp32 is exact. compact is faster, with nearly the same codes. Or int16, int8, fp16."
+    ),
 ]
 ComputeUnits = Annotated[
     str | None, Option(help="For coreml: all (the default), cpu_only, cpu_and_gpu or cpu_and_ne.")

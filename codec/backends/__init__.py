@@ -11,7 +11,7 @@ from .interface import Backend
 __all__ = ["Backend", "create_backend"]
 
 BACKENDS = {
-    "native": ("fp32", "compact", "int16", "int8"),
+    "native": ("fp32", "compact", "int16", "int8", "fp16"),
     "onnx": ("fp32", "int8"),
     "torch": ("fp32",),
     "coreml": ("fp32", "fp16"),

@@ -29,13 +29,15 @@ class Precision:
     winograd: tuple[Format, Format]
     """For convolutions of two strides and of three by that method, which magnifies errors."""
     caches: Storage = Storage.FLOAT16
+    convolutions: Format | None = None
+    """In place of `weights`."""
     small_convolutions: Format = Storage.FLOAT32
     """For those of under `min_weights`, which are near the waveform, where rounding matters."""
     min_weights: int = 0
     min_multiplications: int = 0
     """A convolution with fewer in a frame counts as small too: it has little time to save."""
     wide_stages: Format | None = None
-    """A wide transformer bears fewer bits than a narrow one."""
+    """In place of `weights`, for a transformer as wide as Mimi's."""
     latent: Format = Storage.FLOAT32
     """From the codebooks' vectors to the decoder's input."""
     rounds_codebooks: bool = False
@@ -53,7 +55,7 @@ class Precision:
         weights = conv.in_width * conv.out_width * conv.taps // conv.groups
         if weights < self.min_weights or rows * weights < self.min_multiplications:
             return self.small_convolutions
-        return self.weights
+        return self.convolutions or self.weights
 
     def codebook(self, index: int, width: int) -> Storage:
         """Each codebook adds less than the last, so the later ones' rounding is heard less."""
@@ -77,11 +79,15 @@ _FP32 = Precision(
     searches_exactly=True,
 )
 
+_FP16 = Precision(Storage.FLOAT16, Storage.FLOAT16, _FP32.winograd)
+
 # An encoder's errors flip codes, so its groups are short. A decoder's need only be inaudible.
 _ENCODER_16 = Precision(
     weights=Pairs(64),
     projections=Storage.FLOAT32,
-    winograd=(Pairs(64), Storage.FLOAT32),
+    winograd=(Pairs(32), Storage.FLOAT32),
+    convolutions=Pairs(16),
+    wide_stages=Pairs(32),
     min_weights=100_000,
     min_multiplications=4_000_000,
 )
@@ -109,9 +115,10 @@ PRECISIONS = {
     "compact": Towers(_ENCODER_16, _DECODER_16, _COMPACT_DECODER),
     "int16": Towers(_ENCODER_16, _DECODER_16),
     "int8": Towers(_INT8, replace(_INT8, min_weights=400_000)),
+    "fp16": Towers(_FP16, _FP16),
 }
-SYNONYMS = {"fp16": "int16", "bf16": "int16"}
-"""Integers of 16 bits are faster than these floats, and more exact."""
+SYNONYMS = {"bf16": "int16"}
+"""Integers of 16 bits are as fast as bfloat16 or faster, and more exact."""
 
 
 def decoder_precision(checkpoint: Checkpoint, name: str) -> Precision:

@@ -65,8 +65,9 @@ def store(weight: Floats, wanted: Format) -> Stored:
         return _as_integers(weight, (wanted,), np.int16, _largest(weight) / np.float32(_INT12_TOP))
     if wanted == Storage.INT8 and inputs % 4 == 0:
         return _as_integers(weight, (wanted,), np.int8, _largest(weight) / np.float32(127))
+    fits_float16 = wanted == Storage.FLOAT16 and _largest(weight).max() <= np.finfo("f2").max
     # A live frame's time goes to reading weights, so those that came as float16 stay so.
-    if _is_exact_in_float16(weight):
+    if fits_float16 or _is_exact_in_float16(weight):
         return Stored((Storage.FLOAT16,), weight.astype("<f2"))
     return Stored((Storage.FLOAT32,), weight)
 

@@ -49,7 +49,7 @@ def export_engine(
     Args:
         model: A model's name or folder.
         folder: The folder to make.
-        precision: `fp32`, `compact`, `int16` or `int8`.
+        precision: `fp32`, `compact`, `int16`, `int8` or `fp16`.
         force: Whether to replace an export that is there.
 
     Raises:

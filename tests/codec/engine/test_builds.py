@@ -183,7 +183,9 @@ def test_qwen3s_and_snacs_blocks_under_the_sanitizers(sanitized, model_with_unit
     check_units(sanitized, model_with_units, speech)
 
 
-@pytest.mark.parametrize(("precision", "error_db"), [("int8", -25), ("compact", -60)])
+@pytest.mark.parametrize(
+    ("precision", "error_db"), [("fp16", -55), ("int8", -25), ("compact", -60)]
+)
 def test_every_precision_runs_everywhere(build, small_mimi, precision, error_db):
     model, signal = codec.load(small_mimi), mimi_oracle.speech_frames(7)
     exact, rounded = model.latent(signal), build.encode(model.checkpoint, signal, precision)[0]
@@ -393,7 +395,7 @@ def test_odd_shapes_under_the_sanitizers(sanitized, odd_model, speech):
     latent, codes = reference.encode([reference.new_state(config.encoder)], padded, 3)
     trust = np.ones(codes.shape, np.float32)
     steps = reference.decode_steps([reference.new_state(config.decoder)], codes, trust).ravel()
-    for precision, error_db in zip(PRECISIONS, (-80, -40, -40, -15), strict=True):
+    for precision, error_db in zip(PRECISIONS, (-80, -40, -40, -15, -40), strict=True):
         ours = sanitized.encode(odd_model, audio, precision)[0]
         assert level_db(ours - latent[0]) - level_db(latent) < error_db
         ours = sanitized.decode(odd_model, codes[0], precision)

@@ -22,7 +22,7 @@ from tonewire.codec.spec.checkpoint import write_checkpoint
 
 pytestmark = pytest.mark.skipif(library.find() is None, reason="the engine was not built")
 
-PRECISIONS = ["fp32", "compact", "int16", "int8"]
+PRECISIONS = ["fp32", "compact", "int16", "int8", "fp16"]
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -45,7 +45,7 @@ def test_neither_threads_nor_chunks_nor_batches_change_a_bit(
     np.testing.assert_allclose(np.concatenate(streamed), one.decode(codes), rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("precision", "error_db"), [("int16", -60), ("int8", -30)])
+@pytest.mark.parametrize(("precision", "error_db"), [("fp16", -60), ("int16", -60), ("int8", -30)])
 def test_each_precision_is_close_to_fp32_but_not_the_same(mini, speech, precision, error_db):
     model = codec.load("mini", "native", precision=precision)
     error = level_db(model.latent(speech) - mini.latent(speech)) - level_db(mini.latent(speech))
@@ -53,10 +53,9 @@ def test_each_precision_is_close_to_fp32_but_not_the_same(mini, speech, precisio
     assert intelligibility(speech, model.decode(model.encode(speech))) > 0.91
 
 
-@pytest.mark.parametrize("name", ["fp16", "bf16"])
-def test_the_16_bit_floats_are_names_for_int16(mini, name):
-    assert codec.load("mini", precision=name).backend.precision == "int16"
-    programs = (build_program(mini.checkpoint, each, ["decoder"]) for each in (name, "int16"))
+def test_bf16_is_a_name_for_int16(mini):
+    assert codec.load("mini", precision="bf16").backend.precision == "int16"
+    programs = (build_program(mini.checkpoint, name, ["decoder"]) for name in ("bf16", "int16"))
     np.testing.assert_array_equal(*programs)
 
 
