@@ -1,6 +1,7 @@
 """The `tonewire` command. Each command imports what it needs when it runs, to start quickly."""
 
 import _thread
+import gc
 import os
 import signal
 import sys
@@ -20,8 +21,11 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     sys.unraisablehook = _resend_lost_interrupt
     try:
+        gc.disable()  # modules make no garbage, and collecting among them is a tenth of a start
         from .app import run
 
+        gc.freeze()
+        gc.enable()
         _show_warnings_as_notes()
         status = run(sys.argv[1:])
         sys.stdout.flush()

@@ -25,7 +25,6 @@ from .description import Json, ModelConfig, TowerConfig
 from .hub import Pin, fetch
 from .readers import moshi, parse_config, reader_for
 from .readers.tensors import StoredTensors, from_bfloat16
-from .torch_zip import read_torch_zip
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -235,6 +234,8 @@ def _read_tensors(folder: Path, prefix: str) -> StoredTensors:
         except (KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{folder / INDEX_FILE}: no usable weight_map") from error
     elif (folder / _TORCH_FILE).exists() and not (folder / WEIGHTS_FILE).exists():
+        from .torch_zip import read_torch_zip  # here, so that other models start without zipfile
+
         return read_torch_zip(folder / _TORCH_FILE)
     tensors = StoredTensors()
     for name in sorted(files):

@@ -8,6 +8,7 @@ import mmap
 import os
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,7 +22,8 @@ from .atomic import atomic_write
 CACHE_VARIABLE = "TONEWIRE_CACHE"
 MAX_BYTES = 2 << 30
 
-_CHECKSUM_BYTES = 4
+_PIECES = 4  # of an entry, each with a CRC-32 that a thread of its own checks
+_CHECKSUM_BYTES = 4 * _PIECES
 _SUFFIX = ".entry"
 _MAKERS = ("spec", "dsp", "engine")  # the packages whose code decides what an entry holds
 
@@ -86,7 +88,10 @@ def _evict(folder: Path, most_bytes: int) -> None:
 
 def _checksum(path: Path, data: Bytes) -> bytes:
     """It covers the name too, so one entry cannot pass for another."""
-    return zlib.crc32(data.data, zlib.crc32(path.name.encode())).to_bytes(_CHECKSUM_BYTES)
+    seed = zlib.crc32(path.name.encode())
+    with ThreadPoolExecutor(_PIECES) as pool:
+        sums = pool.map(lambda piece: zlib.crc32(piece.data, seed), np.array_split(data, _PIECES))
+        return b"".join(crc.to_bytes(4) for crc in sums)
 
 
 @cache
