@@ -10,6 +10,7 @@ from .storage import Format, Pairs, Storage
 _WIDE_STAGE = 512
 _COARSE_CODEBOOKS = 16
 _WIDE_CODEBOOK = 64
+_SNAKE_GROUP = 64  # such a vocoder is deep: this gains it 5 dB, for 1 to 3% of its time
 
 MEASURED_DECODERS = {
     "700d02fbfa3212679d516a878359801e7c4936a34c9f6e4cc45f96dba390f1f7",  # mini
@@ -50,12 +51,14 @@ class Precision:
         """It has `rows` outputs in a frame."""
         if 1 in (conv.in_width, conv.out_width):  # the waveform itself goes in or comes out
             return Storage.FLOAT32
-        if by_winograd:
-            return self.winograd[conv.taps // conv.stride - 2]
         weights = conv.in_width * conv.out_width * conv.taps // conv.groups
-        if weights < self.min_weights or rows * weights < self.min_multiplications:
-            return self.small_convolutions
-        return self.convolutions or self.weights
+        is_small = weights < self.min_weights or rows * weights < self.min_multiplications
+        chosen = self.small_convolutions if is_small else self.convolutions or self.weights
+        if by_winograd:
+            chosen = self.winograd[conv.taps // conv.stride - 2]
+        if isinstance(chosen, Pairs) and conv.activation == "snake":
+            return Pairs(min(chosen.group, _SNAKE_GROUP))
+        return chosen
 
     def codebook(self, index: int, width: int) -> Storage:
         """Each codebook adds less than the last, so the later ones' rounding is heard less."""
