@@ -156,7 +156,7 @@ static void read_depth(Loader *loader, tw_prior *p) {
 
 static void read_prior(Loader *loader, tw_prior *p) {
   p->codebooks = tw_read_word(loader, 1, MAX_PRIOR_CODEBOOKS);
-  p->codebook_size = tw_read_word(loader, 1, 2048);
+  p->codebook_size = tw_read_word(loader, 1, 4096);
   p->code_width = tw_read_word(loader, 1, 64);
   p->feature_width = tw_read_word(loader, p->code_width, MAX_WIDTH);
   p->width = tw_read_word(loader, 1, MAX_WIDTH);

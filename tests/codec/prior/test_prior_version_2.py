@@ -63,10 +63,11 @@ def test_any_bytes_give_valid_codes(data):
     assert 0 <= codes.min() <= codes.max() < 2048
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(("version", "size"), [(1, 1024), (2, 2048), (2, 4096)])
 @pytest.mark.parametrize("largest", [300, 9000, 32767])
-def test_the_engine_is_exact_however_many_passes_its_products_take(version, largest):
+def test_the_engine_is_exact_however_many_passes_its_products_take(version, size, largest):
     checkpoint = codec.load_prior(GOLDEN / f"v{version}-prior.safetensors").checkpoint
+    checkpoint = replace(checkpoint, config=replace(checkpoint.config, codebook_size=size))
     rng = np.random.default_rng(largest)
     wild = {
         name: rng.choice([-largest, largest - 1, largest], shape).astype(np.int16)
