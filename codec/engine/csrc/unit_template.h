@@ -23,7 +23,7 @@ static TARGET void snake(const float *x, size_t tokens, size_t width, const floa
 
 // `count` tokens share each load of the weights.
 INLINE void depthwise_tokens(const Depthwise d, const float *x, float *out, const int count) {
-  enum { VECTORS = LANES < MAX_LANES ? 2 : 1 };
+  enum { VECTORS = (int)LANES < (int)MAX_LANES ? 2 : 1 };
   for (size_t c = 0; c < d.width; c += VECTORS * LANES) {
     vec sums[SIDE_BY_SIDE][VECTORS];
     EACH(t) UNROLLED for (int v = 0; v < VECTORS; v++) sums[t][v] = load(d.biases + c + v * LANES);
