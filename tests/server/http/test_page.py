@@ -82,6 +82,21 @@ def test_the_microphone_comes_back_as_sound_and_pictures(
     assert page.evaluate("tracks[0].readyState") == "ended"
 
 
+@long
+@pytest.mark.parametrize("before", ["", NO_WEBASSEMBLY], ids=["browser", "fallback"])
+def test_the_page_follows_a_model_of_another_frame(visit, seeded, before):
+    with serving(codec.load(seeded("snac"), threads=1), max_streams=2) as server:
+        page = visit(server, before=before)
+        page.click("#microphone")
+        frames_pass(page, 15)
+        expect(page.locator("#coded")).to_have_text(
+            "on the server" if before else "in this browser"
+        )
+        expect(page.locator("#framing")).to_contain_text("482")
+        assert page.get_attribute("#codebooks", "max") == "7"
+        wait_until(lambda: page.evaluate("peak") > 0.005)
+
+
 def steady_tone(path, seconds):
     soundfile.write(path, 0.3 * np.sin(np.arange(seconds * 16000) * 2 * np.pi / 80), 16000)
     return path
