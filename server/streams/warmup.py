@@ -25,7 +25,7 @@ _RATE = 48_000
 _ODD_RATE = 47_999
 _BATCH_STREAMS = 4
 _FRAMES = 5
-_BUSY_SHARE = 0.9  # queues grow quickly past this
+_BUSY_SHARE = 0.85  # queues grow quickly past this
 # A reply waits out one batch and then runs in the next, and some batches are larger than the mean.
 _BATCHES_IN_A_REPLY = 2.5
 # A frame's messages, and the workers' turns at the GIL, cost as much as this many calls in Python.
