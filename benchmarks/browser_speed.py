@@ -1,4 +1,4 @@
-"""Prints the figures of docs/web.md, with the tests' own browser and proxy.
+"""Prints the browser's figures of docs/measurements.md, with the tests' own browser and proxy.
 
 PYTHONPATH=tests/support python benchmarks/browser_speed.py codec|call MODEL
 """

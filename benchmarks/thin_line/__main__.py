@@ -1,4 +1,4 @@
-"""Prints the figures of docs/calls.md: two callers who both talk, one across a shaped line.
+"""Prints the calls of docs/measurements.md: two callers who both talk, one across a shaped line.
 
 sudo PYTHONPATH=tests/support python benchmarks/thin_line [CASE ...]
 """
