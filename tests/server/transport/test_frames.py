@@ -62,6 +62,7 @@ def test_any_frames_cut_anywhere_come_out_whole_and_in_order(side):
         Frame(Opcode.BINARY, b"a first fragment", fin=False).serialize(mask=True),
         Frame(Opcode.CLOSE, b"").serialize(mask=True),
     ],
+    ids=["unmasked", "a first fragment", "a close"],
 )
 def test_no_message_is_taken_where_the_protocol_allows_none(before):
     parser = Protocol(Side.SERVER)
