@@ -74,9 +74,10 @@ def test_the_wheel_holds_every_file_and_the_engine_if_it_can_be_built(tmp_path, 
 def test_the_python_examples_run(page, server, tmp_path, monkeypatch, capsys):
     """A comment that starts with `# prints` gives a line that the example must print."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "corpus").mkdir()
     shutil.copy(SPEECH_CLIP, "speech.wav")
-    shutil.copy(SPEECH_CLIP, "corpus")
+    for folder in ("assets", "corpus"):
+        (tmp_path / folder).mkdir()
+        shutil.copy(SPEECH_CLIP, folder)
     program = "\n".join(PYTHON_BLOCK.findall(page.read_text()))
     exec(program.replace("ws://127.0.0.1:8765/v1/stream", server.url), {})
     promised = re.findall(r"# prints (.*)", program)
