@@ -2,15 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 from weakref import WeakKeyDictionary
 
 from websockets.client import ClientProtocol
-from websockets.exceptions import InvalidURI
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Response
 from websockets.uri import parse_uri
@@ -30,6 +28,7 @@ from ...codec.wire import (
 )
 from ...server.transport.frames import FrameReader
 from ..protocol.address import socket_url, tls_context
+from ..protocol.connection import as_connect_error
 
 _TICK_SECONDS = 0.004
 
@@ -175,7 +174,7 @@ class Target:
     async def open(self, config: StreamConfig) -> Probe:
         """Connect and wait for `ready`. Raises as a client does. Close its transport when done."""
         url = socket_url(self.url, config)
-        with self._connecting():
+        with as_connect_error(self.url, "cannot connect"):
             probe = Probe(url, replace(config, token=self.token))
             uri = probe.parser.uri
             tls = tls_context(self.ca_file) if uri.secure else None
@@ -187,12 +186,3 @@ class Target:
                 probe.transport.abort()
                 raise
         return probe
-
-    @contextmanager
-    def _connecting(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, InvalidURI) as error:
-            raise ConnectError(
-                f"{self.url}: cannot connect: {str(error) or 'timed out'}"
-            ) from error

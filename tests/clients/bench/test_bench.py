@@ -80,3 +80,9 @@ def test_a_ramp_stops_where_the_server_refuses(mini, monkeypatch, capsys):
     table = capsys.readouterr().out
     assert "network" in table
     assert "Capacity: 3 " in table
+
+
+def test_a_mistyped_port_gives_one_line(capsys):
+    assert app.run(["bench", "--url", "127.0.0.1:87o5"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "'87o5'" in line
