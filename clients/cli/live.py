@@ -104,7 +104,7 @@ def stream(
     from ..live.relay import Relay, holds_codes, paced
     from .stream_codes import stream_codes
 
-    default = PIPE if file == PIPE else file.with_suffix(".streamed.wav")
+    default = PIPE if file == PIPE else file.parent / f"{file.stem}.streamed.wav"
     target = output or (default if sending.room is None else None)
     wants_audio = target is not None and not holds_codes(target)
     if wants_audio and sending.room is not None:

@@ -41,6 +41,10 @@ def test_stream_with_loss_and_the_end_of_speech(server, speech):
     assert "0 to 50%" in failure("stream", "a.wav", "--loss", "0.7")
 
 
+def test_stream_refuses_the_current_folder_in_one_line(server):
+    assert failure("stream", ".", "--url", server.url).startswith("tonewire: .: ")
+
+
 def test_a_socks_proxy_gives_one_line(monkeypatch, capsys):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
