@@ -88,7 +88,7 @@ def call(
 
     if save_audio:
         audio_format(save_audio)
-        check_recording(save_audio, force)
+        check_recording(save_audio, force, input_file)
     if record:
         check_folder(record, force)
     settings = {"name": person, "codebooks": codebooks, "transport": transport, "line": line}

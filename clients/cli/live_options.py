@@ -150,9 +150,9 @@ def live_threads(backend: str | None, device: str = "cpu") -> int | None:
     return None if is_native else 1
 
 
-def check_recording(target: Path, force: bool) -> None:
-    """Find out now, not after the talking."""
-    check_target(target, PIPE, force)
+def check_recording(target: Path, force: bool, source: Path | None = None) -> None:
+    """Refuse an unusable `target` now, and not after the talking. `source` is what is said."""
+    check_target(target, source or PIPE, force)
     if not target.parent.is_dir():
         raise FileError(f"{target}: there is no folder {target.parent}")
 

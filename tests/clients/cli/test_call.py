@@ -87,6 +87,12 @@ def test_a_told_line_is_kept_to(server, transport, codebooks):
     assert re.search(r"IP bytes\)\nline +(udp|websocket), 0% lost up and 0% down", said)
 
 
+def test_what_is_heard_never_replaces_what_is_said(server, tmp_path):
+    soundfile.write(said := tmp_path / "said.wav", [0.5] * 16000, 16000)
+    options = ["--input", said, "-o", said, "--force", "--no-playback", "--seconds", 0.2]
+    assert "would replace the input" in failure("call", "alone", "--url", server.url, *options)
+
+
 def test_a_line_too_thin_to_use_is_refused():
     assert "--line" in failure("call", "c", "--line", "1")
 
