@@ -21,6 +21,7 @@ from tonewire.clients import (
     Done,
     Packet,
     ProtocolError,
+    Reconnected,
     StreamConfig,
     Timing,
 )
@@ -117,3 +118,17 @@ def test_a_frame_that_stands_on_end_is_refused(server):
             client.send_codes(np.zeros((8, 1), int))
         client.send_codes(np.zeros((1, 8), int)), client.end()
         assert list(client)[-1].frames == 1
+
+
+def test_a_client_that_is_opened_again_outlives_a_reconnection(server):
+    with Proxy(server) as proxy:
+        client = Client(proxy.url, StreamConfig(mode="decode"), reconnect_seconds=30)
+        with client:
+            client.end()
+            list(client)
+        with client:
+            proxy.cut()
+            assert isinstance(next(iter(client)), Reconnected)
+            client.send_codes(np.zeros((2, 16), int))
+            client.end()
+            assert list(client)[-1].frames == 2
