@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from ...codec.arrays import Codes, Floats
 from ...codec.audio.writing import write_audio
 from ...codec.files.formats.code_files import CODE_FORMATS, code_format, write_codes
-from ...codec.system.paths import PIPE
+from ...codec.system.paths import PIPE, extension
 from ...codec.wire import Audio, Done, Event, Packet, Reconnected
 from ..protocol.client import Client
 from .latency import Stopwatch
@@ -114,7 +114,7 @@ class Relay:
         ways = 2 if (self.ready.mode, self.ready.media) == ("roundtrip", "codes") else 1
         return 8 * self.client.code_bytes / ways / (max(self.frames, 1) * self.ready.frame_seconds)
 
-    def save(self, target: Path, force: bool = True) -> None:
+    def save(self, target: Path, force: bool) -> None:
         """Run the stream, writing its codes or its audio, as the name asks."""
         if holds_codes(target):
             pieces = (event.codes for event in self if isinstance(event, Packet))
@@ -123,7 +123,7 @@ class Relay:
             ready = self.ready
             write_audio(target, audio_of(self), ready.sample_rate, ready.channels, force=force)
 
-    def save_codes(self, target: Path, pieces: Iterable[Codes], force: bool = True) -> None:
+    def save_codes(self, target: Path, pieces: Iterable[Codes], force: bool) -> None:
         format = code_format(target, None)
         header = self.ready.header()
         write_codes(target, format, header, pieces, lambda: self.samples, PIPE, force=force)
@@ -140,7 +140,7 @@ class Relay:
 
 
 def holds_codes(path: Path) -> bool:
-    return path.suffix[1:].lower() in CODE_FORMATS
+    return extension(path) in CODE_FORMATS
 
 
 def audio_of(events: Iterable[Event]) -> Iterator[Floats]:
