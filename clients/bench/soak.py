@@ -65,7 +65,7 @@ async def _soak(load: Load, minutes: float, with_bad_clients: bool) -> Report:
 
 async def _misbehave(target: Target, turn: int) -> None:
     kinds = (_dump_codes_and_vanish, _ping_and_never_read, _sit_idle, _decode_unpaced, _odd_rates)
-    with suppress(ProtocolError, ConnectError):  # being thrown out is what they deserve
+    with suppress(ProtocolError, ConnectError):  # the server is expected to throw them out
         await kinds[turn % len(kinds)](target)
 
 

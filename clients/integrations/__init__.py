@@ -1,1 +1,1 @@
-"""Tonewire inside other frameworks. Each module needs the extra of its name."""
+"""Tonewire inside other frameworks. `pipecat` needs the extra of its name, and `moshi` torch."""

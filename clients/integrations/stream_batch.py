@@ -21,7 +21,7 @@ class StreamBatch:
 
     def __init__(self, model: Model, size: int) -> None:
         self.active = np.ones(check_range("the batch size", size, 1, _MAX_BATCH), bool)
-        """An item that is not stays where it is, and its results are zeros."""
+        """An inactive item stays where it is, and its results are zeros."""
         self._model = model
         self._encoders: dict[int, Encoder] = {}
         self._decoders: dict[int, Decoder] = {}

@@ -30,7 +30,7 @@ def _sounddevice() -> Any:
         import sounddevice
     except OSError as error:
         raise DeviceError(
-            "the microphone needs PortAudio: apt install libportaudio2, or brew install portaudio"
+            "sound devices need PortAudio: apt install libportaudio2, or brew install portaudio"
         ) from error
     return sounddevice
 
@@ -63,7 +63,7 @@ def _open(kind: str, name: str | None, callback: Any) -> Any:
         which = "the default" if name is None else repr(name)
         cause = " ".join(str(error).split())
         raise DeviceError(
-            f"cannot open {which} {kind} device ({cause}); see --list-devices"
+            f"cannot open {which} {kind} device ({cause}); see `tonewire mic --list-devices`"
         ) from error
 
 
