@@ -120,7 +120,10 @@ class Archive(Tree):
 
     def clip(self, member: Member) -> Clip:
         if self._last is None or self._last[0] != member.offset:  # segments share one
-            clip = Clip(self.read(member), self.path, f"{self.path}: {member.name}")
+            # Segments are matched to their audio by this name, so namesakes must differ in it.
+            latest = self.members.get(member.name) or member
+            place = "" if latest.offset == member.offset else f"byte {member.offset}: "
+            clip = Clip(self.read(member), self.path, f"{self.path}: {place}{member.name}")
             self._last = (member.offset, clip)
         return self._last[1]
 

@@ -223,3 +223,11 @@ def test_class_labels_keep_their_names(mini, parts, tmp_path):
     encoded(mini, "in.parquet", "t.parquet")
     table = datasets.Dataset.from_parquet("t.parquet", cache_dir=tmp_path / "cache")
     assert table.features["who"].int2str(table[0]["who"]) == "y"
+
+
+def test_members_with_one_name_are_each_cut_from_their_own_audio(mini, speech):
+    first, second = speech[:32000], speech[32000:64000]
+    times = ("0.json", b'{"start": 1.0, "end": 1.25}')
+    tar("a.tar", [("0.flac", flac(first)), times, ("0.flac", flac(second)), times])
+    rows = encoded(mini, "a.tar", times="seconds")
+    assert_rows_are(mini, rows, [first[16000:20000], second[16000:20000]])
