@@ -1,7 +1,7 @@
 """The columns that cut a segment from a recording, or choose its channel. Each is used or refused.
 
-A time's unit is in its column's name, or is the user's word, or is the layout's. Its size has no
-say.
+A time's unit comes from its column's name, or else from `--times`, or else from the layout. It is
+never guessed from how large the numbers are.
 """
 
 import re
@@ -53,7 +53,7 @@ def _words(name: str) -> list[str]:
 def span_of(fields: Mapping[str, Any], unit: str | None, usual: str = "seconds") -> Span | None:
     """The segment that a row's start, and its end or its duration, give.
 
-    `unit` is the user's word, and `usual` the layout's.
+    `unit` is what `--times` says, and `usual` is the layout's unit.
     """
     given = {} if unit == "none" else _filled_columns(fields)
     doubtful = given.pop("unknown", None)
@@ -80,6 +80,8 @@ def span_of(fields: Mapping[str, Any], unit: str | None, usual: str = "seconds")
             raise AmbiguousError(f"the unit or the meaning of {which} is in doubt; {_ADVICE}")
     unit = units.pop() or usual
     advice = f"{which} were read as {unit}: {_ADVICE}"
+    if unit != "seconds" and any(":" in str(fields[name]) for name in given.values()):
+        raise InputError(f"a clock time is no count of {unit}; {advice}")
     start = values.get("start", 0.0 if "end" in values else None)
     length = round(values["end"] - (start or 0), 9) if "end" in values else values.get("length")
     if "end" in values and ((length or 0) < 0 or (not length and usual != "samples")):

@@ -275,3 +275,11 @@ def test_rows_that_nemo_marks_are_left_out_and_told(mini, parts):
         rows = encoded(mini, given, observer=noting(notes := []))
         assert_rows_are(mini, rows, [parts[1]] * 2)
         assert notes == ["set/m.json: _skipme leaves out 2 of its rows, such as line 1 (noisy)"]
+
+
+@pytest.mark.parametrize("unit", ["ms", "samples"])
+def test_a_clock_time_is_never_read_in_another_unit(mini, speech, unit):
+    record("a.wav", speech)
+    Path("t.csv").write_text("audio,start,end\na.wav,0:00,2:00\n")
+    (outcome,) = files.encode_files(mini, ["t.csv"], times=unit)
+    assert f"a clock time is no count of {unit}" in str(outcome.error)
