@@ -1,5 +1,6 @@
 """What tables and arrays of tokens hold."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from ..errors import FormatError
 from ..system.paths import PathLike, naming, open_input, require_regular
 from .formats.arrays import Axes
 from .formats.code_files import TABLE_FORMATS, code_kind, read_tokens, token_rows
-from .formats.tokens import CODES_FIELD, Tokens, is_lost, read_npy
+from .formats.tokens import CODES_FIELD, Tokens, is_lost
 
 
 @dataclass(frozen=True)
@@ -79,11 +80,8 @@ def _use(shares: np.ndarray) -> CodebookUse:
 def _recordings(source: Path, axes: Axes) -> Iterator[Tokens]:
     require_regular(source)
     with open_input(source) as file:
-        kind = code_kind(file)
-        if kind == "twr":
-            raise FormatError("is no table or array of tokens")
-        if kind not in TABLE_FORMATS:
-            yield read_tokens(file, axes)
+        if code_kind(file) not in TABLE_FORMATS:
+            yield _one_recording(file, axes)
             return
         for row in token_rows(file):
             with naming(row.place):
@@ -92,4 +90,10 @@ def _recordings(source: Path, axes: Axes) -> Iterator[Tokens]:
                     continue
                 require_regular(source.parent / name)
                 with open_input(source.parent / name) as listed:
-                    yield read_npy(listed.read(), axes)
+                    yield _one_recording(listed, axes)
+
+
+def _one_recording(file: io.BufferedReader, axes: Axes) -> Tokens:
+    if code_kind(file) == "twr":
+        raise FormatError("is no table or array of tokens")
+    return read_tokens(file, axes)

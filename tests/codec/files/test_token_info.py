@@ -42,3 +42,13 @@ def test_a_table_of_something_else_is_refused_by_its_line():
     with pytest.raises(codec.FormatError, match=r't\.jsonl: line 2: the field "audio_codes"'):
         files.token_info(["t.jsonl"])
     assert "described apart" in failure("info", "t.jsonl", "a.twr")
+
+
+def test_an_index_may_name_tables_but_not_twr_files(mini, speech):
+    record("in/a.wav", speech[:16000])
+    write("in/a.txt", "One.")
+    for format in ("jsonl", "twr"):
+        list(files.encode_files(mini, ["in"], format, format=format))
+    assert files.token_info(["jsonl/metadata.jsonl"]).seconds == 1
+    with pytest.raises(codec.FormatError, match=r"a\.twr: is no table or array of tokens"):
+        files.token_info(["twr/metadata.jsonl"])
