@@ -18,6 +18,7 @@ from ..decode import DECODE_FORMATS, decode_file, prepare
 from ..decoding import DecodeSettings, Decoding
 from ..formats.code_files import CODE_FORMATS, TABLE_FORMATS, code_kind, token_rows
 from ..formats.rows import TableRow
+from ..formats.speech_models import snac_frames
 from ..formats.tokens import CODES_FIELD, RECORD_FIELDS
 from ..model_lookup import ModelFinder
 from ..observer import Observer
@@ -99,6 +100,8 @@ def decode_files(
             return lone(source, target)
         clashes.add(source, target)
         plan.append((source, target, count))
+    if not plan:
+        return Batch(0, iter(()))
     store = Store((out or (plan[0][1] if single else home_of(paths))) / STORE_FILE, force)
 
     def outcome(recording: _Recording, observer: Observer) -> Outcome:
@@ -128,7 +131,7 @@ def _find_codes(observer: Observer, folder: Path) -> list[Path]:
 
 
 def _count_rows(source: Path) -> int:
-    """For a table of several recordings. Any other file is decoded whole, or fails so."""
+    """The rows of a table of several. 0 for any other file, which is taken as one recording."""
     if not is_stream(source) and os.path.isfile(source):
         with suppress(TonewireError), open_input(source) as file:
             if code_kind(file) in TABLE_FORMATS:
@@ -151,6 +154,12 @@ def _recordings(source: Path, target: Path, count: int, suffix: str) -> Iterator
             yield source, target / names.name(row.fields, row.number, suffix), row
 
 
+def _digest_of_codes(row: TableRow) -> str:
+    codes = row.fields[CODES_FIELD]
+    frames = snac_frames(codes)
+    return digest(np.array(codes if frames is None else frames, np.int16).tobytes())
+
+
 def _decode(decoding: Decoding, target: Path, row: TableRow | None, store: Store) -> bool:
     """Return whether it was done already."""
     from .earlier import Comparison
@@ -160,13 +169,15 @@ def _decode(decoding: Decoding, target: Path, row: TableRow | None, store: Store
         raise FileError(f"{source}: is a pipe or a device, not a file")
     with naming(f"{source}: {row.place}") if row else open_input(source) as file:
         write = prepare(file or row, target, decoding)
-        content = digest(np.array(row.fields[CODES_FIELD], np.int16).tobytes()) if row else source
+        content = _digest_of_codes(row) if row else source
         model = decoding.model
         weights = model and (model.decoder_digest, model.backend.precision)
         recipe = digest(content, row and [*map(row.fields.get, RECORD_FIELDS)], settings, weights)
 
         def is_first_releases() -> bool:
-            """That had no phase network, so its audio is known only by its line in a ledger."""
+            """Whether the first release made `target`. Lacking a phase network, it made other
+            samples, so only its line in that release's ledger can tell.
+            """
             if not (model and model.is_published) or settings.is_excerpt or settings.rate:
                 return False
             is_twr = extension(source) == "twr"

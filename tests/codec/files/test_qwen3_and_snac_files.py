@@ -50,3 +50,10 @@ def test_snacs_three_arrays_in_any_file(seeded, frames):
     for name in ("a.npz", "a.safetensors", "a.jsonl", "a.twr"):
         files.decode_file(name, "a.wav", snac, force=True)
         np.testing.assert_allclose(files.read_audio("a.wav")[0], snac.decode(codes), atol=1e-4)
+
+
+def test_snacs_three_arrays_in_a_table_of_several_rows():
+    row = json.dumps({"audio_codes": [[1], [2, 3], [4, 5, 6, 7]]})
+    Path("a.jsonl").write_text(f"{row}\n{row}\n")
+    outcomes = files.decode_files(["a.jsonl"], "out", format="npy")
+    assert [np.load(each.target).tolist() for each in outcomes] == [[[1, 2, 3, 4, 5, 6, 7]]] * 2

@@ -228,3 +228,7 @@ def test_a_kill_at_any_step_resumes_to_the_same_output(mini, output, format):
         batch = files.encode_files(mini, [source], f"{moment}/{output}", format=format)
         assert "failed" not in states(batch)
         assert contents(moment) == contents(moments)
+
+
+def test_no_inputs_are_no_work(mini):
+    assert [*files.encode_files(mini, []), *files.decode_files([])] == []
