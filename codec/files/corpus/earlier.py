@@ -30,9 +30,10 @@ _SAME_SAMPLE = 1e-3
 
 
 class Comparison:
-    """That of one run. Rounding may flip a rare near-tie, and with it the rest of its frame.
+    """Compares one run's outputs with those that are there, allowing for rounding.
 
-    A lightly fine-tuned encoder does that often, so such frames are counted over the whole run.
+    Rounding may flip a rare near-tie, and with it the rest of its frame. A lightly fine-tuned
+    encoder flips many, so such frames are counted over the whole run.
     """
 
     def __init__(self, finder: ModelFinder) -> None:
@@ -115,7 +116,7 @@ class EarlierRows:
 
 
 def _is_same_sound(a: Any, b: Any) -> bool:
-    """But for a lossy format's noise, which is far weaker than the sound."""
+    """Whether they differ only by a lossy format's noise, which is far weaker than the sound."""
     return bool(np.std(a - b) <= np.std(b) / 2 + _SAME_SAMPLE)
 
 

@@ -26,7 +26,7 @@ from .lists.trees import ARCHIVE_KINDS, DISK, SHARD_KINDS, is_readme, list_kind
 from .scratch import DiskMap
 
 _HEADERLESS = {"raw": None, "pcm": None, "ulaw": "mulaw", "mulaw": "mulaw", "ul": "mulaw"}
-_HEADERLESS |= {"alaw": "alaw", "al": "alaw", "sln": "s16le", "slin": "s16le"}  # and its encoding
+_HEADERLESS |= {"alaw": "alaw", "al": "alaw", "sln": "s16le", "slin": "s16le"}  # suffix: encoding
 _SUFFIXES = "|".join(suffix[1:] for suffix in MEDIA_SUFFIXES)
 _AUDIO_CELL = rf'\.({_SUFFIXES}) *([\t|;,"\r\n]|$)|^[^\n ]+\|'  # a path's end, or an id
 _SIGN_OF_A_LIST = re.compile(rf'(?i){_AUDIO_CELL}|"(recording_id|array)"|"audio\w*": *"'.encode())
@@ -44,7 +44,7 @@ class Purpose:
 
     @property
     def makes_tokens(self) -> bool:
-        """Whereas an archive of `.twr` files holds whole recordings, and can do without text."""
+        """Tokens need their text and their cuts. `.twr` files of whole recordings do not."""
         return self.format not in (None, "twr")
 
 

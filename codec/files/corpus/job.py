@@ -44,7 +44,7 @@ class Job:
     model: Model
     settings: EncodeSettings
     format: str
-    """The outputs'. Until they are written, clips are `.twr` files for that, and else `.npy`."""
+    """Of the outputs. An encoded clip is held as a `.twr` file for `twr`, and else as `.npy`."""
     jobs: int
     cluster: RayCluster | None
     force: bool

@@ -182,7 +182,7 @@ class Sink:
                 raise _Kept
         if is_whole:
             self.store.forget_codes()
-            # Two releases kept an unfinished table's codes there.
+            # Where earlier releases kept an unfinished table's codes.
             shutil.rmtree(table.with_name(f".{table.name}.parts"), ignore_errors=True)
 
     def _outcome(self, due: DueRow) -> Outcome:

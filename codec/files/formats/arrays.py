@@ -36,9 +36,9 @@ class Axes:
     """What tells an array's codebooks from its frames."""
 
     codebooks: int | None = None
-    """The user's word."""
+    """How many there are, if the user has said."""
     most_codebooks: Callable[[], int] = lambda: MAX_CODEBOOKS
-    """The model's."""
+    """How many the model has. It is called only when needed, since it may load the model."""
     option: str = "--codebooks "
     """How the user gives `codebooks`."""
 

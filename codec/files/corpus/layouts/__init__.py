@@ -27,7 +27,7 @@ def layout_of(listing: Listing, as_found: bool = False) -> ModuleType:
 
 
 def rows_of(listing: Listing, rows: Iterable[Row] | None = None) -> Iterator[Row]:
-    """Its layout's, or else `rows`. A damaged shard is one failure, and stops no other."""
+    """`rows` if given, or else its layout's. A damaged shard is one failure, stopping no other."""
     row = None
     try:
         with naming(listing.path):

@@ -31,7 +31,7 @@ def claims(listing: Listing) -> bool:
 
 
 def is_shard(archive: Archive) -> bool:
-    """Otherwise it packs a folder: a file in it says how to cut, or is like no sample's member."""
+    """False for a packed folder: one with a file that says how to cut, or that fits no sample."""
     usual, strays = DiskMap[None](), DiskMap[None]()  # by their folders and endings
     for key, sample in _samples(archive, by_file=False):
         texts = (m.content or b"" for name, m in sample.items() if name in TRANSCRIPT_ENDINGS)
@@ -55,12 +55,12 @@ def samples(listing: Listing, archive: Archive) -> Iterator[Row]:
         except FormatError as error:
             yield listing.failed_row(key, str(error))
     left = Leftovers(archive.path)
-    for member in filter(_is_no_samples, archive.members):
+    for member in filter(_is_in_no_sample, archive.members):
         left.add(archive.path / member.name)
     left.tell(listing)
 
 
-def _is_no_samples(member: Member) -> bool:
+def _is_in_no_sample(member: Member) -> bool:
     base = posixpath.basename(member.name)
     is_other = "." not in base or is_readme(base) or _METADATA.match(member.name)
     return not member.is_audio and bool(is_other)
@@ -91,7 +91,7 @@ def _runs(archive: Archive, by_file: bool) -> Iterator[tuple[str, Sample]]:
         stem, _, rest = base.rpartition(".") if by_file and "." in base else base.partition(".")
         return posixpath.join(folder, stem), rest.lower()
 
-    members = filterfalse(_is_no_samples, archive.members)
+    members = filterfalse(_is_in_no_sample, archive.members)
     for key, neighbours in groupby(members, lambda member: split(member)[0]):
         run: Sample = {}
         for one in ({split(member)[1]: member} for member in neighbours):
