@@ -121,7 +121,7 @@ export class Call extends Live {
         return;
       }
       const capture = this.own(new Capture(source.node, model));
-      capture.on("audio", (samples) => this.#talk(samples));
+      capture.on("audio", (samples) => this.#talk(samples, source));
       capture.on("finished", () => this.#voice?.flush());
       source.on("ended", () => capture.finish());
       source.start();
@@ -269,19 +269,23 @@ export class Call extends Live {
     return /** @type {CodingStream} */ (stream);
   }
 
-  /** @param {Float32Array} samples */
-  #talk(samples) {
-    if (this.#muted || this.state === "reconnecting" || this.#stalls.isStale()) return;
-    this.#voice ??= this.#newVoice();
+  /**
+   * @param {Float32Array} samples
+   * @param {Source} source
+   */
+  #talk(samples, { isLive }) {
+    if (this.#muted || this.state === "reconnecting" || (isLive && this.#stalls.isStale())) return;
+    this.#voice ??= this.#newVoice(isLive);
     this.#voice.say(samples);
     if (meanPower(samples) > SPEAKING_POWER) this.#spokeAt = performance.now();
     this.emit("captured", samples);
   }
 
-  #newVoice() {
+  /** @param {boolean} isLive */
+  #newVoice(isLive) {
     const encoder = this.#openCoding("encode");
     const stream = /** @type {Stream} */ (this.#stream);
-    const voice = new Voice(encoder, stream, /** @type {Model} */ (this.model), this.#line);
+    const voice = new Voice(encoder, stream, /** @type {Model} */ (this.model), this.#line, isLive);
     this.#encoder = encoder;
     encoder.set({ codebooks: this.codebooks });
     encoder.on("codes", (packet) => this.emit("codes", packet));

@@ -40,7 +40,11 @@ export class Capture extends Emitter {
   close() {
     this.#node.port.onmessage = null;
     this.finish();
-    this.#source.disconnect(this.#node);
+    try {
+      this.#source.disconnect(this.#node);
+    } catch {
+      // The app has disconnected its node already.
+    }
     this.#node.disconnect();
   }
 }

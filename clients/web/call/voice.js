@@ -16,6 +16,7 @@ export class Voice {
   #encoder;
   #stream;
   #line;
+  #isLive;
   #frameSamples;
   #gate;
   #backlog;
@@ -34,11 +35,13 @@ export class Voice {
    * @param {Model} model
    * @param {Line | null} line Null for a server that takes no bundles. It may be an agent, which
    *   listens for the silence.
+   * @param {boolean} isLive Whether what is late may be dropped.
    */
-  constructor(encoder, stream, { frameSamples, sampleRate }, line) {
+  constructor(encoder, stream, { frameSamples, sampleRate }, line, isLive) {
     this.#encoder = encoder;
     this.#stream = stream;
     this.#line = line;
+    this.#isLive = isLive;
     this.#frameSamples = frameSamples;
     this.#gate = line && new SilenceGate(frameSamples / sampleRate, sampleRate);
     this.#backlog = new Backlog(sampleRate);
@@ -70,7 +73,7 @@ export class Voice {
 
   /** @param {Float32Array} samples */
   #encode(samples) {
-    if (this.#backlog.admits(samples.length)) this.#encoder.sendAudio(samples);
+    if (!this.#isLive || this.#backlog.admits(samples.length)) this.#encoder.sendAudio(samples);
   }
 
   /** @param {Packet} packet */
@@ -86,7 +89,7 @@ export class Voice {
 
   #sendBundle() {
     const codes = Uint16Array.from(this.#bundle.splice(0));
-    if (!codes.length || this.#line?.isFull) return;
+    if (!codes.length || (this.#isLive && this.#line?.isFull)) return;
     this.#stream.sendCodes({ codes, codebooks: this.#bundleCodebooks });
   }
 }

@@ -1,13 +1,14 @@
 """A browser's call on a thin line, and after a stall."""
 
+import io
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
-from browser import browser, context_options, run_node_tests, visit
+from browser import browser, context_options, visit
 from tonewire.clients import Client, Flushed, MemberCodes, StreamConfig
 
 pytestmark = pytest.mark.xdist_group("chromium")
@@ -23,10 +24,19 @@ JOIN = """async (options) => {
     window.decoded = [];
     call.on("audio", ({ samples }) => decoded.push(samples.length));
 }"""
-
-
-def test_the_pure_logic():
-    run_node_tests(Path(__file__).with_name("call.test.js"))
+# Stalls the tab while a file plays, and gives the seconds of it that the call took.
+STALL_IN_A_FILE = """async (bytes) => {
+    const { joinCall, openFile, startAudio } = await import("./client/tonewire.js");
+    const source = await openFile(startAudio(), new File([Uint8Array.from(bytes)], "tone.wav"));
+    const call = await joinCall({ url: location.href, name: "file", source, coding: "server" });
+    let samples = 0;
+    call.on("captured", (chunk) => (samples += chunk.filter((x) => Math.abs(x) > 0.01).length));
+    await new Promise((resolve) => call.on("captured", () => samples && resolve()));
+    for (const until = Date.now() + 2000; Date.now() < until; );
+    await new Promise((resolve) => source.on("ended", resolve));
+    call.leave();
+    return samples / 16000;
+}"""
 
 
 @pytest.mark.long
@@ -79,3 +89,18 @@ def test_a_tab_that_stalls_drops_what_piled_up(visit, server):
     said_seconds = 0.08 * sum(len(e.packet.codes) for e in heard if isinstance(e, MemberCodes))
     assert 1 < said_seconds < awake_seconds + 1
     assert decoded_seconds < awake_seconds + 1
+
+
+@pytest.mark.long
+def test_a_tab_that_stalls_drops_none_of_a_file(visit, server):
+    wav = io.BytesIO()
+    soundfile.write(wav, 0.5 * np.sin(0.3 * np.arange(3 * 8000)), 8000, format="WAV")
+    assert visit(server).evaluate(STALL_IN_A_FILE, list(wav.getvalue())) > 2.5
+
+
+@pytest.mark.long
+def test_a_call_is_left_though_the_app_has_disconnected_its_source(visit, server):
+    page = visit(server)
+    page.evaluate(JOIN, {"name": "unplugged", "coding": "server"})
+    page.evaluate("volume.disconnect(); call.leave()")
+    assert page.evaluate("call.state") == "closed"

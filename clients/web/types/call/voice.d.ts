@@ -17,8 +17,9 @@ export declare class Voice {
      * @param {Model} model
      * @param {Line | null} line Null for a server that takes no bundles. It may be an agent, which
      *   listens for the silence.
+     * @param {boolean} isLive Whether what is late may be dropped.
      */
-    constructor(encoder: CodingStream, stream: Stream, { frameSamples, sampleRate }: Model, line: Line | null);
+    constructor(encoder: CodingStream, stream: Stream, { frameSamples, sampleRate }: Model, line: Line | null, isLive: boolean);
     /** @param {Float32Array} samples Part of a frame, as `Capture` gives. */
     say(samples: Float32Array): void;
     /** Sends all that is held back. The encoder's `flushed` follows. */
