@@ -38,8 +38,12 @@ export async function fetchDescription(server, route, { token, signal, offline }
     }
     throw error;
   });
+  const description = await new Response(body).json().catch((cause) => {
+    const message = "What answers at this address is not a Tonewire server.";
+    throw new TonewireError("unreachable", message, { cause });
+  });
   await cache?.put(url, new Response(body)).catch(() => {});
-  return JSON.parse(new TextDecoder().decode(body));
+  return description;
 }
 
 /**

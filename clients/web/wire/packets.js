@@ -1,6 +1,6 @@
 // The binary messages of the wire protocol. docs/protocol.md specifies them.
 
-import { TonewireError } from "../errors.js";
+import { checkCodes, checkRange, TonewireError } from "../errors.js";
 
 export const PCM_TAG = 1;
 export const MEMBER_TAG = 4;
@@ -24,10 +24,13 @@ const BITS_BY_TAG = new Map([...TAG_BY_BITS].map(([bits, tag]) => [tag, bits]));
  */
 
 /**
+ * Makes a message of plain codes, or throws `bad_codes` or `bad_setting`.
  * @param {Packet} packet
  * @param {number} codeBits 10 to 12.
  */
 export function packCodes({ frame, codebooks, codes }, codeBits) {
+  checkRange("codeBits", codeBits, 10, 12);
+  checkCodes(codes, codebooks, { codebooks: MAX_CODEBOOKS, codebookSize: 1 << codeBits });
   const message = new Uint8Array(HEADER_BYTES + packedSize(codes.length, codeBits));
   message.set([TAG_BY_BITS.get(codeBits) ?? 0, codebooks, frame & 0xff, (frame >> 8) & 0xff]);
   message.set(packBits(codes, codeBits), HEADER_BYTES);

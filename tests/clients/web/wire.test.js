@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { describeModel } from "../../../clients/web/codec/download.js";
 import { socketUrl } from "../../../clients/web/wire/address.js";
 import {
   gapBefore,
@@ -50,6 +51,23 @@ test("what is not whole plain codes is refused", () => {
   ]) {
     assert.throws(() => unpackCodes(bytes(hex)), { code: "bad_codes" });
   }
+});
+
+test("what would not come back as it was is not packed", () => {
+  const packet = { frame: 0, codebooks: 2, codes: Uint16Array.of(0, 1024) };
+  assert.throws(() => packCodes(packet, 10), { code: "bad_codes" });
+  assert.throws(() => packCodes({ ...packet, codebooks: 3 }, 11), { code: "bad_codes" });
+  assert.throws(() => packCodes(packet), { code: "bad_setting" });
+});
+
+test("a web page in place of model.json is a clear error, and is not kept", async (t) => {
+  const put = t.mock.fn(async () => {});
+  t.mock.method(globalThis, "fetch", async () => new Response("<!doctype html>"));
+  globalThis.caches = { open: async () => ({ put }) };
+  t.after(() => delete globalThis.caches);
+  const failure = { code: "unreachable", message: /not a Tonewire server/ };
+  await assert.rejects(describeModel("http://a.test"), failure);
+  assert.equal(put.mock.callCount(), 0);
 });
 
 test("PCM clips, and does not wrap", () => {

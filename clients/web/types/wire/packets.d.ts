@@ -23,6 +23,7 @@ export type Packet = {
  * @property {Uint16Array} codes Frame after frame.
  */
 /**
+ * Makes a message of plain codes, or throws `bad_codes` or `bad_setting`.
  * @param {Packet} packet
  * @param {number} codeBits 10 to 12.
  */
