@@ -38,6 +38,10 @@ class ProtocolError(TonewireError):
         super().__init__(message)
         self.code = code
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """For pickle, whose default would call the class with the message alone."""
+        return ProtocolError, (self.code, str(self)), vars(self)
+
     def to_text(self) -> str:
         """The `error` message that stands for this exception."""
         return json.dumps({"type": "error", "code": self.code, "message": str(self)})

@@ -101,6 +101,11 @@ def test_numpy_numbers_are_settings_too():
     assert sent == {"type": "start"} | expected
 
 
+def test_a_refusal_can_come_back_from_another_process():
+    error = pickle.loads(pickle.dumps(ProtocolError("busy", "the server is full")))
+    assert (type(error), error.code, str(error)) == (ProtocolError, "busy", "the server is full")
+
+
 def test_settings_are_frozen_and_keep_the_token_out_of_logs():
     assert pickle.loads(pickle.dumps(DEFAULTS)) == DEFAULTS
     assert "secret" not in repr(StreamConfig(token="secret"))
