@@ -43,7 +43,7 @@ class Ready:
     codebook_size: int
     code_bits: int
     features: tuple[str, ...]
-    """Of "flush", "clear", "keepalive", "calls", and so on, its own. See docs/protocol.md."""
+    """What the server supports, such as "flush", "clear" and "calls". See docs/protocol.md."""
     keepalive_seconds: float = 15
     """How often a quiet client should send `keepalive`."""
     member: int | None = None

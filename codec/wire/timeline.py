@@ -18,7 +18,7 @@ LEAD_SECONDS = 0.2
 MAX_BACKLOG_SECONDS = 60
 """The most that is held for a talker who is ahead, or let through after a stall."""
 PARTING_SECONDS = 10
-"""So much of what is held is passed on at once, if the talker hangs up without `end`."""
+"""The most of what is held that is passed on at once, if the talker hangs up without `end`."""
 
 _JITTER_SECONDS = 1.0  # how far ahead a talker may be and still have its gaps concealed
 _CLEARING_SECONDS = 0.4  # over a lead, so that no datagram overtakes the news of a `clear`

@@ -34,7 +34,7 @@ class Packetizer:
         self.codebooks = 1
         """The most that a talker now sends."""
         self.dropped_frames = 0
-        """For being late. Its endpoint adds those that came too late."""
+        """Those that waited here too long. The endpoint adds those that arrived too late."""
         self.farewells: dict[int, str] = {}
         """For a talker who is leaving, the text message that must not overtake its last frames."""
         self._frame_seconds = frame_seconds
