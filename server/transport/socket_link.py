@@ -13,7 +13,7 @@ from http import HTTPStatus
 from starlette import types as asgi
 from websockets import http11
 from websockets.datastructures import Headers
-from websockets.exceptions import PayloadTooBig
+from websockets.exceptions import InvalidHeaderValue, PayloadTooBig
 from websockets.frames import Frame, Opcode
 from websockets.protocol import SEND_EOF, State
 from websockets.server import ServerProtocol
@@ -62,12 +62,12 @@ class SocketLink(Link, asyncio.Protocol):
 
     async def run(self, app: asgi.ASGIApp, close_seconds: float) -> None:
         scope = self._scope
-        headers = [
-            (k.decode(), v.decode("latin-1"))
-            for k, v in scope["headers"]
-            if k in _HANDSHAKE_HEADERS
-        ]
-        request = http11.Request(scope["path"], Headers(headers), scope["method"])
+        headers = Headers()
+        for name, value in scope["headers"]:
+            if name in _HANDSHAKE_HEADERS:
+                with suppress(InvalidHeaderValue):  # the handshake then fails for want of it
+                    headers[name.decode()] = value.decode("latin-1")
+        request = http11.Request(scope["path"], headers, scope["method"])
         self._answer = self._parser.accept(request)
         scope.update(
             type="websocket", state={PEER_KEY: self}, extensions={"websocket.http.response": {}}

@@ -59,3 +59,13 @@ def test_a_bad_request_gets_its_status_and_no_log_line(server, caplog):
     assert get(server, "/v1/stream")[0] == 426
     assert get(server, "/v1/stream", {"Connection": "Upgrade", "Upgrade": "websocket"})[0] == 400
     assert not caplog.records
+
+
+def test_a_handshake_with_a_control_character_is_refused_and_closed(server):
+    with connect(server) as client:
+        client.settimeout(10)
+        client.sendall(
+            b"GET /v1/stream HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n"
+            b"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: a\x01b\r\n\r\n"
+        )
+        assert b" 400 " in b"".join(iter(lambda: client.recv(4096), b""))
