@@ -59,6 +59,11 @@ class AsgiApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await receive()
+            try:
+                await self._start()
+            except Exception as error:  # untold, a web server would go on without a lifespan
+                await send({"type": "lifespan.startup.failed", "message": str(error)})
+                raise
             async with self.lifespan():
                 await send({"type": "lifespan.startup.complete"})
                 await receive()

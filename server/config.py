@@ -39,6 +39,14 @@ def split_address(address: str) -> tuple[str | None, int | None]:
     raise InputError(f"{address!r} is not HOST, HOST:PORT or :PORT; an IPv6 host goes in brackets")
 
 
+def _is_completions_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(_COMPLETIONS_URL.fullmatch(url) and parts.hostname and parts.port != 0)
+    except ValueError:
+        return False
+
+
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig:
     """How a server listens, whom it lets in, and how much it takes on.
@@ -102,7 +110,7 @@ class ServerConfig:
                 check_range(name, value, 1, 100_000)
         waits = (self.start_seconds, self.idle_seconds, self.lag_seconds)
         if not (all(seconds > 0 for seconds in waits) and self.drain_seconds >= 0):
-            raise InputError("timeouts must be above 0")
+            raise InputError("timeouts must be above 0 seconds; only the drain's may be 0")
         if self.token is not None and not self.token.strip():
             raise InputError("the token is empty")
         if self.token and is_guessable(self.token) and not is_loopback(self.host):
@@ -112,8 +120,16 @@ class ServerConfig:
             )
         if bool(self.completions) != bool(self.dialect):
             raise InputError("speech from text needs both --completions and --dialect")
-        if self.completions and not _COMPLETIONS_URL.fullmatch(self.completions):
-            raise InputError("the completions server's address looks like http://HOST:PORT/v1")
+        if self.completions and not _is_completions_url(self.completions):
+            raise InputError("the completions server's address must look like http://HOST:PORT/v1")
+        key = self.completions_key or ""
+        if not (key.isascii() and key.isprintable()) or key.endswith(" "):
+            raise InputError(
+                "the completions server's key may hold only printable ASCII, "
+                "with no space or line break at its end"
+            )
+        if self.origins and isinstance(self.origins, str):
+            raise InputError(f"origins is a tuple, not one string: write ({self.origins!r},)")
         if self.tls_key and not self.tls_cert:
             raise InputError("a TLS key needs its certificate (--tls-cert)")
         if not (is_loopback(self.host) or self.token or self.allow_no_token):

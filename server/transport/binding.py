@@ -15,7 +15,10 @@ def bind_all(host: str, port: int, kind: socket.SocketKind) -> list[socket.socke
     Raises:
         OSError: With the cause alone as its `strerror`. No socket is left open.
     """
-    found = socket.getaddrinfo(host or None, port, type=kind, flags=socket.AI_PASSIVE)
+    try:
+        found = socket.getaddrinfo(host or None, port, type=kind, flags=socket.AI_PASSIVE)
+    except UnicodeError as error:  # as for two dots in a row
+        raise OSError(errno.EINVAL, "that is not a host name or an IP address") from error
     sockets: list[socket.socket] = []
     with ExitStack() as on_failure:
         for family, (ip, _, *rest) in dict.fromkeys((each[0], each[4]) for each in found):
