@@ -13,9 +13,13 @@ class Metrics:
         self.streams = Gauge("tonewire_streams", "Streams now open", registry=registry)
         self.max_streams = Gauge("tonewire_max_streams", "The most allowed", registry=registry)
         self.rooms = Gauge("tonewire_rooms", "Rooms that someone is in", registry=registry)
-        self.listeners = Gauge("tonewire_listeners", "Listeners in all rooms", registry=registry)
+        self.listeners = Gauge(
+            "tonewire_listeners", "Listeners in all rooms and calls", registry=registry
+        )
         self.calls = Gauge("tonewire_calls", "Calls that someone is in", registry=registry)
-        self.members = Gauge("tonewire_call_members", "People in all calls", registry=registry)
+        self.members = Gauge(
+            "tonewire_call_members", "Members of calls who may talk", registry=registry
+        )
         self.load = Gauge("tonewire_load", "Open streams, weighed by cost", registry=registry)
         self.overloaded = Gauge(
             "tonewire_overloaded", "1 while live streams are late", registry=registry

@@ -134,7 +134,7 @@ class Admission:
         if self.load >= most:
             raise _busy(f"all {most} streams are in use")
         if self.load + cost > most + 1e-6:
-            raise _busy(f"with this, the streams would cost more than {most} plain ones")
+            raise _busy(f"this would take the server past its capacity of {most} streams")
 
     def check_reservation(self, grant: Grant, streams: int) -> None:
         """Like `check_spare`. A ticket that is only for listening may be in anyone's hands."""

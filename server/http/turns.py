@@ -28,7 +28,7 @@ class Turns:
         self.changed = threading.Condition()
         self._waiting: list[Job] = []
         self._running: Job | None = None
-        self._favours_newest = False
+        self._favours_least_served = False
 
     def wait(self, job: "Job") -> None:
         """End the turn of `job`, if it has it, and return at its next."""
@@ -46,11 +46,11 @@ class Turns:
                 self._pass_on()
 
     def _pass_on(self) -> None:
-        self._favours_newest = not self._favours_newest
+        self._favours_least_served = not self._favours_least_served
         self._running = None
         if self._waiting:
-            newest = min(self._waiting, key=lambda job: job.cpu_seconds)
-            self._running = newest if self._favours_newest else self._waiting[0]
+            least_served = min(self._waiting, key=lambda job: job.cpu_seconds)
+            self._running = least_served if self._favours_least_served else self._waiting[0]
             self._waiting.remove(self._running)
         self.changed.notify_all()
 

@@ -89,8 +89,8 @@ def read_start(
     if settings.mode not in _MODES_BY_ROUTE[destination.route]:
         raise ProtocolError(
             "bad_setting",
-            f"the modes publish and listen, and only they, go to {ROOM_PATH}NAME, "
-            f"and call goes to {CALL_PATH}NAME",
+            f"the mode {settings.mode} does not go to this address: publish and listen go to "
+            f"{ROOM_PATH}NAME, call goes to {CALL_PATH}NAME, and the others to {STREAM_PATH}",
         )
     if destination.name is not None:
         settings = replace(settings, room=check_room(destination.name))

@@ -121,7 +121,8 @@ class Session(Recipient):
             self._losses = lost_frames(read_setting(message, "loss", limit), self.settings.burst)
         if "codebooks" in message or "loss" not in message:
             if self._encoder is None:
-                raise ProtocolError("unexpected_message", "code messages give their own count")
+                cause = "only a stream that encodes can set codebooks; code messages give their own"
+                raise ProtocolError("unexpected_message", cause)
             self._encoder.codebooks = read_setting(message, "codebooks", limit)
 
     def done(self) -> Done:

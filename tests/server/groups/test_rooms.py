@@ -137,7 +137,7 @@ def test_a_listener_that_does_not_read_is_dropped_and_nobody_waits(serving, mini
         ("rooms/%FF", {}, "printable"),
         ("rooms/a/b", {}, "no slash"),
         ("rooms/", {}, "1 to 64"),
-        ("rooms/a", {"mode": "roundtrip"}, "only they"),
+        ("rooms/a", {"mode": "roundtrip"}, "the others to /v1/stream"),
         ("stream", {}, "/v1/rooms/NAME"),
         ("rooms/a", {"entropy": True}, "every frame"),
         ("rooms/a", {"media": "video"}, "media"),

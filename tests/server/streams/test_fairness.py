@@ -243,7 +243,7 @@ def test_a_file_may_take_longer_than_real_time(serving, mini, speech, monkeypatc
 def test_options_count_against_the_measured_capacity(mini, monkeypatch):
     monkeypatch.setattr(service, "measure_capacity", lambda *_: Capacity(3, entropy=0.6))
     with helpers.serving(mini) as server, streaming(server, entropy=True):
-        assert "cost more than 3" in talk(server, start(entropy=True)).last["message"]
+        assert "capacity of 3 streams" in talk(server, start(entropy=True)).last["message"]
         assert talk(server, start(), codes_message(0)).last["code"] != "busy"
 
 
