@@ -48,7 +48,10 @@ def open_compressed(
 
     metadata = metadata_of(container)
     track = Track(container, stream, note)
-    first_sample = track.seek(offset)
+    try:
+        first_sample = track.seek(offset)
+    except av.FFmpegError:
+        return open_compressed(file, format, 0, note, stack)
     frames = track.frames()
     # Only a decoded frame is sure of the format: HE-AAC, for one, doubles the stated rate.
     leading = []

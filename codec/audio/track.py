@@ -7,7 +7,6 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from ..errors import FormatError
 from .source import Note, cut_short, joined_on
 from .timeline import Timeline
 
@@ -54,17 +53,18 @@ class Track:
         return None
 
     def seek(self, seconds: float) -> int:
-        """Go to a sample shortly before `seconds`, and return it. Only FLAC seeks exactly."""
+        """Go to a sample shortly before `seconds`, and return it. Only FLAC seeks exactly.
+
+        Raises:
+            av.FFmpegError: FFmpeg lost its place, as it does in some short files. Open it again.
+        """
         if self._format != "flac" or not 0 < seconds < (self.stated_seconds or 0):
             return 0
         rate = self._stream.codec_context.sample_rate
-        try:
-            self._container.seek(int(seconds * rate), stream=self._stream)
-            sample = next(self._container.demux(self._stream)).pts or 0
-            sample = sample if sample <= seconds * rate else 0
-            self._container.seek(sample, stream=self._stream)
-        except av.FFmpegError as error:
-            raise FormatError(f"damaged audio (cannot seek: {error.strerror})") from error
+        self._container.seek(int(seconds * rate), stream=self._stream)
+        sample = next(self._container.demux(self._stream)).pts or 0
+        sample = sample if sample <= seconds * rate else 0
+        self._container.seek(sample, stream=self._stream)
         self._timeline = Timeline(self._note, sample / rate)
         self._timeline.origin = 0
         return sample

@@ -134,6 +134,12 @@ def test_bytes_files_and_excerpts_give_the_samples_of_the_whole(speech, tmp_path
         read_audio(path, offset=8)
 
 
+@pytest.mark.parametrize("samples", [3000, 5000, 9000])
+def test_an_excerpt_of_a_flac_file_too_short_to_seek_in(speech, samples):
+    data = encoded(speech[8000 : 8000 + samples], format="FLAC")
+    np.testing.assert_array_equal(read_audio(data, offset=0.01)[0], read_audio(data)[0][160:])
+
+
 @pytest.mark.parametrize("options", [{"offset": -1}, {"duration": np.nan}, {"offset": "1"}])
 def test_a_time_that_is_none(stereo, options):
     with pytest.raises(codec.InputError, match="must be from 0 to"):
