@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 from helpers import intelligibility, level_db
 from tonewire.assets import MINI_FOLDER
+from tonewire.codec.arrays import MAX_PLAUSIBLE_SAMPLE
 from tonewire.codec.evaluation.conditions import quiet
 
 TIME = np.arange(3 * 16000) / 16000
@@ -75,9 +76,9 @@ def test_the_tenth_minute_is_as_good_as_the_first(mini, speech):
         0.1 * sum(np.sin(2 * np.pi * hertz * TIME) for hertz in (110, 262, 330, 392, 1047)),
         np.sign(np.sin(2 * np.pi * 50 * TIME)),
         np.random.default_rng(0).uniform(-1, 1, len(TIME)),
-        np.full(len(TIME), 1e6),
+        np.full(len(TIME), MAX_PLAUSIBLE_SAMPLE),
     ],
-    ids=["tone", "whistle", "chord", "square", "noise", "absurd"],
+    ids=["tone", "whistle", "chord", "square", "noise", "loudest"],
 )
 def test_what_is_not_speech_stays_bounded(mini, audio):
     decoded = through(mini, audio)

@@ -64,7 +64,7 @@ def test_there_and_back_with_default_names(speech):
         ("encode a.wav -o a.wav --force", "a.wav: codes are written as"),
         ("encode a.wav -o a.wav/b.twr", "a.wav/b.twr: cannot write"),
         ("encode a.wav --model nowhere", "'nowhere' is not a model"),
-        ("decode a.wav", "a.wav: not a Tonewire file"),
+        ("decode a.wav", "a.wav: is WAV audio, not codes; `tonewire encode` makes codes of it"),
         ("decode a.wav -o b.xyz", "b.xyz: audio is written as"),
         ("decode a.wav -o - --format flac", "the format flac needs a folder"),
         ("info .", "holds no .twr file"),

@@ -97,7 +97,8 @@ def test_skipped_numbers_do_not_reach_the_others(server, transport, stride):
         for number in range(20):
             talker.send_codes(CODES[:1], frame=stride * number)
         talker.flush()
-        frames = [packet.frame for packet in until_pause(listener)]
+        packets = until_pause(listener)  # frames that are due together share one
+        frames = [packet.frame + n for packet in packets for n in range(len(packet.codes))]
     assert len(frames) == 20
     assert frames == sorted(set(frames))
     assert max(np.diff(frames)) <= (8 if stride == 8 else 1)

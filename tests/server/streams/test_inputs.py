@@ -2,9 +2,11 @@
 
 import json
 import subprocess
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from helpers import need
@@ -29,9 +31,10 @@ def test_the_error_says_what_was_sent_and_what_to_send(server, name, options, me
     with connect(server.url, proxy=None) as socket:
         socket.send(json.dumps(START))
         socket.recv()
-        for at in range(0, 4 * message_bytes, message_bytes):
-            if piece := data[at : at + message_bytes]:
-                socket.send(b"\1" + piece)
+        with suppress(ConnectionClosed):  # the answer may come before the last piece has gone
+            for at in range(0, 4 * message_bytes, message_bytes):
+                if piece := data[at : at + message_bytes]:
+                    socket.send(b"\1" + piece)
         answer = json.loads(socket.recv(30))
     assert answer["code"] == "bad_audio"
     assert f"is {name}, not PCM" in answer["message"]
