@@ -150,9 +150,14 @@ class Programs:
         is_model = kind.form in PRECISIONS and _TOWERS.get(kind.part)
         if not (is_model or (kind.form == _PRIOR and kind.part in self._priors)):
             return None
-        if kind not in self._builds:
+        if kind not in self._builds or self._is_lost(self._builds[kind]):
             self._builds[kind] = asyncio.create_task(self._build_in_turn(kind))
         return await asyncio.shield(self._builds[kind])
+
+    def _is_lost(self, build: asyncio.Task[_Program | None]) -> bool:
+        """Systems clear old files out of the temporary folder, and a server may run for months."""
+        program = build.result() if build.done() else None
+        return program is not None and not Path(self._folder.name, program.file_name).exists()
 
     async def _build_in_turn(self, kind: _Kind) -> _Program | None:
         async with self._one_at_a_time:
@@ -165,6 +170,8 @@ class Programs:
 
     def _build(self, kind: _Kind) -> _Program | None:
         """None for a model that the engine cannot run, which browsers then leave to the server."""
+        if not Path(self._folder.name).exists():
+            del self._folder
         folder = Path(self._folder.name)
         try:
             data = self._contents(kind)

@@ -1,12 +1,15 @@
 """The model as a browser loads it."""
 
 import json
+import shutil
+import tempfile
 import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 
 import numpy as np
+import pytest
 
 import helpers
 from browser import TOKEN, http_url, run_in_node
@@ -46,6 +49,17 @@ def test_a_program_is_built_once_however_many_ask_and_is_not_kept_in_memory(mini
         tracemalloc.stop()
     assert sorted(builds) == ["fp32", "int8"]
     assert kept < 25_000_000
+
+
+@pytest.mark.parametrize("gone", ["tonewire-*", "tonewire-*/*.bin"])
+def test_a_program_that_a_cleaner_has_removed_is_built_again(mini, tmp_path, monkeypatch, gone):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with helpers.serving(mini) as server:
+        program = json.loads(fetch(server, "/client/model.json")[1])["program"]
+        (path,) = tmp_path.glob(gone)
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        status, body, _ = fetch(server, f"/client/{program['url']}")
+    assert (status, sha256(body).hexdigest()) == (200, program["sha256"])
 
 
 def test_a_listener_gets_the_decoder_alone_and_a_mere_question_builds_nothing(server, mini):
