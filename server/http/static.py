@@ -45,7 +45,7 @@ async def static_file(request: Request) -> Response:
     if file is None:
         return not_found()
     headers = {"ETag": file.etag, "Cache-Control": file.caching}
-    if request.headers.get("if-none-match") == file.etag:
+    if file.etag in request.headers.get("if-none-match", ""):
         return Response(status_code=HTTPStatus.NOT_MODIFIED, headers=headers)
     return Response(file.body, headers=headers, media_type=file.content_type)
 

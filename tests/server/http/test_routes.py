@@ -31,7 +31,8 @@ def test_the_library_is_offered_with_cors_for_listed_origins(serving, mini, tmp_
     with serving(mini, origins=(APP,)) as server:
         status, body, headers = fetch(server, "/client/src/a.js", {"Origin": APP})
         assert (status, body, headers["Access-Control-Allow-Origin"]) == (200, b"src/a.js", APP)
-        assert fetch(server, "/client/src/a.js", {"If-None-Match": headers["ETag"]})[0] == 304
+        for tag in (headers["ETag"], f"W/{headers['ETag']}"):  # as a compressing proxy makes it
+            assert fetch(server, "/client/src/a.js", {"If-None-Match": tag})[0] == 304
         _, _, headers = fetch(server, "/client/b.wasm", {"Origin": "https://other.example"})
         assert headers["Content-Type"] == "application/wasm"
         assert "Access-Control-Allow-Origin" not in headers
