@@ -110,6 +110,8 @@ def stream(
     if wants_audio and sending.room is not None:
         raise InputError("a room sends its publisher no audio; save it with `listen`")
     if is_twr(file) or is_array(file):
+        if channel:
+            raise InputError(f"{file} holds codes, and --channel is for audio")
         _check_output(target, file, force)
         stream_codes(file, target, force, server, sending, local.prior, local.model)
     else:
