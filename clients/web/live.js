@@ -82,7 +82,9 @@ export class Live extends Emitter {
     const records = Boolean(input) && !(input instanceof MediaElementAudioSourceNode);
     this.own(holdAudioSession({ records }));
     this.own(resumeAfterInterruptions(this.context));
-    options.signal?.addEventListener("abort", () => this.close());
+    options.signal?.addEventListener("abort", () => this.close(), {
+      signal: this.#stopping.signal,
+    });
     if (options.signal?.aborted) this.close();
   }
 
