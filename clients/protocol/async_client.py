@@ -134,7 +134,8 @@ class AsyncClient(ClientProperties):
 
     async def __aenter__(self) -> Self:
         self._connection = await self._dial()
-        self._is_over = self._is_done = self._is_ending = False
+        self._is_over = self._is_done = self._is_ending = self._is_muted = False
+        self._redialling = None
         return self
 
     async def __aexit__(self, failure: object = None, *_: object) -> None:
