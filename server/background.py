@@ -48,6 +48,8 @@ def serve_in_background(model: Model, config: ServerConfig | None = None) -> Ite
                 started.set_result(server)
                 await asyncio.wrap_future(stop)
         except Exception as error:
+            if started.done():
+                raise
             started.set_exception(error)
 
     thread = threading.Thread(target=run_event_loop, args=(run(),), daemon=True)
