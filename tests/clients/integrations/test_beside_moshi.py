@@ -1,11 +1,10 @@
 """The base install, in a new environment, beside `moshi` and under that package's own pins."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
-import zipfile
-from email import message_from_bytes
 from pathlib import Path
 
 import pytest
@@ -31,10 +30,9 @@ print(*get_mimi("kyutai/mimi", "cpu").encode(torch.zeros(1, 1, 3840)).shape)
 """
 
 
-def pins_of(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
-        lines = message_from_bytes(archive.read(name)).get_all("Requires-Dist")
+def pins_in(report):
+    (package,) = json.loads(report.read_bytes())["install"]
+    lines = package["metadata"]["requires_dist"]
     return [line for line in lines if Requirement(line).name not in BORROWED]
 
 
@@ -56,8 +54,8 @@ def test_one_import_changes_under_the_pins_of_moshi_and_csm(tmp_path):
 
     pins = []
     for version in ("0.2.2", "0.2.13"):  # the one that CSM pins, and the one that we test against
-        pip("download", "--no-deps", f"moshi=={version}")
-        pins.append(pins_of(next(tmp_path.glob(f"moshi-{version}-*.whl"))))
+        pip("install", "--dry-run", "--no-deps", "--report", "report.json", f"moshi=={version}")
+        pins.append(pins_in(tmp_path / "report.json"))
     pip("install", "--no-compile", ".", "huggingface_hub==0.28.1", *pins[0])
     pip("install", "--dry-run", "tonewire", *pins[1])
 
