@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 import time
 
@@ -129,7 +130,7 @@ def test_a_lost_call_ends_the_loop_with_its_cause(mini, monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-def test_the_talking_agent_says_what_it_heard(server, speech, recognise, tmp_path):
+def test_the_talking_agent_says_what_it_heard(server, speech, recognise, tmp_path, capfd):
     async def talk():
         env = os.environ | {"HF_HUB_OFFLINE": os.environ["TESTS_HUB_OFFLINE"]}
         example = ROOT / "examples" / "talking_agent.py"
@@ -147,5 +148,6 @@ def test_the_talking_agent_says_what_it_heard(server, speech, recognise, tmp_pat
 
     codec.files.write_audio(tmp_path / "answer.wav", asyncio.run(talk()).audio, RATE)
     said, answer = recognise(SPEECH_CLIP, tmp_path / "answer.wav")
-    assert "said" in answer
+    # Piper speaks differently each time, so no one word is sure to be recognised.
+    assert re.search("Ann said: .*john", capfd.readouterr().out, re.IGNORECASE)
     assert len(set(said) & set(answer)) >= 4, (said, answer)
