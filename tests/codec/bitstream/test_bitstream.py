@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from twr_helpers import assert_any_damage_is_noticed, read
 
 from tonewire.codec import FormatError
 from tonewire.codec.bitstream import twr
@@ -26,11 +27,6 @@ def write(header=HEADER, samples=SAMPLES):
         writer.block(block)
     writer.end(samples)
     return parts
-
-
-def read(data, salvage=False):
-    reader = twr.Reader(io.BytesIO(data).read, salvage=salvage)
-    return reader, list(reader)
 
 
 def resealed(part, offset, value):
@@ -105,15 +101,7 @@ def test_each_fault_has_its_own_error(build, cause):
 
 
 def test_every_cut_and_every_flipped_bit_is_noticed():
-    data = b"".join(write())
-    for size in range(1, len(data)):
-        with pytest.raises(FormatError, match="truncated"):
-            read(data[:size])
-    for bit in range(8 * len(data)):
-        damaged = bytearray(data)
-        damaged[bit // 8] ^= 1 << bit % 8
-        with pytest.raises(FormatError):
-            read(bytes(damaged))
+    assert_any_damage_is_noticed(b"".join(write()))
 
 
 @given(st.integers(0, 29), st.integers(1, 30), st.binary(max_size=40))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from twr_helpers import assert_any_damage_is_noticed, read
 
 from helpers import GOLDEN
 from tonewire import codec
@@ -27,11 +28,6 @@ def in_blocks(header=HEADER, codes=CODES):
     writer.block(codes)
     writer.end(SAMPLES)
     return file.getvalue()
-
-
-def read(data, salvage=False):
-    reader = twr.Reader(io.BytesIO(data).read, salvage=salvage)
-    return reader, list(reader)
 
 
 def test_a_short_file_is_as_its_specification_says():
@@ -75,14 +71,7 @@ def test_an_empty_recording_is_a_short_file_too():
 
 @pytest.mark.parametrize("data", [in_blocks(), twr.short_file(HEADER, CODES, SAMPLES)])
 def test_every_cut_and_every_flipped_bit_is_noticed(data):
-    for size in range(1, len(data)):
-        with pytest.raises(FormatError, match="truncated"):
-            read(data[:size])
-    for bit in range(8 * len(data)):
-        damaged = bytearray(data)
-        damaged[bit // 8] ^= 1 << bit % 8
-        with pytest.raises(FormatError):
-            read(bytes(damaged))
+    assert_any_damage_is_noticed(data)
 
 
 @given(st.binary(max_size=40))
