@@ -9,7 +9,7 @@ from ...codec.audio.live import LIVE_FORMATS, LiveWriter, live_writer
 from ...codec.bitstream.pcm import PcmFormat, unpack_pcm
 from ...codec.wire import Packet, ProtocolError, text_message
 
-_UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
+UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 
 
 class AudioAnswer:
@@ -25,7 +25,7 @@ class AudioAnswer:
         self._has_header = False
         self.pcm_format: PcmFormat = "mulaw" if format == "mulaw" else "s16le"
         """What to ask of the session."""
-        self.headers = _UNBUFFERED | {
+        self.headers = UNBUFFERED | {
             "content-type": LIVE_FORMATS[format].media_type,
             "tonewire-sample-rate": str(sample_rate),
             "tonewire-channels": str(channels),
@@ -79,7 +79,7 @@ class LinesAnswer:
     is_light = True
 
     def __init__(self) -> None:
-        self.headers = _UNBUFFERED | {"content-type": "application/x-ndjson"}
+        self.headers = UNBUFFERED | {"content-type": "application/x-ndjson"}
 
     async def body(self, messages: list[bytes]) -> bytes:
         frames = (frame for message in messages for frame in Packet.from_bytes(message).codes)

@@ -20,12 +20,12 @@ from ..groups.rooms import Listener, PcmFeed
 from ..service import Service
 from ..streams.handshake import default_settings, make_ready
 from ..transport.link import peer_of
+from .answers import UNBUFFERED
 from .static import not_found
 
 _FORMATS = ("opus", "wav")
 _RATE = 48_000  # Opus's own. It suits WAV too, of which FFmpeg's players read 200 kB to start
 _OPUS_BITRATE = 128_000  # Chromium reads 32 kB at a time, so a lower rate is a longer delay
-_HEADERS = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 _BOUNDED_RANGE = re.compile(r"bytes=0-(\d{1,12})")
 _STATED_BYTES = 10**12  # a range's answer must give the file a length, and this one lasts months
 
@@ -117,7 +117,7 @@ class RoomAudio:
 def _response(request: Request, sound: AsyncIterator[bytes], format: str) -> StreamingResponse:
     """Safari first asks for two bytes and then for all, and wants a 206 both times."""
     status = HTTPStatus.OK
-    headers = _HEADERS
+    headers = UNBUFFERED
     if wanted := _BOUNDED_RANGE.fullmatch(request.headers.get("range", "")):
         size = int(wanted[1]) + 1
         status = HTTPStatus.PARTIAL_CONTENT
