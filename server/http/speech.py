@@ -56,9 +56,7 @@ class Speech:
         self._completions = Completions(config.completions, config.completions_key, patience)
 
     async def speak(self, request: Request) -> ASGIApp:
-        self._service.gate.check_origin(request)
-        self._service.gate.authorize_bearer(request)
-        self._service.check_accepting()
+        self._streams.check_access(request)
         asked = await self._read(request)
         name = asked.voice.id if isinstance(asked.voice, _NamedVoice) else asked.voice
         voice = self.dialect.voice(name or next(iter(self.dialect.voices)))

@@ -85,10 +85,14 @@ class Streams:
 
         return serve
 
-    def _check(self, request: Request, *parameters: str) -> None:
+    def check_access(self, request: Request) -> None:
+        """Refuse a request that can open no session, before any of its body is read."""
         self._service.gate.check_origin(request)
         self._service.gate.authorize_bearer(request)
         self._service.check_accepting()
+
+    def _check(self, request: Request, *parameters: str) -> None:
+        self.check_access(request)
         check_names(request, *parameters)
         check_body(request)
 
