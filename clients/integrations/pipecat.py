@@ -8,10 +8,11 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from pipecat.frames.frames import (
     CancelFrame,
@@ -35,7 +36,6 @@ from ...codec.wire import (
     MemberCodes,
     Message,
     ProtocolError,
-    Ready,
     Segment,
     StreamConfig,
     event_message,
@@ -73,30 +73,25 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
     """
 
     def __init__(
-        self,
-        websocket: WebSocket,
-        model: Model,
-        ready: Ready,
-        settings: StreamConfig,
-        grant: Grant,
-        name: str,
+        self, websocket: WebSocket, model: Model, settings: StreamConfig, grant: Grant, name: str
     ) -> None:
         super().__init__()
+        features = ("flush", "clear", "keepalive", "calls")
+        ready = make_ready(model, settings)
+        ready = replace(ready, features=features, member=0, listen_only=grant.listen)
         self.caller = settings.name
         self._websocket = websocket
         self._model = model
-        self._codebooks = ready.codebooks
         self._in_rate = model.sample_rate
-        self._decoder = PacketDecoder(model, self._in_rate, 1, longest_gap=LONGEST_CALL_GAP)
+        self._decoder: PacketDecoder | None = None
         self._encoder: Encoder | None = None
-        self._is_cut_off = False
-        self._speaking = asyncio.Lock()  # keeps the encoder's uses, and their messages, in order
+        self._encoding = ThreadPoolExecutor(1)  # keeps the steps in order, even a cancelled one
         self._pause_timer: asyncio.Task[None] | None = None
+        self._is_cut_off = False
 
         # A pipeline paces its own speech and queues what it hears, so this call holds nothing.
         self._call = Call(ready, lead_seconds=math.inf)
-        self._to_caller = _Mailbox([ready_message(ready, settings)])
-        self._to_bot = _Mailbox()
+        self._to_caller, self._to_bot = _Mailbox([ready_message(ready, settings)]), _Mailbox()
         self._caller = self._call.join(settings.name, grant)
         self._caller.connect(self._to_caller, ready)
         self._bot = self._call.join(name, Grant(name=name))
@@ -145,37 +140,31 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         except ProtocolError as error:
             await _refuse(websocket, error)
             raise
-        ready = replace(
-            await asyncio.to_thread(make_ready, model, settings),
-            features=("flush", "clear", "keepalive", "calls"),
-            member=0,
-            listen_only=grant.listen,
-        )
-        serializer = cls(websocket, model, ready, settings, grant, name)
+        serializer = await asyncio.to_thread(cls, websocket, model, settings, grant, name)
         await serializer._send_due()
         return serializer
 
     async def setup(self, setup: FrameProcessorSetup) -> None:
         """Learn the rate at which the pipeline wants the caller's speech."""
         await super().setup(setup)
-        if setup.audio_in_sample_rate != self._in_rate:
-            self._in_rate = setup.audio_in_sample_rate
-            self._decoder = PacketDecoder(
-                self._model, self._in_rate, 1, longest_gap=LONGEST_CALL_GAP
-            )
+        self._in_rate = setup.audio_in_sample_rate
 
     async def serialize(self, frame: Frame) -> None:
         """Send what `frame` means to the caller. That may be several messages, or come later."""
+        if not isinstance(frame, OutputAudioRawFrame | InterruptionFrame | EndFrame | CancelFrame):
+            return
+        if self._pause_timer:
+            self._pause_timer.cancel()
         if isinstance(frame, OutputAudioRawFrame):
-            self._stop_pause_timer()
-            await self._say(frame)
+            self._say(await self._in_turn(self._encode, frame))
+            await self._send_due()
             seconds = frame.num_frames / frame.sample_rate + _UTTERANCE_END_SECONDS
-            self._pause_timer = asyncio.create_task(self._finish_after(seconds))
+            self._pause_timer = asyncio.create_task(self._finish_utterance(after=seconds))
         elif isinstance(frame, InterruptionFrame):
-            self._stop_pause_timer()
-            await self._interrupt()
-        elif isinstance(frame, EndFrame | CancelFrame):
-            self._stop_pause_timer()
+            await self._in_turn(self._flush)  # or what it holds would begin the next utterance
+            self._call.clear(self._bot)
+            await self._send_due()
+        else:
             await self._finish_utterance()
             await self._hang_up()
 
@@ -186,9 +175,7 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         try:
             self._caller.receive(data)
             if self._caller.timeline.is_full(time.monotonic()):
-                cause = (
-                    f"the codes are {MAX_BACKLOG_SECONDS} s ahead; send them at the pace of speech"
-                )
+                cause = f"codes are {MAX_BACKLOG_SECONDS} s ahead; send them at the pace of speech"
                 raise ProtocolError("too_large", cause)
         except ProtocolError as error:
             self._is_cut_off = True
@@ -205,40 +192,35 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         return InputAudioRawFrame(await asyncio.to_thread(self._decode, heard), self._in_rate, 1)
 
     def _decode(self, messages: list[bytes]) -> bytes:
+        self._decoder = self._decoder or PacketDecoder(
+            self._model, self._in_rate, 1, longest_gap=LONGEST_CALL_GAP
+        )
         packets = (MemberCodes.from_bytes(message).packet for message in messages)
         return b"".join(pack_pcm(self._decoder.push(packet), "s16le") for packet in packets)
 
-    async def _say(self, frame: OutputAudioRawFrame) -> None:
-        async with self._speaking:
-            if self._encoder is None:
-                layout = {"sample_rate": frame.sample_rate, "channels": frame.num_channels}
-                self._encoder = self._model.encoder(self._codebooks, **layout)
-            audio = unpack_pcm(frame.audio, "s16le", frame.num_channels)
-            await self._send_codes(await _to_the_end(self._encoder.push, audio))
+    def _encode(self, frame: OutputAudioRawFrame) -> Codes:
+        self._encoder = self._encoder or self._model.encoder(
+            self._call.ready.codebooks, sample_rate=frame.sample_rate, channels=frame.num_channels
+        )
+        return self._encoder.push(unpack_pcm(frame.audio, "s16le", frame.num_channels))
 
-    async def _finish_after(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-        self._pause_timer = None  # from here on it must not be cancelled
-        await self._finish_utterance()
+    def _flush(self) -> Codes | None:
+        return self._encoder.flush(end=False) if self._encoder else None
 
-    async def _finish_utterance(self) -> None:
-        async with self._speaking:
-            if self._encoder is not None:
-                await self._send_codes(await _to_the_end(self._encoder.flush, end=False))
-                self._bot.on_flush()
-                await self._send_due()
+    def _in_turn(self, step: Callable[..., Codes | None], *args: object) -> Awaitable[Codes | None]:
+        return asyncio.get_running_loop().run_in_executor(self._encoding, step, *args)
 
-    async def _interrupt(self) -> None:
-        async with self._speaking:
-            self._call.clear(self._bot)
-            await self._send_due()
-            if self._encoder is not None:  # or what it holds would begin the next utterance
-                await _to_the_end(self._encoder.flush, end=False)
-
-    async def _send_codes(self, codes: Codes) -> None:
-        if len(codes):
+    def _say(self, codes: Codes | None) -> None:
+        if codes is not None and len(codes):
             self._bot.say([Segment(0, self._bot.frames, codes)])
-        await self._send_due()
+
+    async def _finish_utterance(self, after: float = 0) -> None:
+        await asyncio.sleep(after)
+        self._pause_timer = None  # from here on it must not be cancelled
+        if (rest := await self._in_turn(self._flush)) is not None:
+            self._say(rest)
+            self._bot.on_flush()
+            await self._send_due()
 
     async def _send_due(self) -> None:
         self._bot.poll()
@@ -250,10 +232,6 @@ class TonewireSerializer(FrameSerializer):  # type: ignore[misc]
         """`done` tells the caller not to dial again."""
         await _send(self._websocket, event_message(Done(self._caller.frames, 0, 0, 0)))
 
-    def _stop_pause_timer(self) -> None:
-        if self._pause_timer is not None:
-            self._pause_timer.cancel()
-
 
 class _Mailbox(deque[Message]):
     """Where the call puts a member's messages."""
@@ -263,17 +241,6 @@ class _Mailbox(deque[Message]):
 
     def wake(self) -> None:
         """Each frame and message of the pipeline's polls the call."""
-
-
-async def _to_the_end(step: Any, *args: object, **options: object) -> Codes:
-    """Run an encoder's step on a thread. An interruption cancels the task that is sending audio,
-    and the step must be over before the encoder is used again."""
-    running = asyncio.ensure_future(asyncio.to_thread(step, *args, **options))
-    try:
-        codes: Codes = await asyncio.shield(running)
-    finally:
-        await asyncio.wait([running])
-    return codes
 
 
 async def _first_message(websocket: WebSocket) -> Message:
