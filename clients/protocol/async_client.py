@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self
@@ -10,23 +10,19 @@ from typing import Literal, Self
 from numpy.typing import ArrayLike
 
 from ...codec import InputError, Prior, TonewireError
-from ...codec.wire import (
-    ConnectError,
-    Done,
-    Event,
-    Message,
-    Ready,
-    Reconnected,
-    StreamConfig,
-)
-from ...codec.wire.line.endpoint import LineStatus
+from ...codec.wire import ConnectError, Event, Message, Ready, Reconnected, StreamConfig
+from ...codec.wire.protocol import END, FLUSH, text_message
 from .address import DEFAULT_URL, socket_options, socket_url
-from .connection import Connection, open_stream
+from .caller import LineStatus
+from .connection import Connection, Events, as_connect_error, dialling
+from .conversation import Conversation
 from .reconnect import backoff, is_retryable
-from .rtp_connection import RtpConnection
+from .rtp_connection import RtpConnection, find_addresses
 from .traffic import Traffic
 
 State = Literal["open", "stalled", "reconnecting", "closed"]
+
+_STALLED_SECONDS = 5
 
 
 class ClientProperties:
@@ -42,11 +38,11 @@ class ClientProperties:
     @property
     def state(self) -> State:
         """`stalled`: a call with a `transport` has heard nothing of its server for some seconds."""
-        if self._client._is_over or self._client._is_done:
+        client = self._client
+        if client._connection.conversation.done:
             return "closed"
-        if self._client._redialling:
-            return "reconnecting"
-        return "stalled" if self._client._connection.is_stalled else "open"
+        is_quiet = time.monotonic() - client._connection.heard_at > _STALLED_SECONDS
+        return "stalled" if client._state == "open" and client._rtp and is_quiet else client._state
 
     @property
     def code_bytes(self) -> int:
@@ -71,12 +67,12 @@ class ClientProperties:
     @property
     def line(self) -> LineStatus | None:
         """In a call with a `transport`: the one in use, and the line's loss and delay."""
-        return self._client._connection.line
+        return rtp.caller.status(time.monotonic()) if (rtp := self._client._rtp) else None
 
     @property
     def waited_seconds(self) -> float:
         """In a call with a `transport`: how long the last event had lain unread."""
-        return self._client._connection.waited_seconds
+        return self._client._waited_seconds if self._client._rtp else 0
 
 
 class AsyncClient(ClientProperties):
@@ -107,7 +103,6 @@ class AsyncClient(ClientProperties):
     """
 
     _connection: Connection
-    _lost: Connection
 
     def __init__(
         self,
@@ -126,27 +121,34 @@ class AsyncClient(ClientProperties):
         self._reconnect_seconds = reconnect_seconds
         self._traffic = Traffic()
         self._earlier_code_bytes = 0
-        self._redialling: asyncio.Task[Reconnected] | None = None
-        self._is_muted = False
-        self._is_ending = False
-        self._is_done = False
-        self._is_over = False
+        self._waited_seconds = 0.0
+        self._state: State = "closed"
 
     async def __aenter__(self) -> Self:
-        self._connection = await self._dial()
-        self._is_over = self._is_done = self._is_ending = self._is_muted = False
-        self._redialling = None
+        self._events = Events()
+        self._connection = await self._dial(self._config)
+        self._is_muted = self._is_ending = False
+        self._state = "open"
+        self._reading = asyncio.create_task(self._read())
+        self._reading.add_done_callback(self._end_events)
+        try:
+            if self._rtp:
+                await self._rtp.await_path(self._url)
+        except BaseException as failure:
+            await self.__aexit__(failure)
+            raise
         return self
 
     async def __aexit__(self, failure: object = None, *_: object) -> None:
-        self._is_over = True
-        if self._redialling:
-            self._redialling.cancel()
-            await asyncio.gather(self._redialling, return_exceptions=True)
         try:
-            if failure is None:
-                await self._connection.finish()
+            if failure is None and self._state == "open" and self._has_unsent:
+                if not self._is_ending:
+                    await self.end()
+                while self._has_unsent:  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
         finally:
+            self._reading.cancel()
+            await asyncio.gather(self._reading, return_exceptions=True)
             await self._connection.close()
 
     async def send_audio(self, audio: ArrayLike) -> bool:
@@ -161,7 +163,7 @@ class AsyncClient(ClientProperties):
                 f"codes are [frames, codebooks], and this stream has {count} codebooks, so "
                 f"[{count}, 1] looks transposed; pass codes.T, or call set_codebooks(1) first"
             )
-        return await self._sent(self._connection.send_codes(codes, frame))
+        return await self._send(self._connection.conversation.code_messages(codes, frame))
 
     async def set_codebooks(self, codebooks: int) -> bool:
         """Change the bitrate, from the next frame that the server completes."""
@@ -174,20 +176,20 @@ class AsyncClient(ClientProperties):
         if self.ready.mode != "call":
             raise InputError("only a member of a call can be muted")
         self._is_muted = bool(muted)
-        return await self._sent(self._connection.set_muted(self._is_muted))
+        return await self._send([text_message("set", muted=self._is_muted)])
 
     async def flush(self) -> bool:
         """Have all the audio sent so far delivered, and go on. `Flushed` follows it."""
-        return await self._sent(self._connection.flush())
+        return await self._send([FLUSH])
 
     async def clear(self) -> bool:
         """Drop what was sent but is not yet played. `Cleared` marks the place."""
-        return await self._sent(self._connection.clear())
+        return await self._send([self._connection.conversation.clear_message()])
 
     async def end(self) -> bool:
         """Ask for what remains, and then `Done`."""
         self._is_ending = True
-        return await self._sent(self._connection.end())
+        return await self._send([END])
 
     def abort(self) -> None:
         """Drop the connection without a word, as a failing network would."""
@@ -199,87 +201,81 @@ class AsyncClient(ClientProperties):
 
     async def _next_event(self) -> Event | None:
         """None after `Done`."""
-        while not self._is_done:
-            if self._redialling:
-                return await self._await_redial(self._redialling)
-            try:
-                event = await self._connection.receive(watch_for_silence=self._may_reconnect)
-            except TonewireError as error:
-                if not (self._may_reconnect and is_retryable(error)):
-                    self._is_over = True
-                    raise
-                self._lost = self._connection
-                self._redialling = asyncio.create_task(self._redial(error))
-                continue
-            if event:
-                self._is_done = isinstance(event, Done)
-                return event
-        return None
+        came_at, event = await self._events.get()
+        self._events.task_done()
+        self._waited_seconds = time.monotonic() - came_at
+        if event is None:
+            self._events.put_nowait((came_at, None))
+            if not self._reading.cancelled():
+                self._reading.result()
+            elif not self._connection.conversation.done:
+                raise ConnectError(f"{self._url}: the client was closed")
+        return event
 
     @property
-    def _may_reconnect(self) -> bool:
-        return self._reconnect_seconds > 0 and not self._is_over
+    def _rtp(self) -> RtpConnection | None:
+        return self._connection if isinstance(self._connection, RtpConnection) else None
 
-    async def _await_redial(self, task: asyncio.Task[Reconnected]) -> Event:
-        """The redial is a task of its own, so that closing the client can cancel it."""
-        if event := await self._lost.receive_while(task):
-            return event
-        self._redialling = None
-        if task.cancelled():
-            raise ConnectError(f"{self._url}: the client was closed while it was reconnecting")
-        return task.result()
+    @property
+    def _has_unsent(self) -> bool:
+        """Whether a call's timeline still holds speech, which goes at its own pace."""
+        return self.state != "closed" and self._rtp is not None and self._rtp.caller.has_unsent
 
-    async def _redial(self, error: TonewireError) -> Reconnected:
-        broke_at = time.monotonic()
-        lost = self._lost.conversation
-        self._lost.give_up()
-        self._config = replace(
-            self._config, fingerprint=lost.ready.fingerprint, resume=lost.ready.resume
-        )
+    async def _send(self, messages: Iterable[Message]) -> bool:
+        """What is dropped while reconnecting does not end the stream."""
+        is_sent = await self._connection.send(messages)
+        return is_sent or (self._reconnect_seconds > 0 and self.state != "closed")
+
+    async def _read(self) -> None:
+        """From one connection after another, until `done`."""
+        may_reconnect = self._reconnect_seconds > 0
+        while True:
+            try:
+                with as_connect_error(self._url, "connection lost"):
+                    return await self._connection.read(watch_for_silence=may_reconnect)
+            except TonewireError as error:
+                if not (may_reconnect and is_retryable(error)):
+                    raise
+                await self._reconnect(error)
+
+    def _end_events(self, reading: asyncio.Task[None]) -> None:
+        if self._state == "reconnecting" or (not reading.cancelled() and reading.exception()):
+            self._connection.abort()
+        self._state = "closed"
+        self._events.put_nowait((time.monotonic(), None))
+
+    async def _reconnect(self, error: TonewireError) -> None:
+        self._state = "reconnecting"
+        lost, ready = self._connection, self.ready
+        lost.give_up()
+        config = replace(self._config, fingerprint=ready.fingerprint, resume=ready.resume)
         for seconds in backoff(self._reconnect_seconds):
             await asyncio.sleep(seconds)
             try:
-                self._connection = await self._dial(self._lost)
-            except TonewireError as refusal:
-                if is_retryable(refusal):
-                    continue
-                error = refusal
+                self._connection = await self._dial(config, lost)
                 break
-            self._lost.abort()
-            self._earlier_code_bytes += lost.code_bytes
-            await self._restore()
-            return Reconnected(self._lost.lost_seconds(broke_at))
-        self._lost.abort()
-        self._is_over = True
-        raise error
-
-    async def _restore(self) -> None:
-        """Repeat, on a new connection, what `start` cannot say."""
-        if self._is_muted or self._config.resume:  # the old one may have missed an unmuting
+            except TonewireError as refusal:
+                if not is_retryable(refusal):
+                    raise
+        else:
+            raise error
+        lost.abort()
+        self._state = "open"
+        self._earlier_code_bytes += lost.conversation.code_bytes
+        lost_seconds = max(lost.conversation.sent_seconds - lost.conversation.answered_seconds, 0)
+        if ready.mode in ("listen", "call"):
+            lost_seconds = time.monotonic() - lost.heard_at
+        self._events.put_nowait((time.monotonic(), Reconnected(lost_seconds)))
+        # What `start` cannot say. The old connection may have missed an unmuting.
+        if self._is_muted or ready.resume:
             await self.set_muted(self._is_muted)
         if self._is_ending:
             await self.end()
 
-    async def _dial(self, lost: Connection | None = None) -> Connection:
-        url, config, traffic = self._url, self._config, self._traffic
-        began = time.monotonic()
-        socket, conversation = await open_stream(url, self._options, config, self._prior, traffic)
-        connection = (
-            RtpConnection(url, socket, conversation, traffic)
-            if conversation.ready.transport
-            else Connection(url, socket, conversation)
-        )
-        try:
-            await connection.start(config.line, began, lost)
-        except BaseException:
-            connection.abort()
-            raise
-        return connection
-
-    async def _send(self, messages: Iterable[Message]) -> bool:
-        return await self._sent(self._connection.send(messages))
-
-    async def _sent(self, sending: Awaitable[bool]) -> bool:
-        """What is dropped while reconnecting does not end the stream."""
-        conversation = self._connection.conversation
-        return await sending or (self._may_reconnect and conversation.done is None)
+    async def _dial(self, config: StreamConfig, lost: Connection | None = None) -> Connection:
+        async with dialling(self._url, self._options, config, self._traffic) as (socket, first):
+            conversation = Conversation(first, self._prior)
+            if not conversation.ready.transport:
+                return Connection(socket, conversation, self._events)
+            addresses = await find_addresses(self._url, conversation.ready.datagrams, socket)
+            return RtpConnection(socket, conversation, self._events, addresses, config.line, lost)

@@ -1,48 +1,45 @@
 """One websocket from a client to a server: dialling it, keeping it open, and noticing its loss."""
 
 import asyncio
+import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from numpy.typing import ArrayLike
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import connect
+from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from ...codec import Prior, TonewireError
-from ...codec.wire import (
-    ConnectError,
-    Event,
-    Message,
-    ProtocolError,
-    StreamConfig,
-    start_message,
-    text_message,
-)
-from ...codec.wire.line.endpoint import LineStatus
+from ...codec import TonewireError
+from ...codec.wire import ConnectError, Event, Message, ProtocolError, StreamConfig, start_message
+from ...codec.wire.protocol import KEEPALIVE, text_message
 from .conversation import Conversation
 from .traffic import CountingConnection, Traffic
 
 _READY_SECONDS = 30
 QUIET_SECONDS = 3  # after this long without a message, ask the server for one
 ANSWER_SECONDS = 5
+_LOOK_SECONDS = 0.25
+
+Events = asyncio.Queue[tuple[float, Event | None]]
+"""What a client has yet to hand out, each with the time that it came. None ends them."""
 
 
-async def open_stream(
-    url: str, options: dict[str, Any], config: StreamConfig, prior: Prior | None, traffic: Traffic
-) -> tuple[ClientConnection, Conversation]:
-    """Connect, send `start` and wait for `ready`."""
-    counting: Any = partial(CountingConnection, traffic=traffic)
+@asynccontextmanager
+async def dialling(
+    url: str, options: dict[str, Any], config: StreamConfig, traffic: Traffic
+) -> AsyncIterator[tuple[CountingConnection, Message]]:
+    """Send `start`, and give the websocket and its answer. It stays open unless the block fails."""
+    counting: Any = partial(CountingConnection, traffic=traffic, dialled_at=time.monotonic())
     with as_connect_error(url, "cannot connect"):
-        socket = await connect(url, create_connection=counting, **options)
+        socket: Any = await connect(url, create_connection=counting, **options)
         try:
             with suppress(ConnectionClosed):  # a refusal is waiting to be read
                 await socket.send(start_message(config))
-            first = await asyncio.wait_for(socket.recv(), _READY_SECONDS)
-            return socket, Conversation(first, prior)
+            yield socket, await asyncio.wait_for(socket.recv(), _READY_SECONDS)
         except BaseException:
             socket.transport.abort()
             raise
@@ -51,46 +48,14 @@ async def open_stream(
 class Connection:
     """Codes and audio travel as plain messages."""
 
-    def __init__(self, url: str, socket: ClientConnection, conversation: Conversation) -> None:
-        self.conversation = conversation
-        self.waited_seconds = 0.0
-        self._url = url
-        self._socket = socket
-        self._sent_at = time.monotonic()
-        self._asking: asyncio.Task[bool] | None = None
-        self._tasks: list[asyncio.Task[None]] = []
-
-    async def start(
-        self, line_kbit: float | None, dialled_at: float, lost: "Connection | None"
+    def __init__(
+        self, socket: CountingConnection, conversation: Conversation, events: Events
     ) -> None:
-        """The arguments are for a call's RTP. `lost` is the connection that this one replaces."""
-        self._tasks = [asyncio.create_task(self._keep_alive())]
-
-    @property
-    def line(self) -> LineStatus | None:
-        return None
-
-    @property
-    def is_stalled(self) -> bool:
-        return False
-
-    async def send_codes(self, codes: ArrayLike, frame: int | None) -> bool:
-        return await self.send(self.conversation.code_messages(codes, frame))
-
-    async def flush(self) -> bool:
-        return await self.send([text_message("flush")])
-
-    async def set_muted(self, muted: bool) -> bool:
-        return await self.send([text_message("set", muted=muted)])
-
-    async def end(self) -> bool:
-        return await self.send([text_message("end")])
-
-    async def finish(self) -> None:
-        """Before an orderly close: send what is still held here."""
-
-    async def clear(self) -> bool:
-        return await self.send([self.conversation.clear_message()])
+        self.conversation = conversation
+        self.heard_at = self._sent_at = time.monotonic()
+        self._socket = socket
+        self._events = events
+        self._timer = asyncio.get_running_loop().call_soon(self._poll)
 
     async def send(self, messages: Iterable[Message]) -> bool:
         """Return False if the connection is gone."""
@@ -102,32 +67,19 @@ class Connection:
             return False
         return True
 
-    async def receive(self, *, watch_for_silence: bool) -> Event | None:
-        """The next message's event, if it has one."""
-        with as_connect_error(self._url, "connection lost"):
-            if watch_for_silence:
-                return self.conversation.receive(await self._receive_or_give_up())
-            return self.conversation.receive(await self._socket.recv())
-
-    async def receive_while(self, redial: asyncio.Task[Any]) -> Event | None:
-        """What still comes while this is being replaced. None once `redial` is done."""
-        await asyncio.wait([redial])
-        return None
+    async def read(self, *, watch_for_silence: bool) -> None:
+        """Fill the queue of events. Returns after `done`."""
+        while self.conversation.done is None:
+            message = await (self._await_message() if watch_for_silence else self._socket.recv())
+            self.heard_at = time.monotonic()
+            await self._take(message)
 
     def give_up(self) -> None:
         """It is about to be replaced."""
         self.abort()
 
-    def lost_seconds(self, broke_at: float) -> float:
-        """For `Reconnected`."""
-        lost = self.conversation
-        if lost.ready.mode in ("listen", "call"):
-            return time.monotonic() - broke_at
-        return max(lost.sent_seconds - lost.answered_seconds, 0)
-
     def abort(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._timer.cancel()
         self._socket.transport.abort()
 
     async def close(self) -> None:
@@ -136,23 +88,43 @@ class Connection:
         finally:
             self.abort()
 
-    async def _receive_or_give_up(self) -> Message:
-        """TCP alone would take many minutes to notice a server that has vanished."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(QUIET_SECONDS):
-                return await self._socket.recv()
-        self._asking = asyncio.create_task(self.send([text_message("keepalive", echo=True)]))
-        async with asyncio.timeout(ANSWER_SECONDS):
-            return await self._socket.recv()
+    async def _take(self, message: Message) -> None:
+        """No more is read until the event is taken, so TCP holds back a server that is ahead."""
+        if event := self.conversation.receive(message):
+            self._events.put_nowait((self.heard_at, event))
+            await self._events.join()
 
-    async def _keep_alive(self) -> None:
+    async def _await_message(self) -> Message:
+        """TCP alone would take many minutes to notice a server that has vanished."""
+        began = time.monotonic()
+        answer_by = math.inf
+        while time.monotonic() < answer_by:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    return await self._socket.recv()
+            if (patience := self._patience(time.monotonic() - began)) is None:
+                answer_by = math.inf
+                continue
+            if answer_by == math.inf:
+                self._post(text_message("keepalive", echo=True))
+            answer_by = min(answer_by, time.monotonic() + patience)
+        raise TimeoutError("the server does not answer")
+
+    def _patience(self, quiet_seconds: float) -> float | None:
+        """How long the server gets to answer on the websocket, if it is time to ask."""
+        return ANSWER_SECONDS if quiet_seconds > QUIET_SECONDS else None
+
+    def _post(self, message: Message) -> None:
+        """Send with no waiting."""
+        broadcast([self._socket], message)
+        self._sent_at = time.monotonic()
+
+    def _poll(self) -> None:
         interval = self.conversation.ready.keepalive_seconds
-        while True:
-            wait = self._sent_at + interval - time.monotonic()
-            if wait > 0:
-                await asyncio.sleep(wait)
-            elif not await self.send([text_message("keepalive")]):
-                return
+        if time.monotonic() >= self._sent_at + interval:
+            self._post(KEEPALIVE)
+        wait = self._sent_at + interval - time.monotonic()
+        self._timer = asyncio.get_running_loop().call_later(wait, self._poll)
 
 
 @contextmanager

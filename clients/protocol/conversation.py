@@ -26,8 +26,8 @@ from ...codec.wire import (
     parse_event,
     parse_packet,
     parse_ready,
-    text_message,
 )
+from ...codec.wire.protocol import CLEAR, text_message
 
 _MESSAGE_SAMPLES = 1 << 14
 
@@ -58,8 +58,7 @@ class Conversation:
         for at in range(0, len(samples), _MESSAGE_SAMPLES):
             yield PCM_TAG + pack_pcm(samples[at : at + _MESSAGE_SAMPLES], self.ready.format)
 
-    def number_codes(self, codes: ArrayLike, frame: int | None) -> Packet:
-        """Check codes that are about to be sent, and give them their frame number."""
+    def code_messages(self, codes: ArrayLike, frame: int | None) -> Iterator[bytes]:
         ready = self.ready
         checked = as_codes(codes, ready.max_codebooks, ready.codebook_size)
         first = self._next_frame_out if frame is None else frame
@@ -67,12 +66,6 @@ class Conversation:
             raise InputError(f"entropy coding needs every frame: {self._next_frame_out} is next")
         self._next_frame_out = first + len(checked)
         self.sent_seconds += len(checked) * ready.frame_seconds
-        return Packet(first, checked, ready.code_bits)
-
-    def code_messages(self, codes: ArrayLike, frame: int | None) -> Iterator[bytes]:
-        ready = self.ready
-        packet = self.number_codes(codes, frame)
-        first, checked = packet.frame, packet.codes
         step = 1 if self._coder else MAX_CALL_MESSAGE_FRAMES
         for at in range(0, len(checked), step):
             if self._coder:
@@ -94,7 +87,7 @@ class Conversation:
         if self._prior and sends_codes:  # the server will not see every frame
             self._coder = EntropyCoder(self._prior)
             self._next_frame_out = 0
-        return text_message("clear")
+        return CLEAR
 
     def receive(self, message: Message) -> Event | None:
         """The event for a server's message, or None if it has none."""

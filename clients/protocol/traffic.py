@@ -25,16 +25,15 @@ class Traffic:
     ip_sent: int = 0
     """Whole IP packets: every header, acknowledgement and datagram."""
     ip_received: int = 0
-    bad_datagrams: int = 0
-    """Forged, replayed or malformed, and so dropped."""
 
 
 class CountingConnection(ClientConnection):
     """Linux counts a socket's packets. Elsewhere each is taken to get an acknowledgement."""
 
-    def __init__(self, *args: Any, traffic: Traffic, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, traffic: Traffic, dialled_at: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._traffic = traffic
+        self.traffic = traffic
+        self.dialled_at = dialled_at
         self._counted = (0, 0)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -49,7 +48,7 @@ class CountingConnection(ClientConnection):
         super().data_received(data)
 
     def count(self, sent: int, received: int) -> None:
-        traffic = self._traffic
+        traffic = self.traffic
         traffic.sent += sent
         traffic.received += received
         totals = self._kernels_totals() or self._estimated_totals(sent, received)

@@ -36,6 +36,9 @@ def text_message(type: str, **fields: object) -> str:
     return _COMPACT_JSON.encode({"type": type, **fields})
 
 
+FLUSH, CLEAR, END, KEEPALIVE = map(text_message, ("flush", "clear", "end", "keepalive"))
+
+
 def parse_text(text: str) -> dict[str, Any]:
     """A client's text message as a dictionary, whose "type" is a string.
 

@@ -59,7 +59,6 @@ class Timeline(Generic[Marker]):
         self._unused_seconds = 0.0  # in which it said nothing
         self._last_look = (-math.inf, 0.0)  # a time, and the backlog then
         self._held = deque[tuple[float, Segment | Marker]]()  # each with the time that it is due
-        self._held_frames = 0
         self._last_due = -math.inf
 
     @property
@@ -109,7 +108,6 @@ class Timeline(Generic[Marker]):
             self._last_due = self._plays_until - (count - at - step + 1) * self._frame_seconds
             piece = Segment(segment.member, frame, segment.codes[at : at + step])
             self._held.append((self._last_due, piece))
-        self._held_frames += count
         self._catch_up(now)
 
     def add_marker(self, marker: Segment | Marker, now: float) -> None:
@@ -117,32 +115,20 @@ class Timeline(Generic[Marker]):
         self._last_due = max(self._last_due + self._frame_seconds, now)
         self._held.append((self._last_due, marker))
 
-    def take(self, now: float) -> Iterator[list[Segment] | Marker]:
-        """What is due, in order: the markers, and together all the segments between two."""
-        segments: list[Segment] = []
+    def take(self, now: float) -> Iterator[Segment | Marker]:
+        """What is due, in order."""
         while self.next_at <= now:
-            _, item = self._held.popleft()
-            if isinstance(item, Segment):
-                self._held_frames -= len(item.codes)
-                segments.append(item)
-                continue
-            if segments:
-                yield segments
-                segments = []
-            yield item
-        if segments:
-            yield segments
+            yield self._held.popleft()[1]
 
     def clear(self, now: float) -> None:
         """Drop the frames that are held. The markers stay."""
         self.is_talking = False
-        if self._held_frames and self.next_frame is not None:
-            self.next_frame = (self.next_frame - self._held_frames) % FRAME_NUMBERS
-            self._held_frames = 0
+        held = [item for _, item in self._held]
+        if speech := [item for item in held if isinstance(item, Segment) and not item.is_pause]:
+            self.next_frame = speech[0].frame
             self._plays_until = self._last_due = now
-            markers = [item for _, item in self._held if not isinstance(item, Segment)]
             self._held.clear()
-            for marker in markers:
+            for marker in (item for item in held if not isinstance(item, Segment)):
                 self.add_marker(marker, now)
         self._plays_until = max(self._plays_until, now + _CLEARING_SECONDS)
 

@@ -73,10 +73,6 @@ class Call:
     def others(self, participant: Participant) -> list[Participant]:
         return [other for other in self._participants.values() if other is not participant]
 
-    def relay(self, talker: Participant, segments: list[Segment]) -> None:
-        for listener in self.others(talker):
-            listener.hear(segments)
-
     def clear(self, talker: Participant) -> None:
         for listener in self.others(talker):
             listener.packetizer.discard(talker.member.id)
@@ -95,7 +91,7 @@ class Call:
             talker.passed_on = Segment.pause(talker.member.id, talker.passed_on.end)
             for listener in self.others(talker):
                 if listener.endpoint or listener.packetizer:  # to the rest, `member` says it all
-                    listener.hear([talker.passed_on])
+                    listener.hear(talker.passed_on)
 
     @property
     def _names(self) -> list[str]:

@@ -15,10 +15,12 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 from ...codec.wire import MAX_CALL_LISTENERS, MAX_CALL_TALKERS, ProtocolError
+from ..access.admission import Admission
+from ..access.tickets import Grant, secret_bytes
 from ..streams.handshake import Visit
-from ..transport.link import Link
-from .admission import Admission
-from .tickets import Grant, secret_bytes
+from ..transport.link import Disconnected, Link
+from .calls import Call
+from .participant import Participant
 
 _CLOSING_SECONDS = 1  # how long a client gets to close a stream that it no longer needs
 
@@ -27,61 +29,64 @@ _CLOSING_SECONDS = 1  # how long a client gets to close a stream that it no long
 class Lease:
     visit: Visit
     """The websocket that holds it."""
-    key: str = ""
-    """Lets one other websocket take it over."""
-    is_coded: bool = False
+    participant: Participant
+    admitted: ExitStack
+    is_coded: bool
     """Whether the server does its coding."""
+    key: str = field(default_factory=lambda: secrets.token_urlsafe(16))
+    """Lets one other websocket take it over."""
     streams: dict[str, list[Link]] = field(default_factory=lambda: {"encode": [], "decode": []})
-    admitted: ExitStack = field(default_factory=ExitStack)
 
     def hand_to(self, visit: Visit) -> None:
         """Its streams broke with the websocket, but what is reserved for them stays."""
-        self.visit = visit
-        self.key = secrets.token_urlsafe(16)
-        self.end_streams("encode", 0)
-        self.end_streams("decode", 0)
+        self.visit.link.fail(Disconnected())
+        self.visit, self.key = visit, secrets.token_urlsafe(16)
+        self.end_streams("encode", "decode")
 
-    def opens_with(self, key: object) -> bool:
-        return _is_same(key, self.key)
-
-    def was_taken_with(self, token: object) -> bool:
-        return _is_same(token, self.visit.settings.token)
-
-    def end_streams(self, mode: str, keep: int) -> None:
-        for link in self.streams[mode][keep:]:
+    def end_streams(self, *modes: str, keep: int = 0) -> None:
+        for link in (link for mode in modes for link in self.streams[mode][keep:]):
             link.fail(ProtocolError("busy", "the member that this stream was for has left"))
 
 
 class Leases:
     """Those of one call."""
 
-    def __init__(self, admission: Admission) -> None:
+    def __init__(self, call: Call, admission: Admission) -> None:
+        self.held: list[Lease] = []
+        self._call = call
         self._admission = admission
-        self._leases: list[Lease] = []
         self._reserved = Counter[Grant]()
 
+    def opened_by(self, key: object) -> Lease | None:
+        return next((lease for lease in self.held if is_same(key, lease.key)), None)
+
     def take(self, visit: Visit, replacing: Lease | None) -> Lease:
-        """A new lease, or `busy` or `call_full`. `replacing` is about to be given up."""
-        grant = visit.grant
+        """Join the call. A refusal, `busy` or `call_full`, leaves `replacing` as it was."""
+        grant, settings = visit.grant, visit.settings
         replaces = replacing is not None and replacing.visit.grant.listen == grant.listen
         kind = "listeners" if grant.listen else "talkers"
         most = MAX_CALL_LISTENERS if grant.listen else MAX_CALL_TALKERS
         if self._count(listen=grant.listen) - replaces >= most:
             raise ProtocolError("call_full", f"a call holds {most} {kind} at most")
-        decoders = sum(lease.is_coded for lease in self._leases)
+        decoders = sum(lease.is_coded for lease in self.held)
         if decoders and not (grant.listen or replaces):
             self._admission.check_spare(decoders)
-        lease = Lease(visit, is_coded=bool(replaces and replacing and replacing.is_coded))
-        lease.admitted.enter_context(self._admission.lease(None, grant, not grant.listen, replaces))
-        self._leases.append(lease)
+        admitted = ExitStack()
+        admitted.enter_context(self._admission.lease(None, grant, not grant.listen, replaces))
+        if replacing:
+            replacing.visit.link.fail(Disconnected())
+            self.give_up(replacing)
+        participant = self._call.join(settings.name, grant, settings.recording)
+        is_coded = bool(replaces and replacing and replacing.is_coded)
+        self.held.append(Lease(visit, participant, admitted, is_coded))
         self._reserve()
-        return lease
+        return self.held[-1]
 
     def give_up(self, lease: Lease) -> None:
-        self._leases.remove(lease)
+        self.held.remove(lease)
+        self._call.leave(lease.participant)
         lease.admitted.close()
-        lease.end_streams("encode", 0)
-        lease.end_streams("decode", 0)
+        lease.end_streams("encode", "decode")
         self._reserve()
         asyncio.get_running_loop().call_later(_CLOSING_SECONDS, self._end_surplus)
 
@@ -108,8 +113,8 @@ class Leases:
         """
         mode = visit.settings.mode
         deadline = time.monotonic() + _CLOSING_SECONDS
-        while leases := [each for each in self._leases if each.visit.grant == visit.grant]:
-            leases = [each for each in leases if each.opens_with(visit.settings.resume)] or leases
+        while leases := [each for each in self.held if each.visit.grant == visit.grant]:
+            leases = [each for each in leases if is_same(visit.settings.resume, each.key)] or leases
             for lease in sorted(leases, key=lambda each: each.is_coded)[::-1]:  # the newest first
                 if len(lease.streams[mode]) < self._allowance(lease, mode):
                     return lease
@@ -120,19 +125,19 @@ class Leases:
         raise not_a_member()
 
     def _count(self, listen: bool) -> int:
-        return sum(lease.visit.grant.listen == listen for lease in self._leases)
+        return sum(lease.visit.grant.listen == listen for lease in self.held)
 
     def _allowance(self, lease: Lease, mode: str) -> int:
         encoders = 0 if lease.visit.grant.listen else 1
         return encoders if mode == "encode" else self._count(listen=False) - encoders
 
     def _end_surplus(self) -> None:
-        for lease in self._leases:
-            lease.end_streams("decode", self._allowance(lease, "decode"))
+        for lease in self.held:
+            lease.end_streams("decode", keep=self._allowance(lease, "decode"))
 
     def _reserve(self) -> None:
         """Each member's encoder and decoders come to one stream for each talker."""
-        coded = [lease.visit.grant for lease in self._leases if lease.is_coded]
+        coded = [lease.visit.grant for lease in self.held if lease.is_coded]
         self._admission.reserved -= self._reserved
         self._reserved = Counter(coded * self._count(listen=False))
         self._admission.reserved += self._reserved
@@ -142,7 +147,7 @@ def not_a_member() -> ProtocolError:
     return ProtocolError("bad_setting", "join the call before opening streams for it")
 
 
-def _is_same(offered: object, secret: object) -> bool:
+def is_same(offered: object, secret: object) -> bool:
     if not (isinstance(offered, str) and isinstance(secret, str)):
         return False
     return hmac.compare_digest(secret_bytes(offered), secret_bytes(secret))

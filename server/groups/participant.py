@@ -1,32 +1,20 @@
 """The server's side of one member of a call, with no sockets: what it says, and what it hears."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ...codec.errors import FormatError
-from ...codec.wire import (
-    MAX_CALL_MESSAGE_FRAMES,
-    Cleared,
-    Flushed,
-    Member,
-    Message,
-    Packet,
-    ProtocolError,
-    Ready,
-    Recipient,
-    Segment,
-    check_fields,
-    event_message,
-    text_message,
-)
-from ...codec.wire.line.endpoint import Address, Outgoing, ServerEndpoint
+from ...codec.wire import Cleared, Flushed, Member, Packet, ProtocolError, Ready, Recipient, Segment
+from ...codec.wire.events import event_message
+from ...codec.wire.line.endpoint import Address, ServerEndpoint
 from ...codec.wire.line.packetizer import Packetizer
 from ...codec.wire.line.plan import PacketPlan
 from ...codec.wire.line.rtp import RTP_TAG
 from ...codec.wire.packets import MAX_SEGMENT_FRAMES, count_frames
+from ...codec.wire.protocol import KEEPALIVE, MAX_CALL_MESSAGE_FRAMES, Message, check_fields
 from ...codec.wire.settings import integer, read_field
 from ...codec.wire.timeline import Timeline
 from ..streams.inputs import read_packet
@@ -53,6 +41,7 @@ class Participant(Recipient):
     packetizer, and then out as RTP packets if it has an endpoint, and else as plain messages.
     """
 
+    endpoint: ServerEndpoint | None
     _outlet: Outlet
     _ready: Ready
 
@@ -62,23 +51,20 @@ class Participant(Recipient):
         self.member = member
         self.timeline = timeline
         self.packetizer = Packetizer(call.ready.frame_seconds, call.ready.code_bits)
-        self.endpoint: ServerEndpoint | None = None
         self.frames = 0
         """How many it has said."""
         self.passed_on = Segment.pause()
         """The last that the others have been given."""
         self._call = call
-        self._plan = PacketPlan()  # for plain messages
-        self._ends_by = math.inf
 
     def connect(self, outlet: Outlet, ready: Ready, line_kbit: float | None = None) -> None:
         """Go on with a websocket that has just been sent `ready`."""
         self._outlet = outlet
         self._ready = ready
-        self.endpoint = (
-            ServerEndpoint(ready, self.packetizer, line_kbit) if ready.transport else None
-        )
-        self._plan = PacketPlan()
+        self.endpoint = None
+        if ready.transport:
+            self.endpoint = ServerEndpoint(ready, self.packetizer, self.tell, line_kbit)
+        self._plan = PacketPlan()  # for plain messages
         self._ends_by = math.inf
         outlet.send([event_message(other.shown) for other in self._call.others(self)])
 
@@ -95,24 +81,18 @@ class Participant(Recipient):
             return False
         return not (self.endpoint and self.timeline.is_talking) or self._call.now() > self._ends_by
 
-    def poll(self) -> float | None:
-        """Pass on and send what is due. Return the seconds until more may be, if any can."""
+    def poll(self) -> float:
+        """Pass on and send what is due. Return the seconds until more may be, or infinity."""
         now = self._call.now()
         self.pass_on(now)
-        self._send_due(now)
-        seconds = self.timeline.next_at - now
-        if self.endpoint:
-            return min(seconds, self.endpoint.poll_seconds)
-        if self.packetizer:
-            return min(seconds, self._ready.frame_seconds / 4)
-        return seconds if seconds < math.inf else None
+        return min(self._send_due(now), self.timeline.next_at - now)
 
     # As a talker
 
     def on_binary(self, message: bytes) -> None:
         if self.endpoint and message.startswith(RTP_TAG):
             try:
-                self.say(self.endpoint.receive_message(message, self._call.now()))
+                self.say(self.endpoint.receive_rtp(message, self._call.now()))
             except FormatError as error:
                 raise ProtocolError("bad_codes", str(error)) from error
         elif count_frames(message) > MAX_CALL_MESSAGE_FRAMES:
@@ -166,7 +146,7 @@ class Participant(Recipient):
 
     def on_keepalive(self, echo: bool) -> None:
         if echo:
-            self.tell(text_message("keepalive"))
+            self.tell(KEEPALIVE)
 
     def on_end(self) -> None:
         self._ends_by = self._call.now() + _LAST_WORDS_SECONDS
@@ -174,9 +154,10 @@ class Participant(Recipient):
     def pass_on(self, until: float) -> None:
         """Give the call what is due by then."""
         for due in self.timeline.take(until):
-            if isinstance(due, list):
-                self.passed_on = due[-1]
-                self._call.relay(self, due)
+            if isinstance(due, Segment):
+                self.passed_on = due
+                for listener in self._call.others(self):
+                    listener.hear(due)
             else:
                 due()
 
@@ -185,14 +166,15 @@ class Participant(Recipient):
 
     # As a listener
 
-    def tell(self, message: str) -> None:
+    def tell(self, message: Message) -> None:
         self._outlet.send([message])
 
-    def hear(self, segments: list[Segment]) -> None:
+    def hear(self, segment: Segment) -> None:
         now = self._call.now()
-        self.packetizer.put(segments, now)
+        was_waiting = bool(self.packetizer)
+        self.packetizer.put(segment, now)
         self._send_due(now)
-        if self.packetizer:
+        if self.packetizer and not was_waiting:
             self._outlet.wake()
 
     def hear_farewell(self, member: Member) -> None:
@@ -200,18 +182,12 @@ class Participant(Recipient):
         self._send_due(self._call.now())
         self._outlet.wake()
 
-    def _send_due(self, now: float) -> None:
-        for data, address in self.endpoint.poll(now) if self.endpoint else self._plain(now):
-            if address:
-                address.send(data)
-            else:
-                self._outlet.send([data])
-
-    def _plain(self, now: float) -> Iterator[Outgoing]:
+    def _send_due(self, now: float) -> float:
+        if self.endpoint:
+            return self.endpoint.poll(now)
         while self.packetizer.is_due(self._plan.bundle, now):
             for segment in self.packetizer.take(self._plan, now):
-                if segment.is_pause:
-                    yield Outgoing(event_message(Flushed(segment.member)))
-                else:
-                    yield Outgoing(segment.to_message(self._ready.code_bits))
-        yield from map(Outgoing, self.packetizer.take_farewells(now))
+                pause = segment.is_pause and event_message(Flushed(segment.member))
+                self.tell(pause or segment.to_message(self._ready.code_bits))
+        self._outlet.send(self.packetizer.take_farewells(now))
+        return self._ready.frame_seconds / 4 if self.packetizer else math.inf

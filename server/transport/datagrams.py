@@ -4,8 +4,7 @@ import asyncio
 import logging
 import secrets
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from ...codec import TonewireError
 from ...codec.wire.line.rtp import read_ssrc
@@ -58,16 +57,15 @@ class DatagramPort:
         while self._sockets:
             self._sockets.pop().close()
 
-    @contextmanager
-    def receiving(self, receiver: Receiver) -> Iterator[int]:
-        """The block is given a new SSRC, and `receiver` the datagrams that bear it."""
+    def add(self, receiver: Receiver) -> int:
+        """Return a new SSRC. Until it is removed, `receiver` gets the datagrams that bear it."""
         while (ssrc := secrets.randbits(32)) in self._receivers:
             pass
         self._receivers[ssrc] = receiver
-        try:
-            yield ssrc
-        finally:
-            del self._receivers[ssrc]
+        return ssrc
+
+    def remove(self, ssrc: int) -> None:
+        del self._receivers[ssrc]
 
     def _receive(self, datagram: bytes, source: Source) -> None:
         if not self._admits(source.address[0]):

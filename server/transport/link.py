@@ -5,6 +5,7 @@ buffer, and the one task that serves the client sleeps in `wait` until either ne
 """
 
 import asyncio
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -166,11 +167,11 @@ class Link(ABC):
         self.check()
         return self.take().message
 
-    async def wait(self, seconds: float | None = None) -> None:
+    async def wait(self, seconds: float = math.inf) -> None:
         """Sleep until something has changed, or for `seconds`. Raises as `check` does."""
         self.check()
         self._waiter = self._loop.create_future()
-        timer = None if seconds is None else self._loop.call_later(seconds, self.wake)
+        timer = None if seconds == math.inf else self._loop.call_later(seconds, self.wake)
         try:
             await self._waiter
         finally:

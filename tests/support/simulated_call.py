@@ -18,9 +18,8 @@ from tonewire.codec.wire import (
     parse_ready,
     text_message,
 )
-from tonewire.codec.wire.line.endpoint import UDP_OVERHEAD_BYTES
 from tonewire.codec.wire.line.offer import DatagramOffer
-from tonewire.codec.wire.line.plan import WEBSOCKET_OVERHEAD_BYTES
+from tonewire.codec.wire.line.plan import UDP_OVERHEAD_BYTES, WEBSOCKET_OVERHEAD_BYTES
 from tonewire.codec.wire.line.rtp import RTP_TAG
 from tonewire.codec.wire.line.srtp import BadDatagram
 from tonewire.server.access.tickets import Grant
@@ -28,7 +27,6 @@ from tonewire.server.groups.calls import Call
 from tonewire.server.streams.handshake import ready_message
 
 STEP_SECONDS = 0.01
-SERVER = ("192.0.2.1", 8765)  # only ever a label
 
 _NUMBERS = {"sample_rate": 16000, "model_sample_rate": 16000, "frame_samples": 1280}
 _ONES = ("channels", "model_channels", "delay_samples", "lookahead_samples", "keepalive_seconds")
@@ -43,7 +41,21 @@ READY = parse_ready(
 )
 
 
-class _Source(NamedTuple):
+def conversation_of(ready):
+    return Conversation(ready_message(ready, StreamConfig(mode="call")))
+
+
+class Recorder(list):
+    """An address, or a websocket, that keeps what it is sent."""
+
+    send = list.append
+    __eq__, __ne__ = object.__eq__, object.__ne__
+
+    def __bool__(self):
+        return True
+
+
+class _ClientAddress(NamedTuple):
     connection: "_Connection"
     address: tuple
 
@@ -52,21 +64,36 @@ class _Source(NamedTuple):
         member.down.send((self, datagram), len(datagram) + UDP_OVERHEAD_BYTES, member.call.now)
 
 
+class _ServerAddress(NamedTuple):
+    connection: "_Connection"
+
+    def send(self, datagram):
+        member = self.connection.member
+        source = _ClientAddress(self.connection, member.address)
+        member.up.send((source, datagram), len(datagram) + UDP_OVERHEAD_BYTES, member.call.now)
+
+
 class _Connection:
     """Both ends of one websocket, and of the datagrams that go with it."""
 
     def __init__(self, member, previous):
         call = member.call
         has_udp = member.transport == "auto"
-        offer = DatagramOffer.with_new_keys(None, SERVER[1], 7) if has_udp else None
+        offer = DatagramOffer.with_new_keys(None, 8765, 7) if has_udp else None
         ready = replace(call.ready, transport=member.transport, datagrams=offer)
         self.member = member
-        self.conversation = Conversation(ready_message(ready, StreamConfig(mode="call")))
+        self.conversation = conversation_of(ready)
         self.caller = None
         if member.transport:
-            before = previous and previous.caller
-            addresses = [SERVER] * has_udp
-            self.caller = Caller(ready, member.line_kbit, addresses, call.now + 1, before)
+            self.caller = Caller(
+                self.conversation,
+                self.to_server,
+                member.emit,
+                member.line_kbit,
+                [_ServerAddress(self)] * has_udp,
+                call.now + 1,
+                previous and previous.caller,
+            )
         member.participant.connect(self, ready, member.line_kbit)
         self.endpoint = member.participant.endpoint
         if member.bundle:
@@ -114,7 +141,7 @@ class SimulatedMember:
 
     @property
     def status(self):
-        return self.connection.caller.endpoint.status(self.call.now)
+        return self.connection.caller.status(self.call.now)
 
     @property
     def heard(self):
@@ -136,27 +163,24 @@ class SimulatedMember:
         is_held = self.participant.timeline.next_at < math.inf or (caller and caller.has_unsent)
         return is_held and not self.has_left
 
+    def emit(self, event):
+        self.events.append((self.call.now, event))
+
     def say(self, codes, frame=None):
-        conversation, caller = self.connection.conversation, self.connection.caller
-        if caller:
-            caller.say(conversation.number_codes(codes, frame), self.call.now)
-        else:
-            for message in conversation.code_messages(codes, frame):
-                self.connection.to_server(message)
+        for message in self.connection.conversation.code_messages(codes, frame):
+            self._send(message)
 
     def flush(self):
-        self._do("flush", text_message("flush"))
+        self._send(text_message("flush"))
 
     def set_muted(self, muted):
-        self._do("set_muted", text_message("set", muted=muted), muted)
+        self._send(text_message("set", muted=muted))
 
     def clear(self):
-        if self.connection.caller:
-            self.connection.caller.clear(self.call.now)
-        self.connection.to_server(text_message("clear"))
+        self._send(text_message("clear"))
 
     def end(self):
-        self._do("end", text_message("end"))
+        self._send(text_message("end"))
 
     def resume(self):
         """A new websocket takes over. What is on its way by the old one still arrives."""
@@ -171,7 +195,7 @@ class SimulatedMember:
                 )
         for connection, message in self.websocket_up.arrivals(now):
             if isinstance(message, bytes) and message.startswith(RTP_TAG):
-                participant.say(connection.endpoint.receive_message(message, now))
+                participant.say(connection.endpoint.receive_rtp(message, now))
             else:
                 participant.receive(message)
         if not self.has_left:
@@ -184,35 +208,21 @@ class SimulatedMember:
         self._step_client(now)
 
     def _step_client(self, now):
-        for source, datagram in self.down.arrivals(now):
-            caller = source.connection.caller
-            if source.address == self.address:
-                segments = _unless_replayed(caller.endpoint.receive_datagram, datagram, SERVER, now)
-                caller.hear(segments or [], now)
-                self._take_events(caller)
+        for (connection, address), datagram in self.down.arrivals(now):
+            if address == self.address:
+                receive = connection.caller.receive_datagram
+                _unless_replayed(receive, datagram, _ServerAddress(connection), now)
         for connection, message in self.websocket_down.arrivals(now):
-            caller = connection.caller
-            if isinstance(message, bytes) and message.startswith(RTP_TAG):
-                caller.hear(caller.endpoint.receive_message(message, now), now)
+            if connection.caller:
+                connection.caller.receive_message(message, now)
             elif event := connection.conversation.receive(message):
-                caller.receive(event, now) if caller else self.events.append((now, event))
-            self._take_events(caller)
-        caller = self.connection.caller
-        for data, address in caller.poll(now) if caller and not self.has_left else ():
-            if address:
-                source = _Source(self.connection, self.address)
-                self.up.send((source, data), len(data) + UDP_OVERHEAD_BYTES, now)
-            else:
-                self.connection.to_server(data)
-        self._take_events(caller)
+                self.emit(event)
+        if self.connection.caller and not self.has_left:
+            self.connection.caller.poll(now)
 
-    def _take_events(self, caller):
-        while caller and caller.events:
-            self.events.append(caller.events.popleft())
-
-    def _do(self, method, message, *arguments):
+    def _send(self, message):
         if caller := self.connection.caller:
-            getattr(caller, method)(*arguments, self.call.now)
+            caller.send(message, self.call.now)
         else:
             self.connection.to_server(message)
 

@@ -11,6 +11,8 @@ from itertools import groupby
 from ...arrays import MAX_CODEBOOKS
 from .rtp import HEADER_BYTES, REPORT_BYTES, segment_bytes
 
+UDP_OVERHEAD_BYTES = 20 + 8
+"""IPv4 and UDP."""
 WEBSOCKET_OVERHEAD_BYTES = 52 + 22 + 6 + 52
 """IPv4 and TCP, TLS, framing, and an acknowledgement."""
 MOST_COPIES = 9

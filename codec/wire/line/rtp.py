@@ -1,5 +1,6 @@
 """The RTP packets of a call. docs/call-packets.md specifies them."""
 
+import io
 import struct
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,6 +25,7 @@ _WITH_NONCE = 97
 
 HEADER_BYTES = _HEADER.size
 REPORT_BYTES = _REPORT.size
+MAX_SEGMENTS_BYTES = MAX_PACKET_BYTES - HEADER_BYTES - NONCE_BYTES - REPORT_BYTES
 
 
 class Report(NamedTuple):
@@ -68,21 +70,24 @@ class RtpPacket:
         """Raises `FormatError` for anything but a whole packet."""
         if len(data) > MAX_PACKET_BYTES:
             raise FormatError(f"a call's packet may hold {MAX_PACKET_BYTES} bytes")
-        reader = _Reader(data)
-        tag, kind, sequence, sent_ms, ssrc = _HEADER.unpack(reader.take(HEADER_BYTES))
+        rest = io.BytesIO(data)
+
+        def take(size: int) -> bytes:
+            if len(part := rest.read(size)) < size:
+                raise FormatError(f"a call's packet of {len(data)} bytes is truncated")
+            return part
+
+        tag, kind, sequence, sent_ms, ssrc = _HEADER.unpack(take(HEADER_BYTES))
         payload_type = kind & ~_HAS_REPORT
         if tag != RTP_TAG or payload_type not in (_PLAIN, _WITH_NONCE):
             raise FormatError("this is not a call's packet")
-        nonce = reader.take(NONCE_BYTES) if payload_type == _WITH_NONCE else None
-        report = Report(*_REPORT.unpack(reader.take(REPORT_BYTES))) if kind & _HAS_REPORT else None
+        nonce = take(NONCE_BYTES) if payload_type == _WITH_NONCE else None
+        report = Report(*_REPORT.unpack(take(REPORT_BYTES))) if kind & _HAS_REPORT else None
         segments = []
-        while not reader.is_done:
-            member, frame, shape = _SEGMENT.unpack(reader.take(_SEGMENT.size))
-            frames, codebooks = shape >> 5, (shape & 31) + 1
-            packed = reader.take(packed_size(frames, codebooks, code_bits))
-            segments.append(
-                Segment(member, frame, read_codes(packed, frames, codebooks, code_bits))
-            )
+        while rest.tell() < len(data):
+            member, frame, shape = _SEGMENT.unpack(take(_SEGMENT.size))
+            layout = (shape >> 5, (shape & 31) + 1, code_bits)  # frames, codebooks and their width
+            segments.append(Segment(member, frame, read_codes(take(packed_size(*layout)), *layout)))
         return cls(sequence, sent_ms, ssrc, nonce, report, tuple(segments))
 
 
@@ -93,19 +98,3 @@ def segment_bytes(frames: int, codebooks: int, code_bits: int) -> int:
 def read_ssrc(data: bytes) -> int:
     """Whose packet this claims to be. SRTP leaves the header readable."""
     return int.from_bytes(data[HEADER_BYTES - 4 : HEADER_BYTES])
-
-
-class _Reader:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._at = 0
-
-    @property
-    def is_done(self) -> bool:
-        return self._at == len(self._data)
-
-    def take(self, size: int) -> bytes:
-        self._at += size
-        if self._at > len(self._data):
-            raise FormatError(f"a call's packet of {len(self._data)} bytes is truncated")
-        return self._data[self._at - size : self._at]

@@ -30,7 +30,6 @@ class Srtp:
     """Each direction has a key of its own, so no packet can be sent back to where it came from."""
 
     def __init__(self, offer: DatagramOffer, is_server: bool) -> None:
-        self.ssrc = offer.ssrc
         up, down = (
             Session(Policy(bytes.fromhex(key), Policy.SSRC_SPECIFIC, offer.ssrc))
             for key in (offer.up_key, offer.down_key)

@@ -50,8 +50,8 @@ def waits(arrivals, until):
             _, count = arrivals.pop(0)
             timeline.add(Segment(0, len(came_at), np.zeros((count, 1), int)), now)
             came_at += [now] * count
-        for segments in timeline.take(now):
-            for _ in range(sum(len(segment.codes) for segment in segments)):
+        for segment in timeline.take(now):
+            for _ in segment.codes:
                 held.append(now - came_at[len(held)])
     assert len(held) == len(came_at)
     return np.array(held)

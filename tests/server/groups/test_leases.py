@@ -10,8 +10,8 @@ from helpers import metric, wait_until
 from raw import END, Replies, dial, start
 from tonewire.codec.wire.names import clean_person
 from tonewire.server import make_ticket
-from tonewire.server.access import leases
 from tonewire.server.access.names import told_apart
+from tonewire.server.groups import leases
 from tonewire.server.streams.overload import OverloadMonitor
 
 SECRET = "s" * 32

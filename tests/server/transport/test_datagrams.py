@@ -23,10 +23,8 @@ async def who_answers(udp_host, caller, dialled):
     port = DatagramPort(admits=lambda _: True, count=lambda _: None)
     await port.open(ServerConfig(udp_host=udp_host, udp_port=0, token="0123456789abcdef" * 4), None)
     family = socket.AF_INET6 if ":" in caller else socket.AF_INET
-    with (
-        port.receiving(lambda datagram, source: source.send(datagram)) as ssrc,
-        socket.socket(family, socket.SOCK_DGRAM) as far,
-    ):
+    ssrc = port.add(lambda datagram, source: source.send(datagram))
+    with socket.socket(family, socket.SOCK_DGRAM) as far:
         far.bind((caller, 0))
         far.settimeout(10)
         answered = []

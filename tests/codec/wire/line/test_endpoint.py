@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from lines import CLEAN, OUTAGE, Shape
-from simulated_call import READY, SERVER, SimulatedCall
+from simulated_call import READY, Recorder, SimulatedCall
 
 from tonewire.codec.wire import Segment
-from tonewire.codec.wire.line.endpoint import ClientEndpoint, ServerEndpoint
+from tonewire.codec.wire.line.endpoint import ServerEndpoint
 from tonewire.codec.wire.line.offer import DatagramOffer
 from tonewire.codec.wire.line.packetizer import Packetizer
 from tonewire.codec.wire.line.rtp import Report, RtpPacket
@@ -172,7 +172,7 @@ def test_a_new_address_keeps_the_call():
             far.address = ("203.0.113.1", 2)
 
     up, down = both_ways(far, 2, 10, each_step=move)
-    assert (up.share, down.share > 0.9, far.connection.caller.endpoint.moves) == (1, True, 1)
+    assert (up.share, down.share > 0.9, far.connection.caller.has_moved) == (1, True, True)
 
 
 def test_silence_costs_almost_nothing_and_is_told_once():
@@ -184,52 +184,53 @@ def test_silence_costs_almost_nothing_and_is_told_once():
     assert sum(segment.is_pause for _, segment in far.heard) == 1
 
 
-def test_frame_numbers_wrap():
-    packetizer = Packetizer(0.08, 10)
-    client, server = (
-        ClientEndpoint(READY, packetizer, None, [], 0),
-        ServerEndpoint(READY, Packetizer(0.08, 10), None),
-    )
-    packetizer.put([Segment(0, 65534, CODES[:4])], 0)
-    (packet,) = client.poll(0)
-    (segment,) = server.receive_message(packet.data, 0)
-    assert (segment.frame, segment.end) == (65534, 2)
-    assert server.receive_message(packet.data, 0) == []
-
-
 OFFER = DatagramOffer.with_new_keys(None, 1, 7)
-WITH_UDP = replace(READY, datagrams=OFFER)
+
+
+def server_end(offer=OFFER):
+    websocket = Recorder()
+    ready = replace(READY, datagrams=offer)
+    return ServerEndpoint(ready, Packetizer(0.08, 10), websocket.send, None), websocket
+
+
+def test_frame_numbers_wrap():
+    (sender, sent), (receiver, _) = server_end(None), server_end(None)
+    sender.packetizer.put(Segment(0, 65534, CODES[:2]), 0)
+    sender.packetizer.put(Segment(0, 0, CODES[2:4]), 0)
+    sender.poll(0)
+    (segment,) = receiver.receive_rtp(*sent, 0)
+    assert (segment.frame, segment.end) == (65534, 2)
+    assert receiver.receive_rtp(*sent, 0) == []
 
 
 def test_an_address_gets_only_a_nonce_until_it_has_sent_that_back():
-    packetizer = Packetizer(0.08, 10)
-    client = ClientEndpoint(WITH_UDP, Packetizer(0.08, 10), None, [SERVER], None)
-    server = ServerEndpoint(WITH_UDP, packetizer, None)
-    sealer = Srtp(OFFER, is_server=False)
+    server, _ = server_end()
+    client = Srtp(OFFER, is_server=False)
+    elsewhere, third = Recorder(), Recorder()
     hears_well = Report(0, 0, 0, 0)
-    sizes = {"in": 0, "out": 0}
+    claimed_bytes = 0
     for step in range(100):  # a member who claims to be elsewhere, and guesses
         now = step / 10
-        claim = sealer.seal(RtpPacket(step, 0, 7, bytes(8), hears_well).to_bytes(10))
-        server.receive_datagram(claim, ("elsewhere",), now)
-        packetizer.put([Segment(1, step, CODES[:1])], now)
-        sizes["in"] += len(claim)
-        for data, address in server.poll(now):
-            assert (address, client.receive_datagram(data, SERVER, now)) == (("elsewhere",), [])
-            sizes["out"] += len(data)
-    assert 0 < sizes["out"] <= sizes["in"]
+        claim = client.seal(RtpPacket(step, 0, 7, bytes(8), hears_well).to_bytes(10))
+        server.receive_datagram(claim, elsewhere, now)
+        server.packetizer.put(Segment(1, step, CODES[:1]), now)
+        server.poll(now)
+        claimed_bytes += len(claim)
+    answers = [RtpPacket.from_bytes(client.open(data), 10) for data in elsewhere]
+    assert not any(answer.segments for answer in answers)
+    assert 0 < sum(map(len, elsewhere)) <= claimed_bytes
 
     # The right nonce proves only the address that it was sent to.
-    nonce = RtpPacket.from_bytes(Srtp(OFFER, is_server=False).open(data), 10).nonce
-    answer = sealer.seal(RtpPacket(100, 0, 7, nonce, hears_well).to_bytes(10))
-    server.receive_datagram(answer, ("third",), 11)
-    packetizer.put([Segment(1, 100, CODES[:1])], 11)
-    assert [len(data) for data, _ in server.poll(11)] == [30]
+    answer = client.seal(RtpPacket(100, 0, 7, answers[-1].nonce, hears_well).to_bytes(10))
+    server.receive_datagram(answer, third, 11)
+    server.packetizer.put(Segment(1, 100, CODES[:1]), 11)
+    server.poll(11)
+    assert [len(data) for data in third] == [30]
 
 
 def test_what_was_not_sealed_for_this_end_changes_nothing():
-    server = ServerEndpoint(WITH_UDP, Packetizer(0.08, 10), None)
-    sealer = Srtp(OFFER, is_server=False)
+    server, websocket = server_end()
+    sealer, source = Srtp(OFFER, is_server=False), Recorder()
     plain = RtpPacket(1, 0, 7, segments=(Segment(0, 0, CODES[:1]),)).to_bytes(10)
     good = sealer.seal(plain)
     too_many = RtpPacket(2, 0, 7, segments=(Segment(0, 0, np.zeros((1, 17), int)),)).to_bytes(10)
@@ -238,18 +239,19 @@ def test_what_was_not_sealed_for_this_end_changes_nothing():
     bad += [plain, good + bytes(2000), Srtp(OFFER, is_server=True).seal(plain)]
     for datagram in [*bad, sealer.seal(too_many)]:
         with pytest.raises(BadDatagram):
-            server.receive_datagram(datagram, ("a",), 0)
-        assert list(server.poll(0)) == []
-    assert len(server.receive_datagram(good, ("a",), 0)) == 1
+            server.receive_datagram(datagram, source, 0)
+        server.poll(0)
+    assert len(source) == len(websocket) == 0
+    assert len(server.receive_datagram(good, source, 0)) == 1
     with pytest.raises(BadDatagram, match="replayed"):
-        server.receive_datagram(good, ("b",), 0)
+        server.receive_datagram(good, Recorder(), 0)
 
 
 def test_a_talker_who_stops_without_a_word_gives_its_share_back():
     call = SimulatedCall()
     thin, steady, brief = call.join({0: THIN}, 8), call.join(), call.join()
     call.run(8, {steady: TALK, brief: TALK[:20]})
-    assert thin.participant.packetizer.talkers == 1
+    assert thin.participant.packetizer.load(0, call.now).talkers == 1
     assert Heard(thin, steady, 4, 6).codebooks == 16
 
 

@@ -59,12 +59,13 @@ def test_a_damaged_packet_is_refused_or_read_within_its_size():
     assert 2000 < refused < 8000
 
 
+@pytest.mark.parametrize("frames", [1, 7])
 @pytest.mark.parametrize("codebooks", [1, 2, 16, 32])
-def test_the_fullest_packetizer_makes_packets_that_fit(codebooks):
+def test_the_fullest_packetizer_makes_packets_that_fit(codebooks, frames):
     packetizer = Packetizer(0.08, 12)
     for member in range(8):
-        for frame in range(0, 400, 2):  # no two make a segment
-            packetizer.put([Segment(member, frame, np.zeros((1, codebooks), int))], now=0)
+        for frame in range(0, 1600, 8):  # no two make a segment
+            packetizer.put(Segment(member, frame, np.zeros((frames, codebooks), int)), now=0)
     while packetizer:
         segments = packetizer.take(PacketPlan(1, 32, (32,) * MOST_COPIES), now=0)
         packet = RtpPacket(0, 0, 0, bytes(8), Report(0, 0, 0, 0), tuple(segments))
