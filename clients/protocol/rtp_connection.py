@@ -39,6 +39,7 @@ class ServerAddress:
         anywhere = "::" if is_ipv6 else "0.0.0.0"
         (bound,) = bind_all(ip if is_loopback(ip) else anywhere, 0, socket.SOCK_DGRAM)
         self.udp = UdpSocket(bound, self._receive)
+        self.family = bound.family
         self._server = Source(self.udp, address)
         self._traffic = traffic
         self._overhead_bytes = UDP_OVERHEAD_BYTES + is_ipv6 * _IPV6_EXTRA_BYTES
@@ -86,11 +87,15 @@ class RtpConnection(Connection):
         least, most = _CHANCE_SECONDS
         chance = min(max(2 * (self.heard_at - websocket.dialled_at), least), most)
         fall_back_at = self.heard_at + chance * bool(addresses)
-        previous = lost.caller if isinstance(lost, RtpConnection) else None
+        previous = None
+        if isinstance(lost, RtpConnection):
+            previous = lost.caller
+            addresses.sort(key=lambda address: address.family != lost._family)
         self.caller: Caller = Caller(
             conversation, self._post, self._emit, line_kbit, addresses, fall_back_at, previous
         )
         self._addresses = addresses
+        self._family: int | None = None  # the IP version by which a datagram last came
         self._is_open = True
         for address in addresses:
             address.receive = self._on_datagram
@@ -136,7 +141,7 @@ class RtpConnection(Connection):
     def _on_datagram(self, datagram: bytes, address: ServerAddress) -> None:
         with suppress(BadDatagram):
             self.caller.receive_datagram(datagram, address, time.monotonic())
-            self.heard_at = time.monotonic()
+            self.heard_at, self._family = time.monotonic(), address.family
             self._poll()
 
     def _emit(self, event: Event) -> None:
