@@ -10,6 +10,7 @@ import { Voice } from "./call/voice.js";
 import { checkRange } from "./errors.js";
 import { Live } from "./live.js";
 import { checkName } from "./wire/address.js";
+import { frameCount } from "./wire/packets.js";
 import { Stream } from "./wire/stream.js";
 
 /** @import { CodingStream } from "./call/voice.js" */
@@ -19,8 +20,8 @@ import { Stream } from "./wire/stream.js";
 /** @import { Ready, StreamEvents } from "./wire/stream.js" */
 
 const SPEAKING_POWER = 10 ** (-45 / 10);
-const LAST_WORDS_MS = 200;
 const SPEAKING_HOLD_MS = 400; // longer than the gaps between words
+const LAST_WORDS_MS = 200;
 const TICK_MS = 100;
 const ECHO_MS = 2000;
 
@@ -79,18 +80,20 @@ export class Call extends Live {
   #options;
   #codebooks;
   #muted = false;
-  #spokeAt = -Infinity;
+  #droppedMs = 0;
+  /** @type {WeakMap<object, number>} When a member, or this end, was last loud. */
+  #spokeAt = new WeakMap();
+  /** @type {Float32Array[]} */
+  #unsaid = []; // of a file, while there is no connection
   /** @type {Stream | null} */
   #stream = null;
-  /** @type {CodingStream | null} */
-  #encoder = null;
   /** @type {Voice | null} */
   #voice = null;
   /** @type {Line | null} */
   #line = null;
   #stalls = new StallWatch();
   #echoAskedAt = -Infinity;
-  /** @type {Map<number, Member & {hearing?: Hearing, spokeAt: number}>} */
+  /** @type {Map<number, Member & {hearing?: Hearing}>} */
   #members = new Map();
 
   /** @param {CallOptions} options */
@@ -121,7 +124,7 @@ export class Call extends Live {
         return;
       }
       const capture = this.own(new Capture(source.node, model));
-      capture.on("audio", (samples) => this.#talk(samples, source));
+      capture.on("audio", (samples) => this.#talk(samples, source.isLive));
       capture.on("finished", () => this.#voice?.flush());
       source.on("ended", () => capture.finish());
       source.start();
@@ -133,12 +136,17 @@ export class Call extends Live {
    * @returns {Member[]}
    */
   get members() {
-    return [...this.#members.values()].map(({ hearing, spokeAt, ...member }) => member);
+    return [...this.#members.values()].map(({ hearing, ...member }) => member);
   }
 
   /** The round trip to the server, once it is known, and the frames that share a message. */
   get line() {
     return { roundTripMs: this.#stream?.echo.lastMs ?? null, bundle: this.#line?.plan.bundle ?? 1 };
+  }
+
+  /** How much speech, said or heard, has been dropped here for being late. */
+  get droppedMs() {
+    return this.#droppedMs;
   }
 
   /** While it is set, no audio and no codes leave this end. */
@@ -161,7 +169,7 @@ export class Call extends Live {
 
   set codebooks(count) {
     this.#codebooks = checkRange("codebooks", count, 1, this.model?.codebooks ?? 32);
-    this.#encoder?.set({ codebooks: count });
+    this.#voice?.encoder.set({ codebooks: count });
   }
 
   leave() {
@@ -208,9 +216,10 @@ export class Call extends Live {
     // The player reports even while a hidden tab's timers are held back.
     if (!this.player) this.startPlayer("live", model).on("report", () => this.#stalls.isStale());
     if (this.#muted) this.#stream?.set({ muted: true });
-    if (!plans.length) return;
-    this.#line ??= new Line(plans, this.#options.line);
-    if (this.#line.plan.bundle > 1) this.#askForPlan(this.#line);
+    if (plans.length) this.#line ??= new Line(plans, this.#options.line);
+    if (this.#line && this.#line.plan.bundle > 1) this.#askForPlan(this.#line);
+    for (const samples of this.#unsaid.splice(0)) this.#talk(samples, false);
+    this.#voice?.flush();
   }
 
   #tick() {
@@ -246,8 +255,7 @@ export class Call extends Live {
 
   // On a new connection everyone is introduced again.
   #forgetAll() {
-    this.release(this.#encoder);
-    this.#encoder = null;
+    this.release(this.#voice?.encoder);
     this.#voice = null;
     for (const id of this.#members.keys()) this.#forget(id);
     this.emit("members", []);
@@ -271,42 +279,43 @@ export class Call extends Live {
 
   /**
    * @param {Float32Array} samples
-   * @param {Source} source
+   * @param {boolean} isLive
    */
-  #talk(samples, { isLive }) {
-    if (this.#muted || this.state === "reconnecting" || (isLive && this.#stalls.isStale())) return;
-    this.#voice ??= this.#newVoice(isLive);
-    this.#voice.say(samples);
-    if (meanPower(samples) > SPEAKING_POWER) this.#spokeAt = performance.now();
-    this.emit("captured", samples);
+  #talk(samples, isLive) {
+    const isAway = this.#stream?.state === "reconnecting";
+    if (this.#muted) return;
+    if (isLive && (isAway || this.#stalls.isStale())) this.#drop(samples.length);
+    else if (isAway) this.#unsaid.push(samples);
+    else {
+      this.#voice ??= this.#newVoice(isLive);
+      this.#voice.say(samples);
+      if (meanPower(samples) > SPEAKING_POWER) this.#spokeAt.set(this, performance.now());
+      this.emit("captured", samples);
+    }
   }
+
+  /** @param {number} samples */
+  #drop = (samples) => {
+    this.#droppedMs += (1000 * samples) / /** @type {Model} */ (this.model).sampleRate;
+  };
 
   /** @param {boolean} isLive */
   #newVoice(isLive) {
     const encoder = this.#openCoding("encode");
-    const stream = /** @type {Stream} */ (this.#stream);
-    const voice = new Voice(encoder, stream, /** @type {Model} */ (this.model), this.#line, isLive);
-    this.#encoder = encoder;
+    const [stream, model] = /** @type {[Stream, Model]} */ ([this.#stream, this.model]);
+    const voice = new Voice(encoder, stream, model, this.#line, isLive ? this.#drop : null);
     encoder.set({ codebooks: this.codebooks });
     encoder.on("codes", (packet) => this.emit("codes", packet));
     encoder.on("flushed", () => (this.#muted ? stream.set({ muted: true }) : stream.flush()));
     return voice;
   }
 
-  /** @param {StreamEvents["member"]} member */
-  #meet({ id, name, present, muted, listenOnly, recording }) {
-    const known = this.#members.get(id) ?? {
-      id,
-      name,
-      muted,
-      listenOnly,
-      recording,
-      speaking: false,
-      spokeAt: -Infinity,
-    };
-    this.#members.set(id, Object.assign(known, { name, muted }));
-    if (!present) this.#forget(id);
-    else if (muted) known.hearing?.decoder.flush();
+  /** @param {StreamEvents["member"]} news */
+  #meet({ present, ...member }) {
+    const known = this.#members.get(member.id);
+    this.#members.set(member.id, Object.assign(known ?? { speaking: false }, member));
+    if (!present) this.#forget(member.id);
+    else if (member.muted) known?.hearing?.decoder.flush();
     this.emit("members", this.members);
   }
 
@@ -334,15 +343,17 @@ export class Call extends Live {
   /** @param {StreamEvents["codes"]} packet */
   #hear(packet) {
     const member = this.#members.get(packet.member ?? -1);
-    if (!member || !this.model || !this.player || this.#stalls.isStale()) return;
+    if (!member || !this.model || !this.player) return;
     if (!member.hearing) {
       member.hearing = new Hearing(this.#openCoding("decode"), this.model, this.player, member.id);
       member.hearing.on("audio", (samples) => {
-        if (meanPower(samples) > SPEAKING_POWER) member.spokeAt = performance.now();
+        if (meanPower(samples) > SPEAKING_POWER) this.#spokeAt.set(member, performance.now());
         this.emit("audio", { member: member.id, samples });
       });
     }
-    member.hearing.hear(packet);
+    if (this.#stalls.isStale() || !member.hearing.hear(packet)) {
+      this.#drop(frameCount(packet) * this.model.frameSamples);
+    }
   }
 
   /**
@@ -356,11 +367,11 @@ export class Call extends Live {
 
   #updateSpeaking() {
     const since = performance.now() - SPEAKING_HOLD_MS;
-    let hasChanged = this.speaking !== this.#spokeAt > since;
-    this.speaking = this.#spokeAt > since;
-    for (const member of this.#members.values()) {
-      hasChanged ||= member.speaking !== member.spokeAt > since;
-      member.speaking = member.spokeAt > since;
+    let hasChanged = false;
+    for (const talker of [this, ...this.#members.values()]) {
+      const speaking = (this.#spokeAt.get(talker) ?? -Infinity) > since;
+      hasChanged ||= speaking !== talker.speaking;
+      talker.speaking = speaking;
     }
     if (hasChanged) this.emit("members", this.members);
   }

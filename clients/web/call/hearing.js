@@ -44,10 +44,10 @@ export class Hearing extends Emitter {
     });
   }
 
-  /** @param {Packet} packet */
+  /** @param {Packet} packet It is dropped, and false returned, if the decoder is behind. */
   hear(packet) {
-    if (this.#backlog.admits(frameCount(packet) * this.#frameSamples)) {
-      this.decoder.sendCodes(this.#timeline.place(packet));
-    }
+    const isTaken = this.#backlog.admits(frameCount(packet) * this.#frameSamples);
+    if (isTaken) this.decoder.sendCodes(this.#timeline.place(packet));
+    return isTaken;
   }
 }

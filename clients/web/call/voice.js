@@ -13,10 +13,9 @@ import { Backlog } from "./lateness.js";
 /** @typedef {Pick<WorkerStream, "on" | "sendAudio" | "sendCodes" | "set" | "flush" | "clear" | "close">} CodingStream */
 
 export class Voice {
-  #encoder;
   #stream;
   #line;
-  #isLive;
+  #drop;
   #frameSamples;
   #gate;
   #backlog;
@@ -35,13 +34,13 @@ export class Voice {
    * @param {Model} model
    * @param {Line | null} line Null for a server that takes no bundles. It may be an agent, which
    *   listens for the silence.
-   * @param {boolean} isLive Whether what is late may be dropped.
+   * @param {((samples: number) => void) | null} drop Is told of what is late. Null: none may be dropped.
    */
-  constructor(encoder, stream, { frameSamples, sampleRate }, line, isLive) {
-    this.#encoder = encoder;
+  constructor(encoder, stream, { frameSamples, sampleRate }, line, drop) {
+    this.encoder = encoder;
     this.#stream = stream;
     this.#line = line;
-    this.#isLive = isLive;
+    this.#drop = drop;
     this.#frameSamples = frameSamples;
     this.#gate = line && new SilenceGate(frameSamples / sampleRate, sampleRate);
     this.#backlog = new Backlog(sampleRate);
@@ -68,12 +67,13 @@ export class Voice {
   flush() {
     this.#frame = [];
     this.#unsent = [];
-    this.#encoder.flush();
+    this.encoder.flush();
   }
 
   /** @param {Float32Array} samples */
   #encode(samples) {
-    if (!this.#isLive || this.#backlog.admits(samples.length)) this.#encoder.sendAudio(samples);
+    if (this.#drop && !this.#backlog.admits(samples.length)) this.#drop(samples.length);
+    else this.encoder.sendAudio(samples);
   }
 
   /** @param {Packet} packet */
@@ -88,8 +88,10 @@ export class Voice {
   }
 
   #sendBundle() {
-    const codes = Uint16Array.from(this.#bundle.splice(0));
-    if (!codes.length || (this.#isLive && this.#line?.isFull)) return;
-    this.#stream.sendCodes({ codes, codebooks: this.#bundleCodebooks });
+    const [codes, codebooks] = [Uint16Array.from(this.#bundle.splice(0)), this.#bundleCodebooks];
+    if (!codes.length) return;
+    if (this.#drop && this.#line?.isFull)
+      this.#drop((codes.length / codebooks) * this.#frameSamples);
+    else this.#stream.sendCodes({ codes, codebooks });
   }
 }

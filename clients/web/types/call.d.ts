@@ -126,6 +126,8 @@ export declare class Call extends Live<LiveEvents & CallOnlyEvents> {
         roundTripMs: number | null;
         bundle: number;
     };
+    /** How much speech, said or heard, has been dropped here for being late. */
+    get droppedMs(): number;
     /** While it is set, no audio and no codes leave this end. */
     get muted(): boolean;
     set muted(muted: boolean);

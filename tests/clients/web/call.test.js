@@ -53,7 +53,7 @@ test("a line that is told has no queue, and one that recovers gets its delay bac
 });
 
 /** Says `levels`, one for each frame, to an encoder whose codes count the frames. */
-function sent(levels, line, isLive = true) {
+function sent(levels, line, drop = () => {}) {
   const messages = [];
   let samples = 0;
   let seed = 1;
@@ -72,7 +72,7 @@ function sent(levels, line, isLive = true) {
   const stream = {
     sendCodes: ({ codes, codebooks }) => messages.push(`${codes.length / codebooks}x${codebooks}`),
   };
-  const voice = new Voice(encoder, stream, MODEL, line, isLive);
+  const voice = new Voice(encoder, stream, MODEL, line, drop);
   encoder.on("flushed", () => messages.push("pause"));
   for (const level of levels) {
     const hiss = () => new Float32Array(320).map(() => level * random());
@@ -101,22 +101,26 @@ test("steady noise does not go, but for the three frames before speech", () => {
 
 test("a full line drops live speech, and none of a file", () => {
   const line = { plan: plans[0], isFull: true };
-  assert.equal(sent(Array(5).fill(0.5), line).length, 0);
-  assert.equal(sent(Array(5).fill(0.5), line, false).length, 5);
+  const dropped = [];
+  assert.equal(sent(Array(5).fill(0.5), line, (samples) => dropped.push(samples)).length, 0);
+  assert.deepEqual(dropped, Array(5).fill(1280));
+  assert.equal(sent(Array(5).fill(0.5), line, null).length, 5);
 });
 
 test("an encoder that is behind is spared live speech, and none of a file", (t) => {
   let now = 0;
   t.mock.method(performance, "now", () => now);
-  function framesGiven(isLive) {
+  function framesGiven(drop) {
     let frames = 0;
     const encoder = Object.assign(new Emitter(), { sendAudio: () => frames++ });
-    const voice = new Voice(encoder, {}, MODEL, null, isLive);
+    const voice = new Voice(encoder, {}, MODEL, null, drop);
     for (now = 0; now < 30 * 80; now += 80) voice.say(new Float32Array(1280));
     return frames;
   }
-  assert.ok(framesGiven(true) < 30);
-  assert.equal(framesGiven(false), 30);
+  let dropped = 0;
+  const given = framesGiven((samples) => (dropped += samples / 1280));
+  assert.deepEqual([given < 30, given + dropped], [true, 30]);
+  assert.equal(framesGiven(null), 30);
 });
 
 test("only what waited out a stall is stale", () => {

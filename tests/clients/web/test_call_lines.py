@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from browser import browser, context_options, visit
+from proxy import Proxy
 from tonewire.clients import Client, Flushed, MemberCodes, StreamConfig
 
 pytestmark = pytest.mark.xdist_group("chromium")
@@ -37,6 +38,18 @@ STALL_IN_A_FILE = """async (bytes) => {
     call.leave();
     return samples / 16000;
 }"""
+JOIN_WITH_A_FILE = """async (bytes) => {
+    const { joinCall, openFile, startAudio } = await import("./client/tonewire.js");
+    const source = await openFile(startAudio(), new File([Uint8Array.from(bytes)], "tone.wav"));
+    source.on("ended", () => (window.hasEnded = true));
+    window.call = await joinCall({ url: location.href, name: "away", source, coding: "browser" });
+}"""
+
+
+def tone(seconds):
+    wav = io.BytesIO()
+    soundfile.write(wav, 0.5 * np.sin(0.3 * np.arange(seconds * 8000)), 8000, format="WAV")
+    return wav.getvalue()
 
 
 @pytest.mark.long
@@ -89,13 +102,31 @@ def test_a_tab_that_stalls_drops_what_piled_up(visit, server):
     said_seconds = 0.08 * sum(len(e.packet.codes) for e in heard if isinstance(e, MemberCodes))
     assert 1 < said_seconds < awake_seconds + 1
     assert decoded_seconds < awake_seconds + 1
+    assert page.evaluate("call.droppedMs") > 8000  # of the 6 s each way
 
 
 @pytest.mark.long
 def test_a_tab_that_stalls_drops_none_of_a_file(visit, server):
-    wav = io.BytesIO()
-    soundfile.write(wav, 0.5 * np.sin(0.3 * np.arange(3 * 8000)), 8000, format="WAV")
-    assert visit(server).evaluate(STALL_IN_A_FILE, list(wav.getvalue())) > 2.5
+    assert visit(server).evaluate(STALL_IN_A_FILE, list(tone(seconds=3))) > 2.5
+
+
+@pytest.mark.long
+def test_a_file_that_plays_while_the_call_reconnects_is_sent_afterwards(visit, server):
+    with (
+        Proxy(server) as proxy,
+        Client(server.url, StreamConfig(mode="call", room="away")) as other,
+    ):
+        page = visit(proxy)
+        page.evaluate(JOIN_WITH_A_FILE, list(tone(seconds=4)))
+        next(event for event in other if isinstance(event, MemberCodes))
+        proxy.stall(3), proxy.cut()
+        page.wait_for_function("() => window.hasEnded && call.state === 'open'")
+        frames = 0
+        for event in other:
+            frames += len(event.packet.codes) if isinstance(event, MemberCodes) else 0
+            if isinstance(event, Flushed) and frames:
+                break
+    assert 0.08 * frames > 2.5
 
 
 @pytest.mark.long

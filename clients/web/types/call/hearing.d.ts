@@ -18,6 +18,6 @@ export declare class Hearing extends Emitter<HearingEvents> {
      * @param {number} id The member's, and so the player's voice.
      */
     constructor(decoder: CodingStream, model: Model, player: Player, id: number);
-    /** @param {Packet} packet */
-    hear(packet: Packet): void;
+    /** @param {Packet} packet It is dropped, and false returned, if the decoder is behind. */
+    hear(packet: Packet): boolean;
 }
