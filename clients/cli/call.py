@@ -7,18 +7,19 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 from typer import Argument, Option
 
 from ...codec.arrays import Floats
 from ...codec.audio.reading import open_audio
 from ...codec.audio.writing import audio_format, write_audio
 from ...codec.system.paths import PIPE
-from ...codec.wire import Done, Member
+from ...codec.wire import Member
 from ...codec.wire.settings import LINE_KBIT, Transport
 from . import options
 from .console import say
@@ -36,10 +37,8 @@ from .live_reports import LiveLine, announce, code_bitrate, line_words, network_
 if TYPE_CHECKING:
     from ..live.call import CallEnd
     from ..live.mixer import Player
-    from ..protocol.client import Client
 
 _BACKLOG_SECONDS = 0.5  # speech that a slow machine has held for longer is dropped
-_REFRESH_SECONDS = 0.2
 
 
 def call(
@@ -124,9 +123,10 @@ def call(
 
         with ThreadPoolExecutor(2) as pool, ExitStack() as running:
             running.callback(stop.set)
-            jobs = [running.enter_context(_MixSaver(pool, player, save_audio, force)).job]
-            if voice:
-                jobs.append(pool.submit(end.talk, *voice))
+            jobs = [pool.submit(end.talk, *voice)] if voice else []
+            if save_audio:
+                mix = (_tapped(player, running), player.sample_rate, player.channels)
+                jobs.append(pool.submit(write_audio, save_audio, *mix, force=force))
             for job in jobs:
                 job.add_done_callback(lambda job: stop.set() if job.exception() else None)
             stop_on_signal(stop)
@@ -137,9 +137,10 @@ def call(
             keys = "Enter mutes, Ctrl-C leaves" if can_mute else "Ctrl-C leaves"
             named = f" as {ready.name}" if ready.name else ""
             say(f"{hint}In the call {name}{named} through {ready.model}; {keys}.")
-            running.enter_context(watching(client, stop))
+            live_line = LiveLine(client)  # drawn by the clock, since a silent call has no events
+            running.enter_context(watching(client, stop, lambda: live_line.show(_people(end))))
             player.start()
-            dropped = _follow(end, client, stop) * ready.frame_seconds
+            dropped = _follow(end) * ready.frame_seconds
             last_line = line_words(client)
         for job in jobs:
             job.result()
@@ -182,51 +183,23 @@ def _file_voice(
     return chunks, source.sample_rate, source.channels
 
 
-class _MixSaver:
-    """Writes what a player plays until the block ends, however it ends."""
-
-    def __init__(
-        self, pool: ThreadPoolExecutor, player: "Player", target: Path | None, force: bool
-    ) -> None:
-        self._blocks = queue.SimpleQueue[Floats | None]()
-        self.job = Future[None]()
-        if target is None:
-            self.job.set_result(None)
-            return
-        player.tap = self._blocks.put
-        layout = (player.sample_rate, player.channels)
-        self.job = pool.submit(write_audio, target, self._played(), *layout, force=force)
-
-    def __enter__(self) -> "_MixSaver":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._blocks.put(None)
-
-    def _played(self) -> Iterator[Floats]:
-        while (block := self._blocks.get()) is not None:
-            yield block
+def _tapped(player: "Player", until: ExitStack) -> Iterator[Floats]:
+    """What a player plays until that stack is closed, however it is."""
+    blocks = queue.SimpleQueue[Floats]()
+    player.tap = blocks.put
+    until.callback(blocks.put, np.empty(0, np.float32))
+    return itertools.takewhile(len, (blocks.get() for _ in itertools.count()))
 
 
-def _follow(end: "CallEnd", client: "Client", stop: threading.Event) -> int:
+def _follow(end: "CallEnd") -> int:
     """Run the call, saying who comes and goes. Returns the frames that were dropped as late."""
-    showing = threading.Thread(target=_show_live_line, args=(end, client, stop), daemon=True)
-    showing.start()
     known: dict[int, Member] = {}
-    dropped_frames = 0
-    try:
-        for event in end:
-            tell(event)
-            if isinstance(event, Member):
-                for change in _changes(known.get(event.id), event):
-                    announce(change)
-            elif isinstance(event, Done):
-                dropped_frames = event.dropped_frames or 0
-            known = dict(end.members)
-    finally:
-        stop.set()
-        showing.join()
-    return dropped_frames
+    for event in end:
+        tell(event)
+        for change in _changes(known.get(event.id), event) if isinstance(event, Member) else ():
+            announce(change)
+        known = dict(end.members)
+    return end.dropped_frames
 
 
 def _changes(before: Member | None, member: Member) -> Iterator[str]:
@@ -244,15 +217,12 @@ def _changes(before: Member | None, member: Member) -> Iterator[str]:
             yield f"{label} {'muted' if member.muted else 'unmuted'}"
 
 
-def _show_live_line(end: "CallEnd", client: "Client", stop: threading.Event) -> None:
-    """By the clock, since a silent call has no events."""
-    line = LiveLine(client)
-    while not stop.wait(_REFRESH_SECONDS):
-        people = ", ".join(
-            member.label + (_silence(member) or "*" * (member.id in end.speaking))
-            for member in list(end.members.values())
-        )
-        line.show("you are muted; " * end.muted.is_set() + (people or "nobody else is here"))
+def _people(end: "CallEnd") -> str:
+    people = ", ".join(
+        member.label + (_silence(member) or "*" * (member.id in end.speaking))
+        for member in list(end.members.values())
+    )
+    return "you are muted; " * end.muted.is_set() + (people or "nobody else is here")
 
 
 def _silence(member: Member) -> str:

@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from ..protocol.client import Client
 
 _RATE_WINDOW_SECONDS = 2
-_WATCH_SECONDS = 0.05
+_WATCH_SECONDS = 0.1
 _TROUBLES = {
     "stalled": "the server is not answering",
     "reconnecting": "the connection was lost; reconnecting",
@@ -51,13 +51,15 @@ def tell(event: Event) -> None:
 
 
 @contextmanager
-def watching(client: "Client", stop: threading.Event) -> Iterator[None]:
+def watching(
+    client: "Client", stop: threading.Event, on_tick: Callable[[], None] = lambda: None
+) -> Iterator[None]:
     """Announce what becomes of an open client's connection, since a lost one gives no events.
 
     Once `stop` is set, a lost connection is given up, so that Ctrl-C does not wait for it.
     """
     ended = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(client, stop, ended), daemon=True)
+    watcher = threading.Thread(target=_watch, args=(client, stop, ended, on_tick), daemon=True)
     watcher.start()
     try:
         yield
@@ -66,9 +68,12 @@ def watching(client: "Client", stop: threading.Event) -> Iterator[None]:
         watcher.join()
 
 
-def _watch(client: "Client", stop: threading.Event, ended: threading.Event) -> None:
+def _watch(
+    client: "Client", stop: threading.Event, ended: threading.Event, on_tick: Callable[[], None]
+) -> None:
     told_state, told_fallback = "open", None
     while not ended.wait(_WATCH_SECONDS):
+        on_tick()
         state, line = client.state, client.line
         if state != told_state and state in _TROUBLES:
             announce(_TROUBLES[state])

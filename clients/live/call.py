@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,7 +38,8 @@ class CallEnd:
         self.speaking: set[int] = set()
         self.muted = threading.Event()
         self.frames_heard = 0
-        self._skipped_frames = 0
+        self.dropped_frames = 0
+        """For being late. Those that the client and the server dropped are added at `Done`."""
         self._client = client
         self._model = model
         self._player = player
@@ -97,14 +97,13 @@ class CallEnd:
                 case Flushed(int(id)):
                     self._pause(id)
                 case Cleared(int(id)):
-                    self._held_back(id)
+                    self._pause(id)
                     self._player.clear(id)
-                    self._pause_recording(id)
                 case Reconnected():  # everyone is introduced again
                     for id in list(self.members):
                         self._forget(id)
                 case Done(dropped_frames=dropped):
-                    event = replace(event, dropped_frames=(dropped or 0) + self._skipped_frames)
+                    self.dropped_frames += dropped or 0
             yield event
 
     def _say(self, codes: Codes) -> bool:
@@ -120,7 +119,7 @@ class CallEnd:
             talker = self.members[event.member]
             self._recording.add(talker, event.packet, self._client.waited_seconds)
         if self._client.waited_seconds > _LATE_SECONDS:
-            self._skipped_frames += len(event.packet.codes)
+            self.dropped_frames += len(event.packet.codes)
             return
         audio = self._decoders[event.member].push(event.packet)
         self.frames_heard += len(event.packet.codes)
@@ -142,13 +141,9 @@ class CallEnd:
         if member.muted:
             self._pause(member.id)
 
-    def _held_back(self, id: int) -> Floats:
-        """The end of a member's utterance, which a decoder that looks ahead still holds."""
-        decoder = self._decoders.get(id)
-        return decoder.flush(end=False) if decoder else np.empty(0, np.float32)
-
     def _pause(self, id: int) -> None:
-        if len(rest := self._held_back(id)):
+        """A decoder that looks ahead still holds the end of the utterance."""
+        if id in self._decoders and len(rest := self._decoders[id].flush(end=False)):
             self._player.play(rest, id)
         self._player.pause(id)
         self.speaking.discard(id)

@@ -52,7 +52,8 @@ def test_a_caller_plays_no_skipped_numbers(mini):
 def test_a_caller_that_decodes_too_slowly_skips_and_counts(mini):
     client = Events([Member(0, "", True), MemberCodes(0, *skipping(1, 1)), Done(0, 0, 0, 0, 2)])
     client.waited_seconds = 1.5
-    assert list(CallEnd(client, mini, None))[-1].dropped_frames == 3
+    list(end := CallEnd(client, mini, None))
+    assert end.dropped_frames == 3
 
 
 def test_the_last_word_of_one_who_leaves_is_played(speech):
