@@ -11,7 +11,7 @@ from ..bitstream.pcm import PcmFormat
 from ..bitstream.twr import Header
 from .errors import ConnectError, ProtocolError
 from .line.offer import DatagramOffer
-from .line.plan import BrowserPlan
+from .line.plan import BrowserPlans
 from .packets import MemberCodes, Packet
 from .protocol import Message, text_message
 from .settings import Media, Mode, Transport
@@ -57,7 +57,7 @@ class Ready:
     datagrams: DatagramOffer | None = None
     resume: str | None = field(default=None, repr=False)
     """For `StreamConfig.resume`."""
-    plans: tuple[BrowserPlan, ...] | None = None
+    plans: BrowserPlans | None = None
     """In a call with no transport: what to send and to ask for on a thin line."""
     model_lookahead_samples: int = 0
     """At the model's rate: how long its encoder waits for what follows, and its decoder too."""

@@ -7,7 +7,6 @@ frames that the release took from them, each as its first code and its count of 
 import json
 from dataclasses import replace
 
-import msgspec
 import pytest
 from simulated_call import READY, Recorder, conversation_of
 
@@ -60,4 +59,4 @@ def test_an_end_takes_the_same_frames_and_answers_as_the_release_can_read(name, 
 
 def test_the_browsers_tests_have_the_servers_plans():
     recorded = json.loads((GOLDEN / "call-traces.json").read_text())["plans"]
-    assert list(msgspec.to_builtins(browser_plans(16, 10, 0.08))) == recorded
+    assert list(map(list, browser_plans(16, 10, 0.08))) == recorded

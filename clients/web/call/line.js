@@ -1,13 +1,6 @@
 // Fits a call to its line. A browser shows nothing of TCP, but a queue anywhere on the way makes
 // the server's echoes late. The plans are the server's, from its one table.
 
-/**
- * @typedef {object} Plan
- * @property {number} bundle Frames in a message.
- * @property {number} codebooks The most in a frame.
- * @property {number} kbit About what that takes each way in IP packets, with TLS and the echoes.
- */
-
 const QUEUE_MS = 500; // less than this may be jitter
 const GROWTH_MS = 150;
 const FULL_MS = 2500;
@@ -29,12 +22,13 @@ export class Line {
   #isTryingMore = false;
 
   /**
-   * @param {Plan[]} plans From the widest to the thinnest.
+   * @param {number[][]} plans From the widest to the thinnest: the IP kbit/s that each takes each
+   *   way, its frames in a message, and its most codebooks in a frame.
    * @param {number} [kbit] The line's rate each way, if it is known.
    */
   constructor(plans, kbit = Infinity) {
-    this.#plans = plans;
-    const fitting = plans.findIndex((plan) => plan.kbit <= kbit);
+    this.#plans = plans.map(([kbit, bundle, codebooks]) => ({ kbit, bundle, codebooks }));
+    const fitting = this.#plans.findIndex((plan) => plan.kbit <= kbit);
     this.#bestStep = fitting < 0 ? plans.length - 1 : fitting;
     this.#step = this.#bestStep;
   }

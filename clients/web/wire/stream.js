@@ -8,7 +8,6 @@ import { readModel } from "./model.js";
 import * as packets from "./packets.js";
 
 /** @import { Model } from "./model.js" */
-/** @import { Plan } from "../call/line.js" */
 /** @import { Packet } from "./packets.js" */
 /** @import { Traffic } from "./connection.js" */
 
@@ -53,7 +52,7 @@ const RETRYABLE_CODES = new Set([
  * @property {boolean} listenOnly Whether the ticket forbids sending.
  * @property {string} displayName What the others in a call see.
  * @property {string} [resume] With this key, a new connection is the same member of the call.
- * @property {Plan[]} plans For a call on a thin line, from the widest to the thinnest.
+ * @property {number[][]} plans For a call on a thin line: kbit/s, bundle and codebooks.
  */
 
 /** @typedef {"connecting" | "open" | "stalled" | "reconnecting" | "closed"} State */

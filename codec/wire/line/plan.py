@@ -24,6 +24,8 @@ _SOME_LOSS = 0.01
 _HEAVY_LOSS = 0.04
 _LONG_BURST = 6  # packets lost in a row
 
+BrowserPlans = tuple[tuple[float, int, int], ...]
+"""From the widest to the thinnest: the kbit/s that it takes each way, its bundle and codebooks."""
 _BROWSER_KBIT = (10, 7, 4.6, 3.4)
 _BROWSER_OVERHEAD_BYTES = WEBSOCKET_OVERHEAD_BYTES - 10  # a plain header is shorter than RTP's
 _BROWSER_ECHO_RATE = 50  # bytes a second
@@ -37,14 +39,6 @@ class PacketPlan:
     """The most for a new frame."""
     copies: tuple[int, ...] = ()
     """The codebooks with which a packet repeats the one before it, the one before that, ..."""
-
-
-@dataclass(frozen=True)
-class BrowserPlan:
-    kbit: float
-    """What it takes each way."""
-    bundle: int
-    codebooks: int
 
 
 @dataclass(frozen=True)
@@ -101,11 +95,12 @@ def _copies(loss: float, burst: int) -> tuple[tuple[float, ...], int]:
     return (0.5,) * 2 + (0.3,) * (MOST_COPIES - 2), MOST_COPIES
 
 
-def browser_plans(codebooks: int, code_bits: int, frame_seconds: float) -> tuple[BrowserPlan, ...]:
-    """For `Ready.plans`: the steps of a member who sends plain messages."""
+def browser_plans(codebooks: int, code_bits: int, frame_seconds: float) -> BrowserPlans:
+    """For a member who sends plain messages."""
     load = Load(1, codebooks, code_bits, frame_seconds, _BROWSER_OVERHEAD_BYTES)
     whole_kbit = math.ceil((load.rate(PacketPlan(1, codebooks)) + _BROWSER_ECHO_RATE) / 125)
-    plans = {whole_kbit: PacketPlan()} | {
-        kbit: choose_plan(load, 125 * kbit - _BROWSER_ECHO_RATE) for kbit in _BROWSER_KBIT
+    plans = {
+        kbit: choose_plan(load, 125 * kbit - _BROWSER_ECHO_RATE)
+        for kbit in (whole_kbit, *_BROWSER_KBIT)
     }
-    return tuple(BrowserPlan(kbit, plan.bundle, plan.codebooks) for kbit, plan in plans.items())
+    return tuple((kbit, plan.bundle, plan.codebooks) for kbit, plan in plans.items())

@@ -100,7 +100,7 @@ test("steady noise does not go, but for the three frames before speech", () => {
 });
 
 test("a full line drops live speech, and none of a file", () => {
-  const line = { plan: plans[0], isFull: true };
+  const line = { plan: new Line(plans).plan, isFull: true };
   const dropped = [];
   assert.equal(sent(Array(5).fill(0.5), line, (samples) => dropped.push(samples)).length, 0);
   assert.deepEqual(dropped, Array(5).fill(1280));

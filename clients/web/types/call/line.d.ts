@@ -1,25 +1,16 @@
-export type Plan = {
-    /**
-     * Frames in a message.
-     */
-    bundle: number;
-    /**
-     * The most in a frame.
-     */
-    codebooks: number;
-    /**
-     * About what that takes each way in IP packets, with TLS and the echoes.
-     */
-    kbit: number;
-};
 export declare class Line {
     #private;
     /**
-     * @param {Plan[]} plans From the widest to the thinnest.
+     * @param {number[][]} plans From the widest to the thinnest: the IP kbit/s that each takes each
+     *   way, its frames in a message, and its most codebooks in a frame.
      * @param {number} [kbit] The line's rate each way, if it is known.
      */
-    constructor(plans: Plan[], kbit?: number);
-    get plan(): Plan;
+    constructor(plans: number[][], kbit?: number);
+    get plan(): {
+        kbit: number;
+        bundle: number;
+        codebooks: number;
+    };
     /** Whether what is sent now would come too late to be of use. */
     get isFull(): boolean;
     /**

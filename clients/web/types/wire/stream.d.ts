@@ -1,7 +1,6 @@
 import { Emitter } from "../emitter.js";
 import { TonewireError } from "../errors.js";
 import type { Model } from "./model.js";
-import type { Plan } from "../call/line.js";
 import type { Packet } from "./packets.js";
 import type { Traffic } from "./connection.js";
 export type StreamOptions = {
@@ -77,9 +76,9 @@ export type Ready = {
      */
     resume?: string;
     /**
-     * For a call on a thin line, from the widest to the thinnest.
+     * For a call on a thin line: kbit/s, bundle and codebooks.
      */
-    plans: Plan[];
+    plans: number[][];
 };
 export type State = "connecting" | "open" | "stalled" | "reconnecting" | "closed";
 export type StreamEvents = {
@@ -156,7 +155,7 @@ export type StreamEvents = {
  * @property {boolean} listenOnly Whether the ticket forbids sending.
  * @property {string} displayName What the others in a call see.
  * @property {string} [resume] With this key, a new connection is the same member of the call.
- * @property {Plan[]} plans For a call on a thin line, from the widest to the thinnest.
+ * @property {number[][]} plans For a call on a thin line: kbit/s, bundle and codebooks.
  */
 /** @typedef {"connecting" | "open" | "stalled" | "reconnecting" | "closed"} State */
 /**
