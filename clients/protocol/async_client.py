@@ -232,7 +232,7 @@ class AsyncClient(ClientProperties):
         while True:
             try:
                 with as_connect_error(self._url, "connection lost"):
-                    return await self._connection.read(watch_for_silence=may_reconnect)
+                    return await self._connection.read(gives_up=may_reconnect)
             except TonewireError as error:
                 if not (may_reconnect and is_retryable(error)):
                     raise

@@ -67,10 +67,12 @@ class Connection:
             return False
         return True
 
-    async def read(self, *, watch_for_silence: bool) -> None:
-        """Fill the queue of events. Returns after `done`."""
+    async def read(self, *, gives_up: bool) -> None:
+        """Fill the queue of events until `done`. It may give up on a server that is silent."""
+        # With RTP, the echoes also show the server that a silent member is still there.
+        asks = gives_up or self.conversation.ready.transport
         while self.conversation.done is None:
-            message = await (self._await_message() if watch_for_silence else self._socket.recv())
+            message = await (self._await_message(gives_up) if asks else self._socket.recv())
             self.heard_at = time.monotonic()
             await self._take(message)
 
@@ -94,11 +96,11 @@ class Connection:
             self._events.put_nowait((self.heard_at, event))
             await self._events.join()
 
-    async def _await_message(self) -> Message:
+    async def _await_message(self, gives_up: bool) -> Message:
         """TCP alone would take many minutes to notice a server that has vanished."""
         began = time.monotonic()
         answer_by = math.inf
-        while time.monotonic() < answer_by:
+        while time.monotonic() < answer_by or not gives_up:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS):
                     return await self._socket.recv()

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import takewhile
@@ -245,6 +246,14 @@ def test_a_member_who_has_vanished_leaves(server, monkeypatch):
         streaming(server, "calls/gone", mode="call", transport="auto"),
     ):
         assert next(e for e in bo if isinstance(e, Member) and not e.present)
+
+
+def test_a_silent_member_with_no_udp_stays(server, monkeypatch):
+    monkeypatch.setattr(call_host, "GONE_SECONDS", 1.5)
+    monkeypatch.setattr(rtp_connection, "QUIET_SECONDS", 0.1)
+    with member(server, "silent", "websocket") as ann, member(server, "silent", None) as bo:
+        time.sleep(2)
+        assert said_to(ann, bo) == CODES[:3].tolist()
 
 
 @pytest.mark.parametrize(
