@@ -14,7 +14,7 @@ import soundfile
 
 from helpers import ROOT, assert_same_codes, get, intelligibility, need, run, wait_until
 from tonewire.assets import SPEECH_CLIP
-from tonewire.clients import Client, StreamConfig
+from tonewire.clients import Client, MemberCodes, StreamConfig
 from tonewire.codec.dsp.resample import resample
 from tonewire.codec.files import read_audio
 
@@ -159,3 +159,17 @@ def test_serve_streams_and_stops_at_ctrl_c(mini, speech):
         assert_same_codes(codes, mini.encode(speech))
         process.send_signal(signal.SIGINT)
         finish(process)
+
+
+def test_a_call_goes_by_udp_even_after_a_caller_has_vanished():
+    with started_on_windows("serve", "--model", "mini", "--port", 0) as process:
+        url = process.stderr.readline().decode().split()[-1]
+        config = StreamConfig(mode="call", room="wine", transport="udp")
+        with Client(url, config) as listener:
+            with Client(url, config):
+                pass  # its port is now unreachable, and the server may still send there
+            talk = ["--input", SPEECH_CLIP, "--no-playback", "--seconds", 3, "--transport", "udp"]
+            assert "line      udp" in on_windows("call", "wine", "--url", url, *talk)[1]
+            listener.end()
+            heard = [event.packet for event in listener if isinstance(event, MemberCodes)]
+    assert sum(len(packet.codes) for packet in heard) > 20
