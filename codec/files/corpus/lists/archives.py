@@ -143,7 +143,9 @@ class Archive(Tree):
         for header in self._reader.infolist():
             if not header.is_dir():
                 name = header.filename.replace("\\", "/")
-                if not header.flag_bits & 0x800:  # macOS writes UTF-8, and does not say so
+                # From Python 3.12 on, the name may come from a Unicode Path field instead.
+                is_as_stored = name == header.orig_filename.replace("\\", "/")
+                if is_as_stored and not header.flag_bits & 0x800:  # macOS writes UTF-8, unmarked
                     name = name.encode("cp437").decode(errors="backslashreplace")
                 self._add(name, header.header_offset, header.file_size, header)
 

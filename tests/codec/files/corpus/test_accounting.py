@@ -1,6 +1,9 @@
 """Each file of a folder or an archive is coded, read or named; packed or not."""
 
 import shutil
+import struct
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +173,17 @@ def test_raw_takes_only_the_files_that_can_be_in_its_encoding(mini):
     with pytest.raises(codec.FormatError, match=r"b\.sln may hold audio"):
         encoded(mini, "set", raw=raw)
     assert column(encoded(mini, "set", raw=raw, layout="audio"), "audio") == ["set/a.ulaw"]
+
+
+def test_a_zip_that_names_a_member_twice_is_read(mini, parts):
+    """As from WinRAR: once in the system's code page, and once in a Unicode Path field."""
+    record("a.wav", parts[0])
+    header = zipfile.ZipInfo("__.wav")
+    field = struct.pack("<BI", 1, zlib.crc32(b"__.wav")) + "録音.wav".encode()
+    header.extra = struct.pack("<HH", 0x7075, len(field)) + field
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr(header, Path("a.wav").read_bytes())
+    assert states(files.encode_files(mini, ["a.zip"], "t.jsonl")) == ["done"]
 
 
 def test_a_damaged_zip_fails_as_a_shard_does(mini, parts):
