@@ -42,9 +42,8 @@ def stream_codes(
         else:
             source = TwrFile(opened, ModelFinder(prior=prior))
         header = source.header
-        codebooks = check_range(
-            "codebooks", sending.codebooks or header.codebooks, 1, header.codebooks
-        )
+        wanted = header.codebooks if sending.codebooks is None else sending.codebooks
+        codebooks = check_range("codebooks", wanted, 1, header.codebooks)
         lowest, highest = SAMPLE_RATES
         settings: dict[str, Any] = sending.settings(wants_audio=True) | {
             "mode": "decode" if sending.room is None else "publish",

@@ -109,6 +109,9 @@ def test_stream_sends_a_twr_files_codes_as_they_are(server, mini, other_folder, 
     assert "--channel" in failure(
         "stream", "a.twr", "--url", server.url, "--channel", "2", "--force"
     )
+    assert "codebooks must be" in failure(
+        "stream", "a.twr", "--url", server.url, "--codebooks", "0", "--force"
+    )
     files.encode_file(load_model(other_folder), "a.wav", "other.twr")
     assert app.run(["stream", "other.twr", "--url", server.url]) == 1
     assert "this server runs mini" in capsys.readouterr().err
