@@ -23,13 +23,13 @@ _LAST_BYTES_SECONDS = 1
 
 # uvicorn warns of each malformed request, so anyone could fill the log.
 _ERRORS_ONLY = logging.getLogger("tonewire.server.http")
-_ERRORS_ONLY.setLevel(logging.ERROR)
 
 
 class WebServer:
     """What all the connections of one server share."""
 
     def __init__(self, app: ASGIApp, config: ServerConfig) -> None:
+        _ERRORS_ONLY.setLevel(logging.ERROR)
         self.app = app
         self.config = config
         self.state = ServerState()
