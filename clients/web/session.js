@@ -18,6 +18,7 @@ import { Timeline } from "./wire/timeline.js";
 /** @import { Ready } from "./wire/stream.js" */
 
 const MAX_BACKLOG_BYTES = 1 << 20;
+const MAX_LOSS = 0.5;
 const SWITCH_SECONDS = 0.01;
 
 /**
@@ -123,6 +124,9 @@ export class Session extends Live {
   }
 
   set loss(share) {
+    if (!(share >= 0 && share <= MAX_LOSS)) {
+      throw new TonewireError("bad_setting", `loss must be from 0 to ${MAX_LOSS}, not ${share}.`);
+    }
     this.#loss = share;
     this.#applySettings();
   }

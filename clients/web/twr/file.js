@@ -97,6 +97,9 @@ export function writeTwr(recording, { prior = null, short = true } = {}) {
  * @param {Uint8Array | ArrayBuffer} bytes
  */
 export function readTwr(bytes) {
+  if (bytes instanceof Blob) {
+    throw new TonewireError("bad_file", "Give readTwr the file's bytes: await blob.arrayBuffer().");
+  }
   return new TwrFile(unpackContainer(new Uint8Array(bytes)));
 }
 

@@ -211,3 +211,15 @@ def test_the_package_runs_and_has_types_once_installed(server, tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout == "8\n"
+
+
+def test_a_sessions_loss_is_checked():
+    refusals = run_in_node(
+        """
+        const { set } = Object.getOwnPropertyDescriptor(Session.prototype, "loss");
+        return [NaN, -0.1, 0.6, 20].map((share) => {
+            try { set.call(null, share); } catch (error) { return error.code; }
+        });
+        """
+    )
+    assert refusals == ["bad_setting"] * 4

@@ -205,3 +205,8 @@ def test_the_wrong_model_prior_or_length_is_named(server):
         "bad_setting: tags must be",
     ]
     assert [m[: len(start)] for m, start in zip(messages, starts, strict=True)] == starts
+
+
+def test_a_blob_is_not_taken_for_an_empty_file():
+    message = run_in_node(f"{REFUSAL} return refusal(() => readTwr(new Blob(['TWR']))).message;")
+    assert "arrayBuffer" in message
