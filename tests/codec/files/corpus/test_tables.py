@@ -175,7 +175,11 @@ def test_times_from_a_longer_source_do_not_cut_a_clip_in_silence(mini, parts, ti
         ("t.json", b'[{"audio": "a.wav"}]\n[{"audio": "b.wav"}]', "line 2: not whole JSON"),
         ("t.json", b'[{"audio": "a.wav"}, 3]', "item 2: expected a JSON object"),
         ("t.json", b"[" * 100_000, "too deep"),
-        ("t.jsonl.gz", gzip.compress(b'{"audio": "a.wav"}\n')[:-5], "not a whole gzip file"),
+        (
+            "t.jsonl.gz",
+            gzip.compress(b'{"audio": "a.wav"}\n', mtime=0)[:-5],
+            "not a whole gzip file",
+        ),
     ],
     ids=lambda value: str(value)[:30],
 )
