@@ -74,7 +74,9 @@ class Store:
         with self._guarded(output):
             if self.path:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self.path or "", wait_seconds, check_same_thread=False)
+            self._database = sqlite3.connect(
+                self.path or "", timeout=wait_seconds, check_same_thread=False
+            )
             script = f"BEGIN EXCLUSIVE; PRAGMA locking_mode = {mode}; {_TABLES}; COMMIT"
             self._database.executescript(script)
         try:
