@@ -29,7 +29,7 @@ class LineStatus:
     fallback: str | None
     """Why the websocket carries the audio, if UDP was asked for."""
     plan: PacketPlan
-    """For what this end sends."""
+    """For what this end last sent."""
     loss_out: float
     loss_in: float
     round_trip_seconds: float | None
@@ -91,8 +91,8 @@ class Caller(Endpoint):
     def status(self, now: float) -> LineStatus:
         session = self._session(now)
         transport = ("udp", None) if session is self.udp else ("websocket", self.why_not_udp)
-        plan, losses = self._plan(session, now), (session.loss, session.incoming.loss)
-        return LineStatus(*transport, plan, *losses, session.round_trip_seconds)
+        losses = (session.loss, session.incoming.loss)
+        return LineStatus(*transport, self._plan, *losses, session.round_trip_seconds)
 
     @property
     def why_not_udp(self) -> str | None:

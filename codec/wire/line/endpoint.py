@@ -61,6 +61,7 @@ class Endpoint:
         self._ready = ready
         self._send_message = send_message
         self._srtp = Srtp(offer, self._is_server) if offer else None
+        self._plan = PacketPlan()
         self._address: Address | None = None
         self._websocket_works = offer is None
         self._ask_at = math.inf  # when to try the websocket, unless UDP works by then
@@ -104,7 +105,8 @@ class Endpoint:
         return _BUSY_POLL_SECONDS if self.packetizer else _IDLE_POLL_SECONDS
 
     def _send_audio(self, session: RtpSession, now: float) -> None:
-        plan = self._plan(session, now)
+        load = self.packetizer.load(session.overhead_bytes, now)
+        plan = self._plan = choose_plan(load, session.rate, round(session.loss, 2), session.burst)
         send = self._send_datagram if session is self.udp else self._send_message
         while self.packetizer.is_due(plan.bundle, now) and session.is_free(now):
             segments = self.packetizer.take(plan, now)
@@ -119,10 +121,6 @@ class Endpoint:
         if session is self.udp:
             return now - self._on_udp_at < _HOPE_SECONDS
         return session.unconfirmed_seconds(now) < _MAX_UNCONFIRMED_SECONDS
-
-    def _plan(self, session: RtpSession, now: float) -> PacketPlan:
-        load = self.packetizer.load(session.overhead_bytes, now)
-        return choose_plan(load, session.rate, round(session.loss, 2), session.burst)
 
     def _send_datagram(self, packet: bytes, address: Address | None = None) -> None:
         address = address or self._address
