@@ -64,7 +64,8 @@ class Caller(Endpoint):
         self.timeline: Timeline[str] = Timeline(ready.frame_seconds)
         if previous:
             self.timeline, self.packetizer = previous.timeline, previous.packetizer
-            self._on_udp_at = previous._on_udp_at  # so that audio does not wait for new proof
+        if previous and addresses:  # so that audio does not wait for new proof of the address
+            self._on_udp_at = previous._on_udp_at
         self.has_moved = False
         """Whether the server has seen this end at a new address since the websocket last spoke."""
         self._conversation = conversation

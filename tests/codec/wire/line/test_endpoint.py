@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from lines import CLEAN, OUTAGE, Shape
-from simulated_call import READY, Recorder, SimulatedCall
+from simulated_call import READY, Recorder, SimulatedCall, conversation_of
 
-from tonewire.codec.wire import Segment
+from tonewire.clients.protocol.caller import Caller
+from tonewire.codec.wire import Packet, Segment
 from tonewire.codec.wire.line.endpoint import ServerEndpoint
 from tonewire.codec.wire.line.offer import DatagramOffer
 from tonewire.codec.wire.line.packetizer import Packetizer
@@ -201,6 +202,18 @@ def test_frame_numbers_wrap():
     (segment,) = receiver.receive_rtp(*sent, 0)
     assert (segment.frame, segment.end) == (65534, 2)
     assert receiver.receive_rtp(*sent, 0) == []
+
+
+def test_a_caller_who_resumes_with_no_route_for_udp_goes_on_by_its_websocket():
+    far = member()
+    far.call.run(1)
+    conversation, websocket = conversation_of(replace(READY, datagrams=OFFER)), Recorder()
+    caller = Caller(conversation, websocket.send, print, None, [], 1, far.connection.caller)
+    caller.send(Packet(0, CODES[:1]).to_bytes(), 1)
+    caller.poll(1)
+    caller.receive_message(RtpPacket(0, 0, report=Report(0, 0, 0, 0)).to_bytes(10), 1.1)
+    caller.poll(1.1)
+    assert [len(RtpPacket.from_bytes(each, 10).segments) for each in websocket] == [0, 1]
 
 
 def test_an_address_gets_only_a_nonce_until_it_has_sent_that_back():
