@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 
 from ...codec import Model
-from ...codec.wire import Done, ProtocolError, Recipient, StreamConfig, event_message, text_message
+from ...codec.wire import Done, ProtocolError, Recipient, StreamConfig, event_message
+from ...codec.wire.protocol import KEEPALIVE
 from ..access.admission import Admission
 from ..config import ServerConfig
 from ..streams.handshake import Visit, make_ready
@@ -76,7 +77,7 @@ class _ListenersMessages(Recipient):
 
     def on_keepalive(self, echo: bool) -> None:
         if echo:
-            self._link.send([text_message("keepalive")])
+            self._link.send([KEEPALIVE])
 
     def on_end(self) -> None:
         self.has_ended = True

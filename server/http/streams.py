@@ -13,6 +13,7 @@ from ...codec import InputError
 from ...codec.audio.live import LIVE_FORMATS
 from ...codec.wire import PCM_TAG, STREAM_PATH, Message, ProtocolError, text_message
 from ...codec.wire.json_codes import JsonCodes
+from ...codec.wire.protocol import KEEPALIVE
 from ..service import Service
 from ..streams.handshake import Destination
 from ..transport.http_link import Answer, HttpLink
@@ -25,7 +26,6 @@ MAX_LINE_BYTES = 4096
 PCM_FORMATS = {"pcm": "s16le", "s16le": "s16le", "f32le": "f32le", "mulaw": "mulaw", "alaw": "alaw"}
 _STATUS_SECONDS = 0.25
 _PIECE_BYTES = 1 << 16
-_KEEPALIVE = text_message("keepalive")
 
 Source = Callable[[Callable[[], None]], AsyncGenerator[Message, None]]
 """Yields a stream's input. It calls its argument once the request's body has been read."""
@@ -113,7 +113,7 @@ async def _frames(
         for at in range(0, len(chunk), MAX_LINE_BYTES):
             if at:
                 await asyncio.sleep(0)  # parsing is slow, and other streams are waiting
-            for message in lines.push(chunk[at : at + MAX_LINE_BYTES]) or [_KEEPALIVE]:
+            for message in lines.push(chunk[at : at + MAX_LINE_BYTES]) or [KEEPALIVE]:
                 yield message
     on_read()
     for message in lines.push(b"\n"):

@@ -1,6 +1,7 @@
 """The two messages that do not wait their turn: `keepalive` and `clear`."""
 
-from ...codec.wire import Message, ProtocolError, Recipient, text_message
+from ...codec.wire import Message, ProtocolError, Recipient
+from ...codec.wire.protocol import KEEPALIVE
 from ..transport.link import Arrival, Link
 
 
@@ -28,7 +29,7 @@ class ClearQueue(Recipient):
 
     def on_keepalive(self, echo: bool) -> None:
         if echo:
-            self._link.send([text_message("keepalive")])
+            self._link.send([KEEPALIVE])
 
     def on_clear(self) -> None:
         self._clears += 1

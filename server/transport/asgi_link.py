@@ -8,7 +8,8 @@ from contextlib import suppress
 from starlette.types import Receive, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from ...codec.wire import MAX_MESSAGE_BYTES, Message, ProtocolError, text_message
+from ...codec.wire import MAX_MESSAGE_BYTES, Message, ProtocolError
+from ...codec.wire.protocol import KEEPALIVE
 from .link import MAX_UNSENT_BYTES, WRITE_BUFFER_BYTES, Disconnected, Link, too_large
 
 
@@ -39,7 +40,7 @@ class AsgiLink(Link):
         pass
 
     def probe(self) -> None:
-        self.send([text_message("keepalive")])
+        self.send([KEEPALIVE])
 
     async def close(self, code: int, reason: str, seconds: float) -> None:
         self._outbox.append((code, reason))

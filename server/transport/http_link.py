@@ -16,7 +16,8 @@ from typing import Protocol
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope, Send
 
-from ...codec.wire import Message, ProtocolError, text_message
+from ...codec.wire import Message, ProtocolError
+from ...codec.wire.protocol import END
 from ..access.gate import is_proxied
 from .link import WRITE_BUFFER_BYTES, Disconnected, Link
 
@@ -149,7 +150,7 @@ class HttpLink(Link):
                         self.blocked_since = time.monotonic()  # it will read when it has sent
                     self._deliver(message)
                     await self._may_read.wait()
-            self._deliver(text_message("end"))
+            self._deliver(END)
         except ClientDisconnect:
             self._hang_up()
         except ProtocolError as error:
