@@ -89,11 +89,13 @@ class Packetizer:
         """One packet's segments, oldest first: copies of earlier packets, and then what is new."""
         new = _joined(list(self._take_in_turns(plan.codebooks, now)))
         copies: list[Segment] = []
+        size = self._size(*new)
         for (sent_at, segments), codebooks in zip(self._sent, plan.copies, strict=False):
-            more = [_thinned(segment, codebooks) for segment in segments] + copies
-            if now - sent_at > _COPY_SECONDS or self._size(*more, *new) > MAX_SEGMENTS_BYTES:
+            copy = [_thinned(segment, codebooks) for segment in segments]
+            size += self._size(*copy)
+            if now - sent_at > _COPY_SECONDS or size > MAX_SEGMENTS_BYTES:
                 break
-            copies = more
+            copies[:0] = copy
         self._sent.appendleft((now, new))
         return _joined(copies) + new
 
