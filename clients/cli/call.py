@@ -140,13 +140,13 @@ def call(
             live_line = LiveLine(client)  # drawn by the clock, since a silent call has no events
             running.enter_context(watching(client, stop, lambda: live_line.show(_people(end))))
             player.start()
-            dropped = _follow(end) * ready.frame_seconds
+            _follow(end)
             last_line = line_words(client)
         for job in jobs:
             job.result()
     heard = end.frames_heard * ready.frame_seconds
     announce(f"heard     {heard:.2f} s, {player.underruns} underruns")
-    if dropped:
+    if dropped := end.dropped_frames * ready.frame_seconds:
         say(f"dropped   {dropped:.2f} s of speech that was too late")
     say(f"bitrate   {code_bitrate(ready):.0f} bit/s of codes, at most")
     say(network_line(client, time.monotonic() - began))
@@ -191,15 +191,15 @@ def _tapped(player: "Player", until: ExitStack) -> Iterator[Floats]:
     return itertools.takewhile(len, (blocks.get() for _ in itertools.count()))
 
 
-def _follow(end: "CallEnd") -> int:
-    """Run the call, saying who comes and goes. Returns the frames that were dropped as late."""
+def _follow(end: "CallEnd") -> None:
+    """Run the call, saying who comes and goes."""
     known: dict[int, Member] = {}
     for event in end:
         tell(event)
-        for change in _changes(known.get(event.id), event) if isinstance(event, Member) else ():
-            announce(change)
+        if isinstance(event, Member):
+            for change in _changes(known.get(event.id), event):
+                announce(change)
         known = dict(end.members)
-    return end.dropped_frames
 
 
 def _changes(before: Member | None, member: Member) -> Iterator[str]:

@@ -78,7 +78,7 @@ class CallHost:
                 if not leases.held:
                     del self.by_name[settings.room]
             if offer:
-                overlap = _OVERLAP_SECONDS * (lease in leases.held)
+                overlap = _OVERLAP_SECONDS if lease in leases.held else 0
                 asyncio.get_running_loop().call_later(overlap, self.port.remove, offer.ssrc)
             self.admission.wait(link)
         link.send([event_message(Done(visit.frames, 0, 0, 0, packetizer.dropped_frames))])

@@ -25,6 +25,10 @@ from .participant import Participant
 _CLOSING_SECONDS = 1  # how long a client gets to close a stream that it no longer needs
 
 
+def _new_key() -> str:
+    return secrets.token_urlsafe(16)
+
+
 @dataclass(eq=False, repr=False)
 class Lease:
     visit: Visit
@@ -33,14 +37,14 @@ class Lease:
     admitted: ExitStack
     is_coded: bool
     """Whether the server does its coding."""
-    key: str = field(default_factory=lambda: secrets.token_urlsafe(16))
+    key: str = field(default_factory=_new_key)
     """Lets one other websocket take it over."""
     streams: dict[str, list[Link]] = field(default_factory=lambda: {"encode": [], "decode": []})
 
     def hand_to(self, visit: Visit) -> None:
         """Its streams broke with the websocket, but what is reserved for them stays."""
         self.visit.link.fail(Disconnected())
-        self.visit, self.key = visit, secrets.token_urlsafe(16)
+        self.visit, self.key = visit, _new_key()
         self.end_streams("encode", "decode")
 
     def end_streams(self, *modes: str, keep: int = 0) -> None:

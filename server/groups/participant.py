@@ -187,7 +187,10 @@ class Participant(Recipient):
             return self.endpoint.poll(now)
         while self.packetizer.is_due(self._plan.bundle, now):
             for segment in self.packetizer.take(self._plan, now):
-                pause = segment.is_pause and event_message(Flushed(segment.member))
-                self.tell(pause or segment.to_message(self._ready.code_bits))
-        self._outlet.send(self.packetizer.take_farewells(now))
+                if segment.is_pause:
+                    self.tell(event_message(Flushed(segment.member)))
+                else:
+                    self.tell(segment.to_message(self._ready.code_bits))
+        for farewell in self.packetizer.take_farewells(now):
+            self.tell(farewell)
         return self._ready.frame_seconds / 4 if self.packetizer else math.inf

@@ -95,7 +95,8 @@ class Endpoint:
         elif self.packetizer:
             self._send_audio(session, now)
         head_start = _HEAD_START_SECONDS + (session.round_trip_seconds or 0)
-        for farewell in self.packetizer.take_farewells(now - head_start * (session is self.udp)):
+        sent_by = now if session is websocket else now - head_start
+        for farewell in self.packetizer.take_farewells(sent_by):
             self._send_message(farewell)
         if websocket.has_unreported_audio and websocket.is_report_due(now):
             self._send_message(websocket.pack(now))
@@ -124,7 +125,8 @@ class Endpoint:
 
     def _send_datagram(self, packet: bytes, address: Address | None = None) -> None:
         address = address or self._address
-        assert self._srtp and address  # noqa: PT018
+        assert address
+        assert self._srtp
         address.send(self._srtp.seal(packet))
 
     def _open(self, datagram: bytes, now: float) -> tuple[RtpPacket, list[Segment]]:

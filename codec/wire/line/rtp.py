@@ -86,8 +86,10 @@ class RtpPacket:
         segments = []
         while rest.tell() < len(data):
             member, frame, shape = _SEGMENT.unpack(take(_SEGMENT.size))
-            layout = (shape >> 5, (shape & 31) + 1, code_bits)  # frames, codebooks and their width
-            segments.append(Segment(member, frame, read_codes(take(packed_size(*layout)), *layout)))
+            frames, codebooks = shape >> 5, (shape & 31) + 1
+            packed = take(packed_size(frames, codebooks, code_bits))
+            codes = read_codes(packed, frames, codebooks, code_bits)
+            segments.append(Segment(member, frame, codes))
         return cls(sequence, sent_ms, ssrc, nonce, report, tuple(segments))
 
 
