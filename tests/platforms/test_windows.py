@@ -161,7 +161,7 @@ def test_serve_streams_and_stops_at_ctrl_c(mini, speech):
         finish(process)
 
 
-def test_a_call_goes_by_udp_even_after_a_caller_has_vanished():
+def test_a_call_goes_by_udp_even_after_a_caller_has_left():
     with started_on_windows("serve", "--model", "mini", "--port", 0) as process:
         url = process.stderr.readline().decode().split()[-1]
         config = StreamConfig(mode="call", room="wine", transport="udp")

@@ -167,13 +167,16 @@ def test_a_websocket_that_is_held_up_is_not_filled():
 
 def test_a_new_address_keeps_the_call():
     far = member({0: THIN})
+    nonces = set()
 
     def move(now):
+        nonces.add(far.connection.caller._nonce)
         if now >= 5:
             far.address = ("203.0.113.1", 2)
 
     up, down = both_ways(far, 2, 10, each_step=move)
     assert (up.share, down.share > 0.9, far.connection.caller.has_moved) == (1, True, True)
+    assert len(nonces - {None}) == 2  # one challenge for each address
 
 
 def test_silence_costs_almost_nothing_and_is_told_once():
@@ -217,7 +220,7 @@ def test_a_caller_who_resumes_with_no_route_for_udp_goes_on_by_its_websocket():
 
 
 def test_an_address_gets_only_a_nonce_until_it_has_sent_that_back():
-    server, _ = server_end()
+    server, websocket = server_end()
     client = Srtp(OFFER, is_server=False)
     elsewhere, third = Recorder(), Recorder()
     hears_well = Report(0, 0, 0, 0)
@@ -239,6 +242,7 @@ def test_an_address_gets_only_a_nonce_until_it_has_sent_that_back():
     server.packetizer.put(Segment(1, 100, CODES[:1]), 11)
     server.poll(11)
     assert [len(data) for data in third] == [30]
+    assert (len(elsewhere), len(websocket)) == (len(answers), 0)
 
 
 def test_what_was_not_sealed_for_this_end_changes_nothing():
